@@ -1,155 +1,30 @@
-//! `joinctl tunnel`, and the flag with which a node uses one.
+//! Finds a tunnel's two machines, and sets it up or takes it down on them.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use joinctl_core::causes::tunnel::down;
 use joinctl_core::diagnose::{Case, diagnose_tunnel};
 use joinctl_core::facts::cluster::Cluster;
 use joinctl_core::facts::{Facts, Intent, Purpose};
 use joinctl_core::plan::{Plan, Step, request::Request, tunnel as plan};
-use joinctl_core::report::{HostReport, Report, Status, StepReport, StepState};
+use joinctl_core::report::{HostReport, Status, StepReport, StepState};
 use joinctl_core::tunnel::{ANNOTATION, Ends, RECORDS, Tunnel, USUAL_PORT};
-use joinctl_reach::{Exec, Local, Target, Vantage};
+use joinctl_reach::{Exec, Target};
 use tokio::time::{Instant, sleep};
 
-use super::stopped_short;
-use crate::api::{self, Api, Wanted};
-use crate::collect::{Collector, Visit, Way};
-use crate::render::Done;
+use super::recorded;
+use crate::api::Api;
+use crate::collect::{Collector, Visit};
+use crate::commands::stopped_short;
 use crate::runner::Runner;
-use crate::{access, terminal};
+use crate::terminal;
 
 /// Long enough for sshd to give up a half-open connection that holds the port.
 const FIRST_ANSWER: Duration = Duration::from_secs(25);
 
-#[derive(clap::Args)]
-pub struct ReturnProxyFlag {
-    /// Reach the API server through the tunnel on this proxy [default port: 37140]
-    #[arg(long, value_name = "PROXY[:PORT]", help_heading = None)]
-    return_proxy: Option<Target>,
-}
-
-impl ReturnProxyFlag {
-    pub fn is_given(&self) -> bool {
-        self.return_proxy.is_some()
-    }
-
-    /// One that the cluster has no record of is taken at its word.
-    pub async fn tunnel(&self, cluster: &Cluster) -> anyhow::Result<Option<Tunnel>> {
-        let Some(Target { host, port, .. }) = &self.return_proxy else { return Ok(None) };
-        if let Some(known) =
-            recorded(cluster, Some(host), *port).into_iter().min_by_key(|tunnel| tunnel.listen.port() != USUAL_PORT)
-        {
-            return Ok(Some(known));
-        }
-        let address =
-            Local.resolve(host).await.ok().and_then(|addresses| addresses.into_iter().min_by_key(IpAddr::is_ipv6));
-        let address = address.with_context(|| {
-            format!(
-                "the cluster has no record of a tunnel on {host}, and the name does not resolve here; give its address"
-            )
-        })?;
-        Ok(Some(Tunnel { listen: SocketAddr::new(address, port.unwrap_or(USUAL_PORT)), ends: None }))
-    }
-}
-
-fn recorded(cluster: &Cluster, proxy: Option<&str>, port: Option<u16>) -> Vec<Tunnel> {
-    let fits = |tunnel: &Tunnel| {
-        proxy.is_none_or(|proxy| tunnel.is_on(proxy)) && port.is_none_or(|port| port == tunnel.listen.port())
-    };
-    cluster.tunnels().into_iter().filter(fits).collect()
-}
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Set a tunnel up, or mend it; safe to repeat
-    Up {
-        /// A machine in the nodes' network
-        proxy: Target,
-        /// A machine that reaches both the API server and the proxy's sshd
-        #[arg(long, value_name = "HOST")]
-        from: Target,
-        /// The proxy's address in the nodes' network [default: that of its default route's interface]
-        #[arg(long)]
-        address: Option<IpAddr>,
-        /// The proxy's sshd as HOST dials it [default: as this machine does]
-        #[arg(long, value_name = "NAME[:PORT]")]
-        proxy_sshd: Option<Target>,
-        /// Print the steps, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-        #[command(flatten)]
-        shared: Shared,
-    },
-    /// Check each leg of a tunnel, or of all
-    Status {
-        proxy: Option<Target>,
-        /// The machine that dials [default: from the cluster's record]
-        #[arg(long, value_name = "HOST", requires = "proxy")]
-        from: Option<Target>,
-        #[command(flatten)]
-        shared: Shared,
-    },
-    /// Remove a tunnel from both of its machines
-    Down {
-        proxy: Target,
-        /// The machine that dials [default: from the cluster's record]
-        #[arg(long, value_name = "HOST")]
-        from: Option<Target>,
-        /// Do not ask, though nodes use it
-        #[arg(short, long)]
-        yes: bool,
-        #[command(flatten)]
-        shared: Shared,
-    },
-}
-
-#[derive(clap::Args)]
-pub struct Shared {
-    /// The port on the proxy [default: 37140]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1024..))]
-    port: Option<u16>,
-    #[command(flatten)]
-    cluster: api::Args,
-    #[command(flatten)]
-    ssh: access::Args,
-}
-
-pub async fn run(command: &Command, verbose: bool) -> anyhow::Result<(Report, Done)> {
-    let (Command::Up { shared, .. } | Command::Status { shared, .. } | Command::Down { shared, .. }) = command;
-    let way = Way::ssh(shared.ssh.options()?, shared.ssh.wait_for_ssh);
-    let api = Arc::new(Api::connect(&shared.cluster, &way).await?);
-    let collector = Collector::new(way, Ok(api.clone()), Wanted::default(), verbose);
-    let cluster = collector.read_cluster().await;
-    let cluster =
-        cluster.map_err(|reason| anyhow!("{reason}. `joinctl why NODE` checks a tunnel's legs without it"))?;
-    let work = Work { collector: &collector, api: &api, cluster: &cluster, port: shared.port };
-    Ok(match command {
-        Command::Up { proxy, from, address, proxy_sshd, dry_run, .. } => {
-            let report = work.up(proxy, from, *address, proxy_sshd.as_ref(), *dry_run).await?;
-            (Report::new(vec![report]), Done::TunnelChecked)
-        }
-        Command::Status { proxy, from, .. } => {
-            let mut reports = Vec::new();
-            for (tunnel, proxy, _) in work.find(proxy.as_ref(), from.as_ref()).await? {
-                reports.push(diagnose_tunnel(&look(&collector.visit(&proxy.into()), Some(&tunnel)).await));
-            }
-            (Report::new(reports), Done::TunnelChecked)
-        }
-        Command::Down { proxy, from, yes, .. } => {
-            let found = work.find(Some(proxy), from.as_ref()).await?;
-            let [(tunnel, proxy, from)] = &found[..] else {
-                bail!("{} has {} tunnels; say which with --port", proxy.host, found.len())
-            };
-            (Report::new(vec![work.down(tunnel, proxy, from, *yes).await?]), Done::TunnelRemoved)
-        }
-    })
-}
-
-async fn look(visit: &Visit<'_>, tunnel: Option<&Tunnel>) -> Facts {
+pub(super) async fn look(visit: &Visit<'_>, tunnel: Option<&Tunnel>) -> Facts {
     let request = Request { return_proxy: tunnel.cloned(), ..Request::default() };
     visit.look_again(&Intent { purpose: Purpose::Tunnel, request, ..Intent::default() }).await
 }
@@ -169,16 +44,16 @@ async fn read(visit: &Visit<'_>, script: &str) -> Result<String, String> {
     Ok(host.exec(Exec::new(script).as_root()).await.map_err(|error| error.to_string())?.stdout)
 }
 
-struct Work<'a> {
-    collector: &'a Collector,
-    api: &'a Api,
-    cluster: &'a Cluster,
-    port: Option<u16>,
+pub(super) struct Work<'a> {
+    pub collector: &'a Collector,
+    pub api: &'a Api,
+    pub cluster: &'a Cluster,
+    pub port: Option<u16>,
 }
 
 impl Work<'_> {
     /// Each tunnel with its proxy and the machine that dials. One with no record needs both to be named.
-    async fn find(
+    pub(super) async fn find(
         &self,
         proxy: Option<&Target>,
         from: Option<&Target>,
@@ -242,7 +117,7 @@ impl Work<'_> {
         Ok(Tunnel { listen: SocketAddr::new(address, port), ends: Some(ends) })
     }
 
-    async fn up(
+    pub(super) async fn up(
         &self,
         proxy: &Target,
         from: &Target,
@@ -324,7 +199,7 @@ impl Work<'_> {
     }
 
     /// A machine that is gone does not keep the other from being cleaned.
-    async fn down(
+    pub(super) async fn down(
         &self,
         tunnel: &Tunnel,
         proxy: &Target,
