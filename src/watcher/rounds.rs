@@ -10,7 +10,7 @@ use joinctl_core::diagnose::{diagnose, finish};
 use joinctl_core::facts::{Facts, Intent};
 use joinctl_core::plan::{Action, Plan};
 use joinctl_core::report::{Confidence, Finding, Grade, HostReport, Status};
-use joinctl_core::watch::{self, Budget, Ward};
+use joinctl_core::watch::{self, Budget, FixLimits, Ward};
 
 use super::{Watcher, log};
 use crate::clock::now;
@@ -19,7 +19,6 @@ use crate::fleet::Machine;
 use crate::runner::Runner;
 
 const LOOKS_AT_ONCE: usize = 4;
-const FIX_AGAIN: i64 = 3600;
 
 #[derive(Default)]
 struct Roll {
@@ -31,7 +30,7 @@ struct Roll {
 
 impl Watcher {
     pub(super) async fn make_rounds(&self) {
-        let (mut budget, fixes) = (Budget::new(30, 3), RefCell::new(Budget::new(3, 200)));
+        let (mut budget, fixes) = (Budget::new(30, 3), RefCell::default());
         let (mut looks, mut busy, mut roll) = (FuturesUnordered::new(), HashSet::new(), Roll::default());
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -113,7 +112,7 @@ impl Watcher {
     }
 
     /// Returns the Node that the machine turned out to be.
-    async fn attend(&self, name: String, fixes: &RefCell<Budget>) -> Option<String> {
+    async fn attend(&self, name: String, fixes: &RefCell<FixLimits>) -> Option<String> {
         let listed = self.settings.fleet.known.iter().find(|machine| machine.name.eq_ignore_ascii_case(&name));
         let is_node = self.mirror.borrow().nodes.contains_key(&name);
         let visit = self.collector.visit(&listed.cloned().unwrap_or_else(|| Machine::named(name.clone())));
@@ -151,13 +150,12 @@ impl Watcher {
         report.node
     }
 
-    /// A cordoned node is being worked on, and its kubelet may be stopped on purpose.
     async fn mend(
         &self,
         visit: &Visit<'_>,
         facts: &Facts,
         report: &HostReport,
-        budget: &RefCell<Budget>,
+        limits: &RefCell<FixLimits>,
     ) -> Option<()> {
         let name = report.node.as_ref()?;
         let finding = report.blockers().next().filter(|finding| finding.confidence == Confidence::Confirmed)?;
@@ -171,21 +169,12 @@ impl Watcher {
         // Others that fail at the same moment show it within one renewal of their Leases.
         self.wards.borrow_mut().get_mut(name)?.has_lasted(watch::LATE_LEASE, now()).then_some(())?;
         let unwell = self.wards.borrow().values().filter(|ward| ward.signs.any() && !ward.signs.unregistered).count();
-        let (nodes, is_cordoned) =
-            (self.mirror.borrow().nodes.len(), self.mirror.borrow().nodes.get(name)?.unschedulable);
-        let held_back = match () {
-            () if watch::is_outbreak(unwell, nodes) => Some(format!("{unwell} nodes are failing at once")),
-            () if is_cordoned || !self.is_leader() => Some("it is cordoned, or another replica leads".to_owned()),
-            () if !self.is_fresh(format!("fix {name} {}", finding.cause), FIX_AGAIN) => {
-                Some("the same fix was applied within the hour".to_owned())
-            }
-            () if !budget.borrow_mut().spend(now()) => {
-                self.recent.borrow_mut().remove(&format!("fix {name} {}", finding.cause));
-                Some("too many fixes were applied of late".to_owned())
-            }
-            () => None,
+        self.is_leader().then_some(())?;
+        let admitted = {
+            let nodes = &self.mirror.borrow().nodes;
+            limits.borrow_mut().admit(nodes.get(name)?, &finding.cause, unwell, nodes.len(), now())
         };
-        if let Some(reason) = held_back {
+        if let Err(reason) = admitted {
             self.tell_of_node(name, true, "FixHeldBack", &format!("{} was not fixed: {reason}", finding.cause));
             return None;
         }

@@ -1,5 +1,7 @@
 //! What `watch` makes of signs and diagnoses over time: when to look, when to speak, and when to stop. Times are seconds.
 
+use std::collections::HashMap;
+
 use crate::facts::cluster::Node;
 use crate::report::{Confidence, Finding, HostReport, Status};
 
@@ -9,6 +11,7 @@ pub const CONDITION: &str = "JoinctlProblem";
 pub const LATE_LEASE: i64 = 14;
 const STARTING: i64 = 60;
 const LONGEST_PAUSE: i64 = 300;
+const FIX_AGAIN: i64 = 3600;
 
 /// What the cluster shows of one machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -158,8 +161,43 @@ impl Budget {
 }
 
 /// When many fail at once, the cause is most likely not on the nodes, and a fix on each could do harm.
-pub fn is_outbreak(unwell: usize, nodes: usize) -> bool {
+fn is_outbreak(unwell: usize, nodes: usize) -> bool {
     unwell >= (nodes / 20).clamp(3, 25)
+}
+
+/// The limits on fixes that nobody is asked about.
+#[derive(Debug)]
+pub struct FixLimits {
+    budget: Budget,
+    /// When each node last had the fix for each cause.
+    applied: HashMap<(String, String), i64>,
+}
+
+impl Default for FixLimits {
+    fn default() -> Self {
+        Self { budget: Budget::new(3, 200), applied: HashMap::new() }
+    }
+}
+
+impl FixLimits {
+    /// Counts the fix as applied, or says why it is held back.
+    pub fn admit(&mut self, node: &Node, cause: &str, unwell: usize, nodes: usize, now: i64) -> Result<(), String> {
+        self.applied.retain(|_, at| now - *at < FIX_AGAIN);
+        let fix = (node.name.clone(), cause.to_owned());
+        if is_outbreak(unwell, nodes) {
+            Err(format!("{unwell} nodes are failing at once"))
+        } else if node.unschedulable {
+            // It is being worked on, and its kubelet may be stopped on purpose.
+            Err("it is cordoned".to_owned())
+        } else if self.applied.contains_key(&fix) {
+            Err("the same fix was applied within the hour".to_owned())
+        } else if !self.budget.spend(now) {
+            Err("too many fixes were applied of late".to_owned())
+        } else {
+            self.applied.insert(fix, now);
+            Ok(())
+        }
+    }
 }
 
 #[cfg(test)]
@@ -211,6 +249,22 @@ mod tests {
         assert_eq!(dues, [5, 10, 20, 40, 80, 160, 300, 300]);
         ward.see(Signs { not_ready: true, ..Signs::default() }, 1001);
         assert_eq!(ward.due, 1001);
+    }
+
+    #[test]
+    fn a_fix_is_held_back_by_each_limit_and_one_that_is_held_back_does_not_count() {
+        let mut limits = FixLimits::default();
+        let mut admit = |name: &str, unschedulable, unwell, now| {
+            let node = Node { name: name.to_owned(), unschedulable, ..Node::default() };
+            limits.admit(&node, "kubelet.stopped", unwell, 10, now).err().unwrap_or_default()
+        };
+        assert_eq!(admit("a", false, 3, 1000), "3 nodes are failing at once");
+        assert_eq!(admit("a", true, 1, 1000), "it is cordoned");
+        assert_eq!(["a", "b", "c"].map(|name| admit(name, false, 1, 1000)), [""; 3]);
+        assert_eq!(admit("d", false, 1, 1199), "too many fixes were applied of late");
+        assert_eq!(admit("d", false, 1, 1200), "");
+        assert_eq!(admit("a", false, 1, 4599), "the same fix was applied within the hour");
+        assert_eq!(admit("a", false, 1, 4600), "");
     }
 
     #[test]
