@@ -139,7 +139,7 @@ fn safe_fixes_are_applied_unless_many_fail_and_an_absent_host_is_diagnosed() {
 }
 
 #[test]
-fn the_deployment_diagnoses_from_the_api_alone_with_its_own_rights() {
+fn the_deployment_diagnoses_from_the_api_alone_with_its_own_rights_and_then_with_ssh() {
     let manifest = format!("{ROOT}/deploy/watch.yaml");
     let _change = ClusterChange::new(":", &format!("kubectl delete -f {manifest} --ignore-not-found"));
     let [runner, host] = [(); 2].map(|()| Host::boot());
@@ -156,5 +156,16 @@ fn the_deployment_diagnoses_from_the_api_alone_with_its_own_rights() {
     assert_eq!(logs.matches("is now the leader").count(), 1, "{logs}");
     host.sh("systemctl start kubelet");
     await_condition(&host, "False");
+
+    runner.desk(&format!(
+        "ssh-keyscan {} >$T/known; kubectl -n kube-system create secret generic joinctl-watch-ssh --from-literal user=ops \
+            --from-file key=$HOME/.ssh/id_ed25519 --from-file ssh_known_hosts=$T/known; kubectl -n kube-system label secret joinctl-watch-ssh lab-host=$N
+        kubectl -n kube-system patch deployment joinctl-watch --patch-file {ROOT}/deploy/watch-ssh.yaml
+        kubectl -n kube-system rollout status deployment joinctl-watch --timeout 100s",
+        host.ip
+    ));
+    // Only the host can tell why its kubelet stays down.
+    host.sh("echo KUBELET_EXTRA_ARGS=--no-such-flag >/etc/default/kubelet; systemctl restart kubelet");
+    assert!(await_event(&host, "KubeletBadConfig").contains("no-such-flag"));
     runner.desk("kubectl -n kube-system delete deployment joinctl-watch --cascade=foreground");
 }
