@@ -128,3 +128,36 @@ fn an_older_cluster_is_made_offline_and_gets_its_pod_network_later() {
     one.run(&format!("{trust} {}", create(&[one, two, worker], &format!("{flags} {}", overlay())))).exits(0);
     assert_eq!(worker.node()["status"]["nodeInfo"]["kubeletVersion"], "v1.33.4");
 }
+
+#[test]
+fn an_external_etcd_keeps_its_members_and_a_control_plane_is_upgraded() {
+    let _alone = ClusterChange::none();
+    let [one, two, etcd] = &Host::apart();
+    etcd.install("etcd-server etcd-client");
+    etcd.sh("printf '%s\\n' ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379 ETCD_ADVERTISE_CLIENT_URLS=http://$IP:2379 >/etc/default/etcd; systemctl restart etcd");
+    one.desk(&format!(
+        "sed 's,local: .*,external: {{endpoints: [\"http://{}:2379\"]}},' {ROOT}/lab/files/created.yaml >$T/config.yaml",
+        etcd.ip
+    ));
+    one.run(&format!("joinctl create $N --kubernetes-version 1.33.4 --kubeadm-config $T/config.yaml {}", overlay()))
+        .exits(0);
+    two.filter("from", "tcp dport 2379 drop");
+    two.assert_refused("--role control-plane", "net.filtered").on_link("etcd-client");
+    two.unfilter();
+    two.add("--role control-plane").ready();
+    assert_eq!(etcd.sh("etcdctl member list | wc -l"), "1");
+
+    // Of what `kubeadm upgrade apply` does on the first control plane, this is all that the others go by.
+    one.desk(
+        "kubectl -n kube-system get configmap kubeadm-config -o yaml | sed s/v1.33.4/v1.34.3/ | kubectl replace -f -",
+    );
+    two.add("").ready().says("behind the control plane's 1.34.3");
+    two.spawn("joinctl add $N --upgrade --yes").expect("[upgrade]").expect("[version]").finish().exits(0);
+    assert_eq!(two.node()["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3");
+    assert!(two.desk("kubectl get --server https://$IP:6443 --raw /version").contains("v1.34.3"));
+    assert!(two.node()["spec"]["unschedulable"].is_null());
+
+    two.run("joinctl remove $N --yes").exits(0);
+    assert_eq!(etcd.sh("etcdctl member list | wc -l"), "1");
+    one.run("joinctl why $N -o json").ready();
+}

@@ -231,10 +231,18 @@ fn check_members(case: &Case, opens_firewall: bool) -> Result<(), Refusal> {
     }
     let links = fellows.iter().filter(|fellow| fellow.is_etcd && !opens_firewall && doubts.is_empty());
     doubts.extend(links.filter_map(|fellow| Some((fellow.name.clone(), unproven(case, fellow)?))).collect::<Vec<_>>());
-    let summary =
-        format!("{} was not made a member of etcd: it is not proven that every member works and reaches it", case.name);
-    let finding = Finding::new(&unfinished::CAUSE, Confidence::Confirmed, summary)
-        .advise("here", "joinctl needs SSH and root on every control plane, by its Node's name or address. `joinctl why` on each says more.");
+    let (summary, advice) = match case.is_etcd() {
+        true => (
+            "a member of etcd: it is not proven that every member works and reaches it",
+            "joinctl needs SSH and root on every control plane, by its Node's name or address. `joinctl why` on each says more.",
+        ),
+        false => (
+            "a control plane: it is not proven that it reaches every server of the external etcd",
+            "Start that server, or take it out of etcd.external.endpoints in the ConfigMap kubeadm-config.",
+        ),
+    };
+    let summary = format!("{} was not made {summary}", case.name);
+    let finding = Finding::new(&unfinished::CAUSE, Confidence::Confirmed, summary).advise("here", advice);
     match doubts.is_empty() {
         true => Ok(()),
         false => Err(Box::new(doubts.iter().fold(finding, |finding, (name, doubt)| finding.saw(name, doubt)))),

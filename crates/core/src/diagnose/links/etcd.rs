@@ -80,7 +80,9 @@ fn listener_pid(case: &Case) -> Option<Result<u32, String>> {
 
 pub fn questions(case: &Case) -> Vec<Question> {
     let dials = dials(case);
-    let Some(listen) = listen(case) else { return dials.iter().map(Dial::question).collect() };
+    let Some(listen) = listen(case) else {
+        return dials.iter().flat_map(|dial| [Some(dial.question()), witness(case, dial)]).flatten().collect();
+    };
     let (inward, outward): (Vec<_>, Vec<_>) = dials.iter().partition(|dial| dial.is_inward);
     let mut wanted: Vec<Question> = outward.iter().map(|dial| dial.question()).collect();
     let is_answered = |question: &Question| case.facts.answer(question).is_some();
@@ -102,10 +104,20 @@ fn outcome<'a>(case: &Case<'a>, dial: &Dial) -> Option<&'a Result<u64, DialFailu
     Some(&case.first_attempt(&dial.question())?.tcp)
 }
 
+/// An external etcd is no Node and is not logged in to, so the same dial from a control plane shows whether it is up.
+fn witness(case: &Case, dial: &Dial) -> Option<Question> {
+    let is_due = case.joins_control_plane() && !case.is_etcd() && dial.fellow.host.is_none();
+    let witness = case.fellows().into_iter().find(|fellow| is_due && fellow.host.is_some())?;
+    Some(tcp_walk(witness.place(), "tcp", dial.to))
+}
+
 /// Whether the fellow's machine is up, so that a silence is the network's doing.
 pub fn is_alive(case: &Case, fellow: &Fellow) -> bool {
     let was_heard = |dial: &Dial| {
-        dial.fellow.name == fellow.name && matches!(outcome(case, dial), Some(Ok(_) | Err(DialFailure::Refused)))
+        let by_witness = || Some(&case.first_attempt(&witness(case, dial)?)?.tcp);
+        let is_answer =
+            |outcome: Option<&Result<u64, DialFailure>>| matches!(outcome, Some(Ok(_) | Err(DialFailure::Refused)));
+        dial.fellow.name == fellow.name && (is_answer(outcome(case, dial)) || is_answer(by_witness()))
     };
     fellow.host.is_some()
         || fellow.node.is_some_and(|node| node.is_ready() && !case.lease_is_stale(node))
