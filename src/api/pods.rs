@@ -40,9 +40,13 @@ impl Api {
         Ok(try_join_all(logs).await?.concat())
     }
 
+    pub async fn rancher_log(&self, window: &str) -> Result<String, ApiError> {
+        self.logs("cattle-system", "app=rancher", window).await
+    }
+
     /// An agent that is turned away tries again within seconds.
-    pub async fn rancher_log(&self) -> Result<String, ApiError> {
-        let log = self.logs("cattle-system", "app=rancher", "sinceSeconds=120&tailLines=20000").await?;
+    pub async fn rancher_refusals(&self) -> Result<String, ApiError> {
+        let log = self.rancher_log("sinceSeconds=120&tailLines=20000").await?;
         let refusals: Vec<&str> = log.lines().rev().filter(|line| rancher::is_refusal(line)).take(500).collect();
         Ok(refusals.into_iter().rev().map(|line| format!("{line}\n")).collect())
     }

@@ -7,6 +7,7 @@ use futures::future::{join_all, try_join_all};
 use ipnet::IpNet;
 use joinctl_core::facts::Fact;
 use joinctl_core::facts::cloud::{PUBLIC_ADDRESS, RULES, Vm, VmId, VmState};
+use joinctl_core::shell::words;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -173,13 +174,22 @@ impl Azure {
 
     pub async fn console(&self, id: &VmId, limit: usize) -> Fact<String> {
         if self.machine(id).await?["properties"]["diagnosticsProfile"]["bootDiagnostics"]["enabled"] != true {
-            let enable = joinctl_core::shell::words(["az", "vm", "boot-diagnostics", "enable", "--ids", &id.id]);
+            let setting = r#"virtualMachineProfile.diagnosticsProfile={"bootDiagnostics": {"enabled": true}}"#;
+            let enable = match id.scale_set() {
+                Some(set) => format!(
+                    "{} && {}",
+                    words(["az", "vmss", "update", "--ids", set, "--set", setting]),
+                    words(["az", "vmss", "update-instances", "--ids", set, "--instance-ids", id.short_name()])
+                ),
+                None => words(["az", "vm", "boot-diagnostics", "enable", "--ids", &id.id]),
+            };
             return Err(format!("{NEVER_ENABLED}; for its next boot, run: {enable}"));
         }
         let path = format!("{}/retrieveBootDiagnosticsData?{COMPUTE}&sasUriExpirationTimeInMinutes=5", id.id);
         let links = self.call("post", &path).await.map_err(|said| match said.contains("AuthorizationFailed") {
             true => {
-                "the identity lacks Microsoft.Compute/virtualMachines/retrieveBootDiagnosticsData/action".to_owned()
+                let set = if id.scale_set().is_some() { "virtualMachineScaleSets/" } else { "" };
+                format!("the identity lacks Microsoft.Compute/{set}virtualMachines/retrieveBootDiagnosticsData/action")
             }
             false => said,
         })?;

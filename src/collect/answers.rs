@@ -32,7 +32,7 @@ impl Visit<'_> {
                 return Box::pin(self.platforms()?.clouds.console(id, CONSOLE_BYTES)).await.map(Answer::Output);
             }
             Question::PodsOf { app } => api()?.ask_pods_of(app).await,
-            Question::RancherLog => api()?.rancher_log().await.map(Answer::Output),
+            Question::RancherLog => api()?.rancher_refusals().await.map(Answer::Output),
             Question::Walk { from, walk: asked } => {
                 let place = self.place(from).await?;
                 self.progress.detail('$', &format!("(from {}, dial {})", place.name(), asked.url));

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use joinctl_core::facts::cloud::{Cloud, VmId};
+use joinctl_core::diagnose::Case;
+use joinctl_core::facts::cloud::Cloud;
 use joinctl_core::facts::probe::{Walk, Walked};
-use joinctl_core::facts::{Fact, Intent};
+use joinctl_core::facts::{Fact, Facts, Intent};
 use joinctl_reach::{Connector, Session, Target, knock, walk};
 use tokio::sync::OnceCell;
 
 use super::{ClusterRead, Reached, Visit, login};
 use crate::api::Api;
+use crate::clock::now;
 use crate::cloud::Clouds;
 
 #[derive(Clone)]
@@ -103,10 +105,9 @@ impl Visit<'_> {
             obstacle: Some(format!("the Azure Bastion {name}: {reason}")),
             ..Reached::default()
         };
-        let seen = cluster.clone().await.ok();
-        let of_machine = machine.lineage.as_ref().and_then(|lineage| Some(&lineage.machine.as_ref()?.provider_id));
-        let provided = of_machine.or_else(|| Some(&seen.as_ref()?.node(&machine.name)?.provider_id));
-        let vm = intent.vm.clone().or_else(|| VmId::of_provider(provided?));
+        let mut so_far = Facts::new(&machine.name, now(), intent.clone(), cluster.clone().await);
+        so_far.lineage = machine.lineage.clone();
+        let vm = Case::new(&so_far).vm_id();
         let Some(vm) = vm.filter(|vm| vm.cloud == Cloud::Azure) else {
             return blocked("it is not known which Azure VM this is; name it with --vm".to_owned());
         };

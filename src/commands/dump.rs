@@ -126,7 +126,7 @@ async fn cluster_items(Part { title, collector, .. }: &Part) -> Vec<Item> {
         items.push(Item { path: format!("{folder}/{name}.json"), content });
     }
     if let Some(api) = collector.api.as_ref().ok().filter(|_| cluster.is_ok_and(|cluster| cluster.runs_rancher)) {
-        let log = api.logs("cattle-system", "app=rancher", &format!("tailLines={JOURNAL_LINES}")).await;
+        let log = api.rancher_log(&format!("tailLines={JOURNAL_LINES}")).await;
         items.push(Item {
             path: format!("{folder}/rancher.log"),
             content: log.map(Content::Text).map_err(Missing::from),

@@ -165,7 +165,7 @@ impl Sources {
 async fn stale_agents(collector: &Collector) -> Vec<Machine> {
     let runs_rancher = collector.recent_cluster(Duration::MAX).await.is_ok_and(|cluster| cluster.runs_rancher);
     let Some(api) = collector.api.as_ref().ok().filter(|_| runs_rancher) else { return Vec::new() };
-    let callers = joinctl_core::rancher::stale_callers(&api.rancher_log().await.unwrap_or_default());
+    let callers = joinctl_core::rancher::stale_callers(&api.rancher_refusals().await.unwrap_or_default());
     let is_left_alone = Some("only Rancher's log names it; name it yourself for a login");
     callers.iter().map(|address| Machine { is_left_alone, ..Machine::named(address.to_string()) }).collect()
 }

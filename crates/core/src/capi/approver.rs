@@ -39,7 +39,7 @@ pub fn request<'a>(case: &Case<'a>) -> Option<Request<'a>> {
     let signer = if machine.node.is_some() || case.live_node().is_some() { SERVING_SIGNER } else { CLIENT_SIGNER };
     // A node whose certificate has lapsed begins again.
     let is_new_start =
-        |csr: &Csr| csr.signer == CLIENT_SIGNER && csr.requester == BOOTSTRAPPER && !case.has_working_node();
+        |csr: &Csr| csr.signer == CLIENT_SIGNER && csr.requester == BOOTSTRAPPER && !case.has_ready_node();
     let asked =
         cluster.csrs.iter().flatten().filter(|csr| csr.signer == signer || is_new_start(csr)).filter_map(|csr| {
             let asked = certs::requested(csr)?;

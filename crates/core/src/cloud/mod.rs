@@ -25,6 +25,18 @@ impl VmId {
     pub fn short_name(&self) -> &str {
         self.id.rsplit('/').next().unwrap_or_default()
     }
+
+    /// For its cloud's command line, with a space before it.
+    pub(crate) fn region_flag(&self) -> String {
+        let flag = if self.cloud == Cloud::OpenStack { "--os-region-name" } else { "--region" };
+        self.region.as_ref().map(|name| format!(" {flag} {}", crate::shell::quote(name))).unwrap_or_default()
+    }
+
+    /// The resource ID of its Azure scale set. `az vm` does not take the members of one.
+    pub fn scale_set(&self) -> Option<&str> {
+        let set = self.id.rsplitn(3, '/').nth(2)?;
+        set.rsplit('/').nth(1)?.eq_ignore_ascii_case("virtualMachineScaleSets").then_some(set)
+    }
 }
 
 impl FromStr for VmId {

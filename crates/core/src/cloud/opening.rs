@@ -17,7 +17,7 @@ pub(super) fn command(vm: &VmId, guard: &Guard, passage: &Passage, denial: Optio
     let ports = passage.ports.as_ref().map(|ports| (*ports.start(), *ports.end()));
     let with_ports = |words: fn(u16, u16) -> String| ports.map(|(first, last)| words(first, last)).unwrap_or_default();
     let way = if passage.is_inbound { "ingress" } else { "egress" };
-    let region = |flag: &str| vm.region.as_ref().map(|name| format!(" {flag} {}", quote(name))).unwrap_or_default();
+    let region = vm.region_flag();
     let free_priority = |lowest: u32, highest: u32| {
         let ceiling = denial.and_then(|rule| rule.priority).unwrap_or(u32::MAX).min(highest + 1);
         let is_taken = |number| {
@@ -41,23 +41,20 @@ pub(super) fn command(vm: &VmId, guard: &Guard, passage: &Passage, denial: Optio
             )
         }
         GuardKind::Ec2Groups => format!(
-            "aws ec2 authorize-security-group-{way}{} --group-id {id} --ip-permissions 'IpProtocol={protocol}{},{}={remote}}}]'",
-            region("--region"),
+            "aws ec2 authorize-security-group-{way}{region} --group-id {id} --ip-permissions 'IpProtocol={protocol}{},{}={remote}}}]'",
             with_ports(|first, last| format!(",FromPort={first},ToPort={last}")),
             if is_v4 { "IpRanges=[{CidrIp" } else { "Ipv6Ranges=[{CidrIpv6" }
         ),
         GuardKind::Ec2Acl => format!(
-            "aws ec2 create-network-acl-entry{} --network-acl-id {id} --{way} --rule-number {} --rule-action allow \
+            "aws ec2 create-network-acl-entry{region} --network-acl-id {id} --{way} --rule-number {} --rule-action allow \
              --protocol {}{} --{}cidr-block {remote}",
-            region("--region"),
             free_priority(1, 32766)?,
             passage.protocol,
             with_ports(|first, last| format!(" --port-range From={first},To={last}")),
             if is_v4 { "" } else { "ipv6-" }
         ),
         GuardKind::NeutronGroups => format!(
-            "openstack{} security group rule create --{way} --ethertype {} --protocol {protocol}{} --remote-ip {remote} {id}",
-            region("--os-region-name"),
+            "openstack{region} security group rule create --{way} --ethertype {} --protocol {protocol}{} --remote-ip {remote} {id}",
             if is_v4 { "IPv4" } else { "IPv6" },
             with_ports(|first, _| format!(" --dst-port {first}"))
         ),

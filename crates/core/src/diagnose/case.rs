@@ -105,10 +105,15 @@ impl<'a> Case<'a> {
         self.lineage().is_some_and(|lineage| lineage.hosted.is_some())
     }
 
-    /// Whether its Node is seen to work, whatever else fails.
+    /// Ready, and its Lease is fresh.
+    pub(crate) fn has_ready_node(&self) -> bool {
+        self.live_node().is_some_and(|node| node.is_ready() && !self.lease_is_stale(node))
+    }
+
+    /// Ready, and its kubelet answers the API server. With no kubeconfig, Ready as the host itself reads it.
     pub fn works_as_a_node(&self) -> bool {
         match self.live_node() {
-            Some(node) => self.has_working_node() && self.kubelet_answers(&node.name),
+            Some(node) => self.has_ready_node() && self.kubelet_answers(&node.name),
             None => matches!(self.own_node(), Some((200, true))),
         }
     }

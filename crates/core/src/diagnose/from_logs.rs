@@ -90,8 +90,8 @@ fn sources(case: &Case) -> Vec<Source> {
     if let Some(host) = case.host.filter(|_| case.stage != Stage::Joined && !case.is_adding()) {
         sources.push(on_host("cloud-init-output.log", host.section("boot_log"), false));
     }
-    let is_unwell = case.stage == Stage::Enrolling || (case.live_node().is_some() && !case.has_working_node());
-    for (host, agent) in case.host.iter().flat_map(|host| host.agents().into_iter().map(move |agent| (host, agent))) {
+    let is_unwell = case.stage == Stage::Enrolling || (case.live_node().is_some() && !case.has_ready_node());
+    for (host, agent) in case.host.iter().flat_map(|host| host.agents().iter().map(move |agent| (host, agent))) {
         let is_down = host.service(agent.program).is_some_and(|unit| unit.is_crashing() || unit.is_starting());
         sources.extend((!agent.is_pod() && (is_unwell || is_down)).then(|| on_host(agent.program, &agent.log, true)));
     }

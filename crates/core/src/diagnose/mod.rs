@@ -36,7 +36,7 @@ pub fn diagnose(facts: &Facts) -> HostReport {
         }
     }
     from_logs::extend(&case, &mut findings);
-    if case.lineage().is_some_and(|lineage| lineage.is_young() || lineage.is_deleting()) && !case.has_working_node() {
+    if case.lineage().is_some_and(|lineage| lineage.is_young() || lineage.is_deleting()) && !case.has_ready_node() {
         findings.retain(|finding| outlasts_a_start(&case, finding));
     }
     let mut findings = fold::under_roots(findings);

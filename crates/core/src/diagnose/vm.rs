@@ -29,7 +29,7 @@ impl<'a> Case<'a> {
     /// A machine that answers outranks what a cloud says of a VM, which may be another's.
     pub(crate) fn silent_vm(&self) -> Option<(VmId, &'a Vm)> {
         let was_entered = self.failed_hop().is_some_and(|failed| failed.is_host && failed.was_answered());
-        self.vm().filter(|_| self.facts.host.is_err() && !was_entered && !self.has_working_node())
+        self.vm().filter(|_| self.facts.host.is_err() && !was_entered && !self.has_ready_node())
     }
 
     pub(crate) fn console(&self) -> Option<&'a str> {
@@ -37,10 +37,6 @@ impl<'a> Case<'a> {
             Answer::Output(text) => Some(text),
             _ => None,
         }
-    }
-
-    pub(crate) fn has_working_node(&self) -> bool {
-        self.live_node().is_some_and(|node| node.is_ready() && !self.lease_is_stale(node))
     }
 }
 
@@ -50,7 +46,7 @@ pub(super) fn questions(case: &Case) -> Vec<Question> {
     if intent.purpose != Purpose::Diagnose || intent.cloud_use == CloudUse::Never || case.facts.is_arriving {
         return Vec::new();
     }
-    let is_out_of_sight = case.stage == Stage::Unseen && !case.has_working_node();
+    let is_out_of_sight = case.stage == Stage::Unseen && !case.has_ready_node();
     let cut: Vec<_> = case.links().broken.iter().filter(|broken| links::cloud::may_explain(broken)).collect();
     let is_due = is_out_of_sight
         || !cut.is_empty()

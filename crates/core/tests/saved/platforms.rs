@@ -6,6 +6,7 @@ use joinctl_core::diagnose::diagnose;
 use joinctl_core::facts::Facts;
 use joinctl_core::facts::cluster::{Csr, CsrState};
 use joinctl_core::facts::machine::{Condition, Lineage};
+use joinctl_core::facts::question::{Answer, Question};
 use joinctl_core::logs::explain;
 
 use crate::{cluster, edit_section};
@@ -135,5 +136,20 @@ fn each_of_cycleclouds_messages_leads_to_a_cause() {
             Some(cause),
             "{message}"
         );
+    }
+}
+
+#[test]
+fn an_address_that_many_hosts_hold_does_not_tie_one_to_ranchers_log() {
+    let refusal = "Failed to handle tunnel request from remote address 172.17.0.1:4: response 400: cluster not found";
+    for (name, kind, is_tied) in [("bond0", "bond", true), ("docker0", "bridge", false), ("kube-ipvs0", "dummy", false)]
+    {
+        let (blockers, _) = changed("rancher-filtered", |facts| {
+            facts.answers.push((Question::RancherLog, Answer::Output(refusal.to_owned())));
+            let interface = serde_json::json!([{"ifname": name, "linkinfo": {"info_kind": kind},
+                "addr_info": [{"local": "172.17.0.1", "prefixlen": 16, "scope": "global"}]}]);
+            crate::host(facts).sections.get_mut("network").unwrap().push_str(&format!("\n{interface}\n"));
+        });
+        assert_eq!(blockers.contains("identity.cluster-gone"), is_tied, "{name}: {blockers}");
     }
 }

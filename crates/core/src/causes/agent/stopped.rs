@@ -16,8 +16,7 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(case: &Case) -> Vec<Finding> {
     let Some(host) = case.seen else { return Vec::new() };
-    let agents =
-        host.agents().into_iter().filter(|agent| matches!(agent.kind, AgentKind::Jetpack | AgentKind::Rancher));
+    let agents = host.agents().iter().filter(|agent| matches!(agent.kind, AgentKind::Jetpack | AgentKind::Rancher));
     let stopped = agents.filter_map(|agent| {
         let unit = host.service(agent.program).filter(|unit| !unit.is_running() && !unit.is_starting())?;
         let finding = match unit.is_crashing() {

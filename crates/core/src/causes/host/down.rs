@@ -51,15 +51,17 @@ fn rule(case: &Case) -> Option<Finding> {
 fn by_the_cloud(case: &Case) -> Option<Finding> {
     let (id, vm) = case.silent_vm()?;
     let (cloud, name) = (id.cloud.name(), shell::quote(&id.id));
-    let region =
-        |flag: &str| id.region.as_ref().map(|name| format!(" {flag} {}", shell::quote(name))).unwrap_or_default();
+    let region = id.region_flag();
     let finding = match (vm.state, id.cloud) {
         (VmState::Stopped, kind) => case.confirmed(&CAUSE, "is down: its VM does not run").suggest(
             "here",
             "Start it, unless it was stopped on purpose.",
             match kind {
-                Cloud::Azure => format!("az vm start --ids {name}"),
-                Cloud::Aws => format!("aws ec2 start-instances{} --instance-ids {name}", region("--region")),
+                Cloud::Azure => match id.scale_set() {
+                    Some(set) => shell::words(["az", "vmss", "start", "--ids", set, "--instance-ids", id.short_name()]),
+                    None => format!("az vm start --ids {name}"),
+                },
+                Cloud::Aws => format!("aws ec2 start-instances{region} --instance-ids {name}"),
                 Cloud::OpenStack => {
                     let verb = match vm.said.split(' ').next() {
                         Some("PAUSED") => "unpause",
@@ -67,7 +69,7 @@ fn by_the_cloud(case: &Case) -> Option<Finding> {
                         Some("SHELVED" | "SHELVED_OFFLOADED") => "unshelve",
                         _ => "start",
                     };
-                    format!("openstack{} server {verb} {name}", region("--os-region-name"))
+                    format!("openstack{region} server {verb} {name}")
                 }
             },
         ),

@@ -48,7 +48,7 @@ fn rule(case: &Case) -> Option<Finding> {
         Some(format!("{}: {line}", agent.program))
     });
     let addresses: Vec<_> =
-        case.seen.iter().flat_map(|host| host.network().addresses()).chain(case.name.parse()).collect();
+        case.seen.iter().flat_map(|host| host.network().own_addresses()).chain(case.name.parse()).collect();
     let at_server = match case.facts.answer(&Question::RancherLog) {
         Some(Answer::Output(log)) => log
             .lines()

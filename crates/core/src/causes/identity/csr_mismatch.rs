@@ -85,7 +85,7 @@ fn denied(case: &Case) -> Option<Finding> {
 }
 
 /// A node's request is for a serving certificate, which only the kubelet link needs.
-fn of_its_kind(case: &Case, finding: Finding) -> Finding {
+pub(super) fn of_its_kind(case: &Case, finding: Finding) -> Finding {
     match case.live_node() {
         Some(node) => finding.on_link(Link::Kubelet).blocks_if(!case.kubelet_answers(&node.name)),
         None => finding,

@@ -113,10 +113,7 @@ fn by_the_machine_approver(case: &Case, lineage: &Lineage) -> Option<Finding> {
             format!("kubectl certificate approve {}", shell::quote(&request.csr.name)),
         ),
     };
-    Some(match case.live_node() {
-        Some(node) => finding.on_link(Link::Kubelet).blocks_if(!case.kubelet_answers(&node.name)),
-        None => finding,
-    })
+    Some(super::csr_mismatch::of_its_kind(case, finding))
 }
 
 fn is_unbound(cluster: &Cluster) -> bool {

@@ -24,8 +24,8 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host.filter(|_| !case.has_working_node())?;
-    let agent = host.agents().into_iter().find(|agent| matches!(agent.kind, AgentKind::K3s | AgentKind::Rke2))?;
+    let host = case.host.filter(|_| !case.has_ready_node())?;
+    let agent = host.agents().iter().find(|agent| matches!(agent.kind, AgentKind::K3s | AgentKind::Rke2))?;
     // It tries again every few seconds, so only the end of its log counts.
     let line = agent.log.lines().rev().take(5).find(|line| line.contains("Node password rejected"))?;
     let (name, product) = (host.hostname(), if agent.kind == AgentKind::K3s { "k3s" } else { "rke2" });

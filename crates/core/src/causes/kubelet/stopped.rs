@@ -75,9 +75,10 @@ fn rule(case: &Case) -> Option<Finding> {
         .filter(|_| unit.is_crashing());
     let finding = match unit.is_crashing() {
         true => case.likely(&CAUSE, format!("has a {name} that keeps exiting")).symptom_of(&["*"]),
+        // Rancher's agent starts it for the first time. After that, starting the agent would not bring it back.
         false => case
             .confirmed(&CAUSE, format!("does not run its {name}: the service is stopped"))
-            .symptom_of(&["agent.stopped"]),
+            .symptom_of(if case.stage == Stage::Enrolling { &["agent.stopped"] } else { &[] }),
     };
     let step = Step::script("start", format!("Start {name}, now and at boot"), format!("start_service {name}\n"));
     let grade = if unit.is_masked() { Grade::Consent } else { Grade::Safe };

@@ -126,7 +126,7 @@ fn broken_step(lineage: &Lineage, machine: &Machine, has_failed: bool) -> Option
 
 fn by_cluster_api(case: &Case) -> Option<Finding> {
     let lineage =
-        case.lineage().filter(|lineage| !lineage.is_deleting() && case.seen.is_none() && !case.has_working_node())?;
+        case.lineage().filter(|lineage| !lineage.is_deleting() && case.seen.is_none() && !case.has_ready_node())?;
     let machine = lineage.machine.as_ref()?;
     let objects = || lineage.infrastructure().into_iter().chain([&machine.object]);
     // A VM that runs and fails its bootstrap has a cause of its own.

@@ -79,7 +79,7 @@ fn rule(case: &Case) -> Option<Finding> {
         .flatten()
         .find_map(|pod| Some(format!("{} is in {}", pod.full_name(), pod.waiting.first()?.reason)));
     let log = case.host.and_then(|host| host.agent(AgentKind::Konnectivity));
-    let said = log.as_ref().and_then(|agent| agent.said(&["cannot connect", "cannot sync", "rror"]));
+    let said = log.and_then(|agent| agent.said(&["cannot connect", "cannot sync", "rror"]));
     let finding =
         finding.on_link(Link::Kubelet).saw("cluster", error).saw_if("cluster", count).saw_if("cluster", waiting);
     Some(finding.saw_if(&case.name, said).advise("the cluster", advice).symptom_of(&["*"]))

@@ -31,7 +31,7 @@ fn reply<'a>(case: &Case<'a>, check: &Check) -> Option<&'a Reply> {
 
 /// The machine whose port carries a CycleCloud node to its server.
 pub fn return_proxy(host: &Host) -> Option<String> {
-    host_of(&host.agent(AgentKind::Jetpack)?.server.filter(|url| url.port() == Some(RETURN_PORT))?)
+    host_of(host.agent(AgentKind::Jetpack)?.server.as_ref().filter(|url| url.port() == Some(RETURN_PORT))?)
 }
 
 fn of_jetpack(case: &Case, host: &Host, agent: &Agent, server: &Url) -> Vec<Check> {
@@ -107,7 +107,7 @@ pub fn questions(case: &Case) -> Vec<Question> {
     let runs_rancher = case.facts.cluster.as_ref().is_ok_and(|cluster| cluster.runs_rancher);
     let mut wanted = Vec::from_iter((is_ranchers && runs_rancher).then_some(Question::RancherLog));
     if let Some(host) = host(case) {
-        let checks = host.agents().into_iter().flat_map(|agent| of_agent(case, host, &agent)).chain(others(case, host));
+        let checks = host.agents().iter().flat_map(|agent| of_agent(case, host, agent)).chain(others(case, host));
         wanted.extend(checks.flat_map(|check| walked::questions(case, &check)).chain(proxy_login(case, host)));
     }
     wanted
@@ -136,13 +136,13 @@ pub fn assess(case: &Case, links: &mut Links) {
         if agent.kind == AgentKind::Jetpack && agent.server.is_none() {
             links.unchecked.push((Link::Agent, "Jetpack's config names no server".to_owned()));
         }
-        for check in of_agent(case, host, &agent) {
+        for check in of_agent(case, host, agent) {
             let mut found = Links::default();
             walked::assess(case, &check, &mut found);
-            found.broken.extend(found.broken.is_empty().then(|| behind_a_reply(case, &agent, &check)).flatten());
+            found.broken.extend(found.broken.is_empty().then(|| behind_a_reply(case, agent, &check)).flatten());
             for broken in &mut found.broken {
-                refine(case, host, &agent, &check, broken);
-                broken.blocks &= !(links.works(Link::Api) && has_other_servers(case, &agent));
+                refine(case, host, agent, &check, broken);
+                broken.blocks &= !(links.works(Link::Api) && has_other_servers(case, agent));
             }
             let is_answered = |attempt: &Attempt| matches!(attempt.http, Some(Ok(_)));
             let is_lenient = !check.verifies && case.first_attempt(&check.question()).is_some_and(is_answered);
@@ -154,8 +154,7 @@ pub fn assess(case: &Case, links: &mut Links) {
 
 /// Once joined, k3s and RKE2 use every server that they have heard of, so the one in their config may have been retired.
 fn has_other_servers(case: &Case, agent: &Agent) -> bool {
-    let lacks_tunnel =
-        case.live_node().is_some_and(|node| case.has_working_node() && !case.kubelet_answers(&node.name));
+    let lacks_tunnel = case.live_node().is_some_and(|node| case.has_ready_node() && !case.kubelet_answers(&node.name));
     matches!(agent.kind, AgentKind::K3s | AgentKind::Rke2) && case.stage == Stage::Joined && !lacks_tunnel
 }
 

@@ -142,7 +142,7 @@ fn set_against_routes(id: &VmId, vm: &Vm, broken: &mut Broken) -> Option<Broken>
 /// The links of a running VM that cannot be entered.
 fn unprobed(case: &Case) -> Vec<Broken> {
     let running = case.vm().filter(|(_, vm)| vm.state == VmState::Running);
-    let Some((id, vm)) = running.filter(|_| case.seen.is_none() && !case.has_working_node()) else { return Vec::new() };
+    let Some((id, vm)) = running.filter(|_| case.seen.is_none() && !case.has_ready_node()) else { return Vec::new() };
     let Some(&own) = vm.private.first() else { return Vec::new() };
     let ignition = case.lineage().and_then(|lineage| lineage.ignition.as_ref()).map(|host| format!("https://{host}"));
     let wanted = [

@@ -67,12 +67,14 @@ impl Agent {
 }
 
 impl Host {
-    pub fn agents(&self) -> Vec<Agent> {
-        format!("\n{}", self.section("agents")).split("\nagent: ").skip(1).filter_map(Agent::parse).collect()
+    pub fn agents(&self) -> &[Agent] {
+        self.agents.get_or_init(|| {
+            format!("\n{}", self.section("agents")).split("\nagent: ").skip(1).filter_map(Agent::parse).collect()
+        })
     }
 
-    pub fn agent(&self, kind: AgentKind) -> Option<Agent> {
-        self.agents().into_iter().find(|agent| agent.kind == kind)
+    pub fn agent(&self, kind: AgentKind) -> Option<&Agent> {
+        self.agents().iter().find(|agent| agent.kind == kind)
     }
 
     /// What the node's own proxy for the API server leads to.
@@ -93,7 +95,7 @@ mod tests {
         fn a_log_line_never_passes_for_a_setting(line in "(agent: k3s|server: https://b|pin: 12|é| ){1,4}") {
             let mut host = Host::default();
             host.sections.insert("agents".to_owned(), format!("agent: rke2-agent\nlog: {line}\nagent: other\nserver: https://c\n"));
-            let [agent] = &host.agents()[..] else { panic!() };
+            let [agent] = host.agents() else { panic!() };
             prop_assert_eq!((&agent.server, &agent.pin, &agent.log), (&None, &None, &format!("{line}\n")));
         }
     }

@@ -54,6 +54,8 @@ pub struct Host {
     network: OnceLock<Network>,
     #[serde(skip)]
     firewall: OnceLock<Firewall>,
+    #[serde(skip)]
+    agents: OnceLock<Vec<Agent>>,
 }
 
 impl Host {

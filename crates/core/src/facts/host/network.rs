@@ -114,6 +114,12 @@ impl Network {
             .filter(|address| !address.is_loopback())
     }
 
+    /// Without those that other machines hold too: of local bridges, of Services, and of a shared load balancer.
+    pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> + '_ {
+        let is_own = |one: &&Interface| one.name != "lo" && one.kind != "dummy" && !one.is_local_bridge();
+        self.interfaces.iter().filter(is_own).flat_map(|interface| &interface.addresses).map(IpNet::addr)
+    }
+
     /// The address of the interface that the default route leaves by, or else the first.
     pub fn main_address(&self) -> Option<IpAddr> {
         let defaults = self.routes.iter().filter(|route| route.to.is_none());
