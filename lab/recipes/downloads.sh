@@ -49,7 +49,7 @@ download() { # download BASE PACKAGE...: those packages, and what they need that
   for file in root/tmp/debs/*.deb; do cp "$file" "$out/$(basename "${file//%3a/_}")"; done
 }
 make_debs_13() { download base-13 ufw firewalld zsh fish tcsh tinyproxy systemd-resolved netcat-openbsd etcd-server etcd-client \
-  bird2 nginx libnginx-mod-stream; }
+  bird2 nginx libnginx-mod-stream haproxy; }
 make_debs_12() { download base-12; }
 
 # Unpacked Debian packages, whose programs go into the lab's own packages and container images.

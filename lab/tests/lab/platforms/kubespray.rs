@@ -24,6 +24,26 @@ fn the_local_api_proxy() {
         .fault("local-api-proxy-down", "node 'systemctl stop nginx'", "net.refused api")
         .says("its own proxy")
         .undo("restart nginx");
+
+    // Each of these names the same two servers, and nginx.conf no longer does.
+    drill.stage("node 'sed -i s/kube_apiserver/other/ /etc/nginx/nginx.conf'");
+    for (product, file) in [("k3s", "k3s-agent"), ("rke2", "rke2-api-server-agent")] {
+        let listed = format!(
+            r#"node 'mkdir -p /var/lib/rancher/{product}/agent/etc'
+            jq -n '{{ServerURL: "https://192.0.2.10:8443", ServerAddresses: ["192.0.2.10:6443", "192.0.2.10:7443"]}}' |
+                node 'cat >/var/lib/rancher/{product}/agent/etc/{file}-load-balancer.json'"#
+        );
+        drill
+            .fault(&format!("one-{product}-server-down"), &listed, "!net.refused api")
+            .says("7443")
+            .never_says(":8443")
+            .undo("node 'rm -r /var/lib/rancher'");
+    }
+    drill.host.install("haproxy");
+    let haproxy = r#"node 'systemctl stop nginx; printf "%s\n" defaults " mode tcp" " timeout connect 1s" " timeout client 5m" " timeout server 5m" \
+        "frontend kube_api_frontend" " bind 127.0.0.1:6443" " default_backend kube_api_backend" "backend kube_api_backend" \
+        " server one 192.0.2.10:6443 check" " server two 192.0.2.10:7443 check" >/etc/haproxy/haproxy.cfg'; restart haproxy"#;
+    drill.fault("one-server-behind-haproxy-down", haproxy, "!net.refused api").says("7443");
 }
 
 #[test]

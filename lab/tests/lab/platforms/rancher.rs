@@ -119,3 +119,36 @@ fn the_servers_own_log() {
         .says("that Rancher runs in");
     drill.run("joinctl why -o json").blocked_by("identity.cluster-gone").says(&drill.host.ip);
 }
+
+#[test]
+fn the_cluster_agent_and_two_stopped_services() {
+    let (server, drill) = (Host::boot(), Drill::joined());
+    let checksum = serve(&server);
+    let agent = |sum: &str, said: &str| {
+        format!(
+            r#"kubectl create namespace cattle-system --dry-run=client -o json | kubectl apply -f -
+            kubectl -n cattle-system delete pod -l lab-host=$N --force
+            until kubectl -n cattle-system get serviceaccount default; do sleep 0.5; done
+            kubectl -n cattle-system run cattle-cluster-agent-$N -l lab-host=$N --image registry.k8s.io/toolbox:1 --overrides "{{\"spec\": {{\"nodeName\": \"$N\"}}}}" -- \
+                sh -c 'echo INFO: Environment: CATTLE_CA_CHECKSUM={sum} CATTLE_SERVER=https://{} CATTLE_TOKEN=planted; echo {said}; exec sleep 9999'
+            kubectl -n cattle-system wait --for condition=Ready pod -l lab-host=$N --timeout 60s"#,
+            server.name
+        )
+    };
+    drill.oddity("cluster-agent", &agent(&checksum, "Connected to proxy")).never_says(r#""cause""#);
+    drill
+        .fault("cluster-agent-filtered", "filter from 'tcp dport 443 drop'", "!net.filtered agent")
+        .never_says("planted")
+        .undo("unfilter");
+    drill.fault("cluster-agent-checksum", &agent(&"0".repeat(64), ""), "!tls.ca-mismatch agent");
+    let refusal =
+        "Failed to connect to proxy. Response status: 400 - 400 Bad Request. Response body: cluster not found";
+    drill.fault("cluster-agent-turned-away", &agent(&checksum, refusal), "!identity.cluster-gone agent");
+
+    let both = "unit rancher-system-agent 'sleep 9999'; node 'mkdir -p /etc/rancher; systemctl stop rancher-system-agent kubelet'";
+    drill.fault(
+        "agent-and-kubelet-stopped",
+        &format!("{}; {both}", agent(&checksum, "")),
+        "kubelet.stopped, agent.stopped",
+    );
+}

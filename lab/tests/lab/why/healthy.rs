@@ -48,3 +48,13 @@ fn on_a_node() {
     drill.oddity("renamed-since-the-join", "node 'hostname $N-new'");
     drill.oddity("sshd-stopped-on-a-node", "node 'systemctl stop ssh'");
 }
+
+#[test]
+fn a_starved_ctr_says_nothing_about_containerd() {
+    let drill = Drill::joined();
+    for (name, ctr) in [("ctr-never-ends", "exec sleep 30"), ("ctr-starts-too-late", "sleep 1; exit 1")] {
+        drill.stage(&format!(r##"node 'printf "#!/bin/sh\n{ctr}\n" | install /dev/stdin /usr/local/sbin/ctr'"##));
+        drill.oddity(name, "").never_says("runtime.down");
+    }
+    drill.fault("ctr-is-refused", "node 'sed -i \"2c test \\$1 = --version\" /usr/local/sbin/ctr'", "runtime.down");
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use joinctl_lab::{Reply, Request, StandIn};
+use joinctl_lab::{Drill, Reply, Request, StandIn};
 use serde_json::{Value, json};
 
 const GROUP: &str = "/subscriptions/sub-1/resourceGroups/nodes/providers";
@@ -18,7 +18,7 @@ struct Azure {
 }
 
 fn id(path: &str) -> String {
-    format!("{GROUP}/Microsoft.{}/{path}", if path.starts_with("virtualMachines") { "Compute" } else { "Network" })
+    format!("{GROUP}/Microsoft.{}/{path}", if path.starts_with("virtualMachine") { "Compute" } else { "Network" })
 }
 
 impl Azure {
@@ -65,6 +65,12 @@ impl Azure {
                     headers: "Retry-After: 1\r\n".to_owned(),
                     ..error(429, "SubscriptionRequestsThrottled")
                 };
+            }
+            path if path.contains("ScaleSets/")
+                && path.contains("/networkInterfaces/")
+                && request.parameter("api-version") != Some("2018-10-01") =>
+            {
+                return error(400, "InvalidApiVersionParameter");
             }
             path if path.ends_with("/retrieveBootDiagnosticsData") && request.method == "POST" => {
                 json!({"serialConsoleLogBlobUri": "https://boot.blob.core.windows.net/logs/serial.log?sv=2018-03-28&sig=planted-signature"})
@@ -140,6 +146,45 @@ echo $$ >$T/tunnel
 exec ssh -N -L $port:$IP:22 -o PermitLocalCommand=yes -o 'LocalCommand=echo WARNING: Tunnel is ready >&2' cp1
 END"#;
 
+fn routes_public_addresses_and_scale_sets(drill: &mut Drill, azure: &StandIn<Azure>) {
+    let link = |path: &str| json!({"id": id(path)});
+    *azure.state() = with_one_vm(&drill.host.ip);
+    azure.state().at("virtualNetworks/net")["virtualNetworkPeerings"] = json!([]);
+    drill
+        .fault("azure-outside-the-network", "unfilter; filter from 'tcp dport 6443 drop'", "net.filtered api")
+        .says("DenyAllOutBound");
+    azure.state().put("routeTables/out", json!({"routes": [{"properties": {"addressPrefix": "192.0.2.0/24"}}]}));
+    azure.state().at("virtualNetworks/net")["subnets"][0]["properties"]["routeTable"] = link("routeTables/out");
+    drill.fault("azure-routed", "", "net.filtered api").says("let it through");
+
+    *azure.state() = with_one_vm("10.0.0.4");
+    azure.state().put("publicIPAddresses/front", json!({"ipAddress": drill.host.ip}));
+    azure.state().resources.get_mut(&id("publicIPAddresses/front")).unwrap()["sku"] = json!({"name": "Standard"});
+    azure.state().at("networkInterfaces/nic")["ipConfigurations"][0]["properties"]["publicIPAddress"] =
+        link("publicIPAddresses/front");
+    azure.state().at("networkInterfaces/nic")["networkSecurityGroup"] = Value::Null;
+    azure.state().at("virtualNetworks/net")["subnets"][0]["properties"] = json!({});
+    drill
+        .fault("azure-standard-address", "unfilter; filter to 'tcp dport 22 drop'", "net.filtered ssh")
+        .says("a Standard public address with no security group");
+
+    let member = "virtualMachineScaleSets/pool/virtualMachines/3";
+    let (mut cloud, card) = (with_one_vm(&drill.host.ip), format!("{member}/networkInterfaces/nic"));
+    for (from, to) in [("virtualMachines/vm1", member), ("networkInterfaces/nic", &card)] {
+        let properties = cloud.at(from).take();
+        cloud.put(to, properties);
+    }
+    cloud.at(member)["networkProfile"]["networkInterfaces"] = json!([link(&card)]);
+    *cloud.at("networkSecurityGroups/of-nic") = group(&[rule("lockdown", 200, "Inbound", "Deny", ["*"; 2], &["22"])]);
+    *azure.state() = cloud;
+    drill.with(&format!("$N --vm azure://{} --azure-creds $T/creds --no-peers", id(member)));
+    drill.fault("azure-scale-set", "", "net.filtered ssh").says("the rule lockdown");
+    azure.state().at(member)["instanceView"]["statuses"][1]["code"] = json!("PowerState/deallocated");
+    azure.state().at(member)["diagnosticsProfile"] = Value::Null;
+    let start = format!("az vmss start --ids {} --instance-ids 3", id("virtualMachineScaleSets/pool"));
+    drill.fault("azure-scale-set-deallocated", "", "host.down").says(&start).says("az vmss update");
+}
+
 #[test]
 fn groups_boot_diagnostics_and_a_bastion() {
     let mut drill = super::drill("az", "AZURE_CONFIG_DIR=$T/azure");
@@ -184,6 +229,8 @@ fn groups_boot_diagnostics_and_a_bastion() {
     azure.state().at("virtualMachines/vm1")["instanceView"]["statuses"][1]["code"] = json!("PowerState/deallocated");
     assert!(dump(0).contains("boot diagnostics were never enabled"));
     drill.fault("azure-deallocated", "", "host.down").is("confirmed").says("az vm start");
+
+    routes_public_addresses_and_scale_sets(&mut drill, &azure);
 
     *azure.state() = with_one_vm(&drill.host.ip);
     let set_tier =
