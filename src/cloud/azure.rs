@@ -177,9 +177,9 @@ impl Azure {
             let setting = r#"virtualMachineProfile.diagnosticsProfile={"bootDiagnostics": {"enabled": true}}"#;
             let enable = match id.scale_set() {
                 Some(set) => format!(
-                    "{} && {}",
-                    words(["az", "vmss", "update", "--ids", set, "--set", setting]),
-                    words(["az", "vmss", "update-instances", "--ids", set, "--instance-ids", id.short_name()])
+                    "az vmss update {set} {} && az vmss update-instances {set} {}",
+                    words(["--set", setting]),
+                    words(["--instance-ids", id.short_name()])
                 ),
                 None => words(["az", "vm", "boot-diagnostics", "enable", "--ids", &id.id]),
             };

@@ -32,10 +32,11 @@ impl VmId {
         self.region.as_ref().map(|name| format!(" {flag} {}", crate::shell::quote(name))).unwrap_or_default()
     }
 
-    /// The resource ID of its Azure scale set. `az vm` does not take the members of one.
-    pub fn scale_set(&self) -> Option<&str> {
-        let set = self.id.rsplitn(3, '/').nth(2)?;
-        set.rsplit('/').nth(1)?.eq_ignore_ascii_case("virtualMachineScaleSets").then_some(set)
+    /// The flags that name its Azure scale set. `az vm` takes no member of one, and not all of `az vmss` takes `--ids`.
+    pub fn scale_set(&self) -> Option<String> {
+        let parts: Vec<&str> = self.id.split('/').collect();
+        let [_, _, subscription, _, group, _, _, _, name, _, _] = parts[..] else { return None };
+        Some(crate::shell::words(["--subscription", subscription, "--resource-group", group, "--name", name]))
     }
 }
 

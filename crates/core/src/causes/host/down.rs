@@ -58,7 +58,7 @@ fn by_the_cloud(case: &Case) -> Option<Finding> {
             "Start it, unless it was stopped on purpose.",
             match kind {
                 Cloud::Azure => match id.scale_set() {
-                    Some(set) => shell::words(["az", "vmss", "start", "--ids", set, "--instance-ids", id.short_name()]),
+                    Some(set) => format!("az vmss start {set} --instance-ids {}", shell::quote(id.short_name())),
                     None => format!("az vm start --ids {name}"),
                 },
                 Cloud::Aws => format!("aws ec2 start-instances{region} --instance-ids {name}"),

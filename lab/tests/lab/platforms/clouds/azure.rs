@@ -181,8 +181,15 @@ fn routes_public_addresses_and_scale_sets(drill: &mut Drill, azure: &StandIn<Azu
     drill.fault("azure-scale-set", "", "net.filtered ssh").says("the rule lockdown");
     azure.state().at(member)["instanceView"]["statuses"][1]["code"] = json!("PowerState/deallocated");
     azure.state().at(member)["diagnosticsProfile"] = Value::Null;
-    let start = format!("az vmss start --ids {} --instance-ids 3", id("virtualMachineScaleSets/pool"));
-    drill.fault("azure-scale-set-deallocated", "", "host.down").says(&start).says("az vmss update");
+    drill.fault("azure-scale-set-deallocated", "", "host.down");
+    let said = drill.why();
+    for verb in ["start", "update-instances"] {
+        let command =
+            format!("az vmss {verb} --subscription sub-1 --resource-group nodes --name pool --instance-ids 3");
+        said.says(&command);
+        // az asks for a login only once it has accepted the flags.
+        drill.run(&format!("AZURE_CONFIG_DIR=$T/no-login {command}")).says("az login");
+    }
 }
 
 #[test]
