@@ -136,10 +136,8 @@ fn the_cluster_agent_and_two_stopped_services() {
         )
     };
     drill.oddity("cluster-agent", &agent(&checksum, "Connected to proxy")).never_says(r#""cause""#);
-    drill
-        .fault("cluster-agent-filtered", "filter from 'tcp dport 443 drop'", "!net.filtered agent")
-        .never_says("planted")
-        .undo("unfilter");
+    let filtered = format!("filter from 'ip daddr {} tcp dport 443 drop'", server.ip);
+    drill.fault("cluster-agent-filtered", &filtered, "!net.filtered agent").never_says("planted").undo("unfilter");
     drill.fault("cluster-agent-checksum", &agent(&"0".repeat(64), ""), "!tls.ca-mismatch agent");
     let refusal =
         "Failed to connect to proxy. Response status: 400 - 400 Bad Request. Response body: cluster not found";

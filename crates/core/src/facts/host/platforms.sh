@@ -52,7 +52,7 @@ describe_rancher() { # once it is registered, it has its server's CA; until then
     echo 'agent: rancher-system-agent'
     grep -oE 'server: [^ ]+' $connection | first_url
     grep -oE 'certificate-authority-data: [A-Za-z0-9+/=]+' $connection
-  elif [ -n "$installer" ]; then
+  elif [ -n "$installer$1" ]; then
     echo 'agent: rancher-system-agent'
     printf '%s\n' "$installer" | grep -oE -- '(CATTLE_SERVER=|--server[= ]).*' | first_url
     printf '%s\n' "$installer" | grep -oE -- '(CATTLE_CA_CHECKSUM=|--ca-checksum[= ]).{1,66}' | first_digest
