@@ -3,7 +3,7 @@
 use joinctl_core::diagnose::{Case, diagnose};
 use joinctl_core::facts::Facts;
 use joinctl_core::facts::cluster::{Csr, CsrState, DaemonSet};
-use joinctl_core::facts::question::{Answer, KubeletReply};
+use joinctl_core::facts::question::{Answer, KubeletReply, Question};
 
 use crate::{blockers, cluster, edit_section, host, put_file, set_version};
 
@@ -27,6 +27,20 @@ fn the_kernel() {
         changed("kubelet-removed-flag", |facts| put_file(facts, "/proc/sys/fs/inotify/max_user_instances", "1")),
         "kubelet.bad-config, host.inotify-exhausted"
     );
+}
+
+#[test]
+fn a_lookup_that_times_out_blames_only_name_servers_that_were_heard_to_be_silent() {
+    let with = |answer: Answer| {
+        changed("name-server-filtered", |facts| {
+            let queries = facts.answers.iter_mut().filter(|(asked, _)| matches!(asked, Question::NameServer { .. }));
+            queries.for_each(|(_, held)| *held = answer.clone());
+        })
+    };
+    assert_eq!(with(Answer::ResponseCode(None)), "dns.server-unreachable");
+    assert_eq!(with(Answer::ResponseCode(Some(2))), "dns.server-unreachable");
+    assert_eq!(with(Answer::ResponseCode(Some(0))), "");
+    assert_eq!(with(Answer::Unknown("the command did not finish in time".to_owned())), "");
 }
 
 #[test]

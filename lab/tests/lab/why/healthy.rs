@@ -50,6 +50,13 @@ fn on_a_node() {
 }
 
 #[test]
+fn a_slow_lookup_does_not_blame_a_name_server_that_answers() {
+    let drill = Drill::fresh();
+    drill.stage(r##"node 'printf "#!/bin/sh\n[ \$1 != ahosts ] || sleep 9\nexec /usr/bin/getent \"\$@\"\n" | install /dev/stdin /usr/local/bin/getent'"##);
+    drill.why().exits(3).never_says(r#""cause""#).says("took too long, though the name server");
+}
+
+#[test]
 fn a_starved_ctr_says_nothing_about_containerd() {
     let drill = Drill::joined();
     for (name, ctr) in [("ctr-never-ends", "exec sleep 30"), ("ctr-starts-too-late", "sleep 1; exit 1")] {

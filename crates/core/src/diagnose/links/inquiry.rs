@@ -4,12 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::checks::Check;
 use super::verdict::{self, Snag};
-use super::walked::{RESOLV_CONF, here, name_servers, other_way, right_address};
+use super::walked::{RESOLV_CONF, here, name_servers, other_way, query, right_address};
 use super::{Break, Broken, doubtful, stopped, tcp_walk, unspecified};
 use crate::diagnose::Case;
 use crate::facts::host::Host;
 use crate::facts::probe::{Attempt, DialFailure, Handshake, Leg, StreamFailure};
-use crate::facts::question::{Answer, Place, Question, RouteTo};
+use crate::facts::question::{Answer, Place, RouteTo};
 use crate::firewall::{Packet, Protocol, Way};
 use crate::proxy::without_credentials;
 use crate::report::Link;
@@ -153,11 +153,7 @@ impl<'a> Inquiry<'a> {
             return Break::ResolvConfMissing;
         }
         let servers = name_servers(self.host);
-        let code = |server: &IpAddr| match self
-            .case
-            .facts
-            .answer(&Question::NameServer { server: *server, name: self.leg.host.clone() })
-        {
+        let code = |server: &IpAddr| match self.case.facts.answer(&query(*server, self.leg)) {
             Some(Answer::ResponseCode(code)) => Some(*code),
             _ => None,
         };

@@ -10,7 +10,7 @@ use crate::cni::Port;
 use crate::diagnose::{Case, Stage};
 use crate::facts::host::Host;
 use crate::facts::probe::{DialFailure, Leg};
-use crate::facts::question::{Place, Question};
+use crate::facts::question::{Answer, Place, Question};
 use crate::proxy;
 use crate::report::Link;
 
@@ -23,13 +23,16 @@ pub fn questions(case: &Case, check: &Check) -> Vec<Question> {
         wanted.extend(check.dialled_name(false).map(routes));
     }
     let Some((host, leg)) = case.seen.zip(case.last_leg(&check.question())) else { return wanted };
+    if leg.addresses == Err(DialFailure::ResolverSilent) {
+        wanted.extend(name_servers(host).into_iter().map(|server| query(server, leg)));
+    }
     let Some(snag) = verdict::of_leg(check, leg).filter(|_| check.blocks) else { return wanted };
     wanted.extend((!check.is_local()).then(|| here(case, check)));
     wanted.extend(other_way(host, check).map(|(question, _)| question));
     match snag {
-        Snag::Name(DialFailure::NameUnknown) => wanted.extend(
-            name_servers(host).into_iter().map(|server| Question::NameServer { server, name: leg.host.clone() }),
-        ),
+        Snag::Name(DialFailure::NameUnknown) => {
+            wanted.extend(name_servers(host).into_iter().map(|server| query(server, leg)))
+        }
         Snag::Name(_) => {}
         _ => {
             wanted.extend(verdict::decisive(leg).map(|attempt| routes(attempt.address.to_string())));
@@ -67,6 +70,21 @@ pub fn other_way(host: &Host, check: &Check) -> Option<(Question, Option<String>
 pub fn name_servers(host: &Host) -> Vec<IpAddr> {
     let listed = host.name_servers(RESOLV_CONF).unwrap_or_default();
     listed.into_iter().take(3).collect()
+}
+
+pub fn query(server: IpAddr, leg: &Leg) -> Question {
+    Question::NameServer { server, name: leg.host.clone() }
+}
+
+/// A starved host's lookup times out too, so the name servers are blamed only when each was asked and gave no answer.
+fn slow_lookup(case: &Case, host: &Host, leg: &Leg) -> Option<String> {
+    leg.addresses.as_ref().err().filter(|failure| **failure == DialFailure::ResolverSilent)?;
+    let doubt = name_servers(host).into_iter().find_map(|server| match case.facts.answer(&query(server, leg))? {
+        Answer::ResponseCode(Some(0 | 3)) => Some(format!("though the name server {server} answers")),
+        Answer::Unknown(why) => Some(format!("and the name server {server} could not be asked: {why}")),
+        _ => None,
+    })?;
+    Some(format!("looking up {} took too long, {doubt}", leg.host))
 }
 
 /// Where the name leads from the operator's machine, when that works and the host's resolver says otherwise.
@@ -118,7 +136,7 @@ pub fn assess(case: &Case, check: &Check, links: &mut Links) {
         return links.unchecked.push((check.link, "the probe did not finish".to_owned()));
     };
     let Some(snag) = verdict::of_leg(check, leg) else { return links.working.push(check.link) };
-    if let Some(reason) = snag.not_tried() {
+    if let Some(reason) = snag.not_tried().or_else(|| slow_lookup(case, host, leg)) {
         return links.unchecked.push((check.link, reason));
     }
     let (attempt, mut broken) = (verdict::decisive(leg), unexplained(case, check, leg));

@@ -31,10 +31,11 @@ pub fn script(question: &Question) -> Option<(Place, String)> {
             to.ip(),
             to.port()
         ),
-        // dd sends the query as one datagram, which bash's printf may not.
+        // dd sends the query as one datagram, which bash's printf may not. On a starved host, the reply may outwait its reader.
         Question::NameServer { server, name } => format!(
             "bash -c 'exec 3<>/dev/udp/{server}/53 && printf \"{}\" | dd bs=512 iflag=fullblock status=none >&3 && \
-             timeout 2 dd bs=512 count=1 status=none <&3' 2>/dev/null | od -An -tu1 -j3 -N1\n",
+             timeout 2 dd bs=512 count=1 status=none <&3 || {{ read -t 0 && dd bs=512 count=1 status=none; }} <&3' \
+             2>/dev/null | od -An -tu1 -j3 -N1\n",
             dns_query(name)
         ),
         Question::OwnNode { kubeconfig, url } => format!(
