@@ -2,8 +2,7 @@
 
 use joinctl_lab::{ClusterChange, Drill, Host};
 
-const UNDO: &str =
-    "kubectl delete crd -l lab=machines; kubectl delete deployment -A -l lab-controller --cascade=foreground";
+use super::REMOVE_CRDS_AND_CONTROLLERS;
 
 fn in_version(version: &str, namespace: &str) -> impl Fn(&str) -> String {
     let start = format!("V={version} NS={namespace}; . $FILES/machines.sh");
@@ -23,7 +22,7 @@ fn assert_no_entry(drill: &Drill) {
 }
 
 fn the_chain(version: &str) {
-    let _alone = ClusterChange::new(":", UNDO);
+    let _alone = ClusterChange::new(":", REMOVE_CRDS_AND_CONTROLLERS);
     let (mut drill, at) = (Drill::prepared(), in_version(version, "$N"));
     let drill = drill.with("--cluster $N/demo");
     let fault =
@@ -95,7 +94,7 @@ fn the_chain_in_v1beta2() {
 
 #[test]
 fn hypershift() {
-    let _alone = ClusterChange::new(":", UNDO);
+    let _alone = ClusterChange::new(":", REMOVE_CRDS_AND_CONTROLLERS);
     let (jump, mut drill) = (Host::boot(), Drill::fresh());
     let (at, outside) = (in_version("v1beta2", "$N-hc"), in_version("v1beta2", "$N"));
     let drill = drill.with(&format!("--cluster $N/hc -J {} --no-peers", jump.name));

@@ -107,7 +107,7 @@ fn rke2_and_k3s() {
 
 #[test]
 fn the_servers_own_log() {
-    let _alone = ClusterChange::new(":", "kubectl delete deployment -A -l lab-controller --cascade=foreground");
+    let _alone = ClusterChange::new(":", super::REMOVE_CRDS_AND_CONTROLLERS);
     let drill = Drill::fresh();
     drill.stage("controller cattle-system rancher '[INFO] Starting'");
     drill.run("joinctl why").exits(0);

@@ -62,7 +62,7 @@ fn groups_acls_and_power() {
 
 #[test]
 fn a_provider_id_names_the_vm_at_each_end_and_of_a_machine() {
-    let _alone = ClusterChange::new(":", "kubectl delete crd -l lab=machines");
+    let _alone = ClusterChange::new(":", crate::platforms::REMOVE_CRDS_AND_CONTROLLERS);
     let (far, mut drill) = (Host::boot(), Drill::joined());
     drill.under(&super::variables("aws", LOGIN));
     let _moto = moto(&drill.host);
