@@ -75,12 +75,25 @@ boot() {
   until_ok 60 on "$1" systemctl is-active ssh || { tail "$dir/console.log" >&2; return 1; }
 }
 
-is_stopped() { [[ $(runc state "$1" | jq -r .status) != running ]]; }
+# runc freezes a container while it sets its limits, and in cgroup v1 a process that is left frozen outlives SIGKILL.
+thaw() {
+  local state
+  [[ -d /sys/fs/cgroup/freezer ]] || return 0
+  while read -r state; do
+    echo THAWED >"$state" || true
+  done < <(find /sys/fs/cgroup/freezer/ -path "*/$prefix$1/*" -name freezer.state)
+}
+
+has_died() {
+  [[ $(runc state "$1" | jq -r .status) == running ]] || return 0
+  thaw "$1"
+  return 1
+}
 
 power_off() {
   if runc state "$1" >/dev/null 2>&1; then
     runc kill "$1" KILL 2>/dev/null || true
-    until_ok 30 is_stopped "$1"
+    until_ok 30 has_died "$1"
     until_ok 30 runc delete -f "$1"
   fi
   unplug "$1"

@@ -42,6 +42,20 @@ fn a_reboot_keeps_only_what_is_on_disk() {
 }
 
 #[test]
+fn a_reboot_ends_a_frozen_process() {
+    let host = Host::boot();
+    host.sh("systemd-run -q -u frozen sleep 600; group=/sys/fs/cgroup/freezer
+        if [ -d $group ]; then
+            mkdir $group/frozen; systemctl show -P MainPID frozen >$group/frozen/cgroup.procs; echo FROZEN >$group/frozen/freezer.state
+            timeout 10 sh -c \"until grep -q FROZEN $group/frozen/freezer.state; do sleep 0.1; done\"
+        else
+            systemctl freeze frozen
+        fi");
+    host.reboot();
+    assert_eq!(host.sh("systemctl is-active frozen || true"), "inactive");
+}
+
+#[test]
 fn debian_12_joins_with_dockers_containerd() {
     let host = Host::from_image("debian-12");
     host.prepare();
