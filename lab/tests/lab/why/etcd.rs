@@ -65,7 +65,10 @@ fn a_static_pod_and_its_members() {
         "save {manifest}; node 'sed -i s,etcd/server.crt,etcd/absent.crt, {manifest}; while pgrep -x etcd; do sleep 0.5; done'"
     );
     drill.fault("etcd-pod-gone", &misname, "etcd.down");
-    drill.host.until("pkill -KILL -x kube-apiserver || true; grep -rq absent.crt /var/log/pods/kube-system_etcd-*");
+    // etcd also logs the path as it starts, and then holds its port until it has won an election.
+    drill
+        .host
+        .until("pkill -KILL -x kube-apiserver || true; grep -rq 'fatal.*absent.crt' /var/log/pods/kube-system_etcd-*");
     drill.fault("etcd-pod-exits", "", "etcd.down").says("absent.crt");
     drill.stage(&format!("restore {manifest}; restart kubelet"));
     drill.host.desk_until("kubectl get --raw /readyz --request-timeout 3s");
