@@ -18,8 +18,6 @@ use crate::collect::{Collector, Visit, Way};
 use crate::runner::Runner;
 use crate::{access, fleet, terminal};
 
-const LEASE_PATIENCE: Duration = Duration::from_secs(18);
-
 #[derive(clap::Args)]
 pub struct Args {
     /// [user@]host[:port], an ssh_config alias, or a Node's name
@@ -83,16 +81,16 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
 
 async fn remove(args: &Args, visit: &Visit<'_>, etcd_turn: &Mutex<()>) -> anyhow::Result<HostReport> {
     let (host, mut turn) = (&visit.machine.name, None);
-    let give_up = Instant::now() + LEASE_PATIENCE;
+    let started = Instant::now();
     let (facts, context, plan, report, losses) = loop {
         let looked_at = Instant::now();
         let facts = visit.look_again(&Intent { purpose: Purpose::Remove, ..Intent::default() }).await;
         let context = facts.cluster.as_ref().map_err(|reason| anyhow!("{reason}"))?.context.clone();
         match plan::remove(&facts, args.skip_reset) {
-            Removal::Wait(_) if looked_at < give_up => {
-                visit.progress.waiting("it cannot be reached; waiting to see whether it still renews its Lease")
+            Removal::Wait(patience, _) if looked_at < started + patience => {
+                visit.progress.waiting("it cannot be reached; waiting to see whether its kubelet is still in touch")
             }
-            Removal::Refuse(report) | Removal::Wait(report) => return Ok(report),
+            Removal::Refuse(report) | Removal::Wait(_, report) => return Ok(report),
             // Quorum is judged only while no other member is leaving.
             Removal::Proceed(plan, ..) if turn.is_none() && plan.steps().any(|step| step.name == "etcd-leave") => {
                 turn = Some(etcd_turn.lock().await);

@@ -88,6 +88,15 @@ fn finds_the_node_from_the_host_and_the_host_from_the_node() {
 }
 
 #[test]
+fn removes_a_machine_that_died_before_it_had_a_lease() {
+    let host = joined_host();
+    host.unplug();
+    host.desk("kubectl -n kube-node-lease delete lease $N --ignore-not-found");
+    host.run("joinctl remove $N --yes").exits(0);
+    assert!(!host.has_node());
+}
+
+#[test]
 fn removes_a_dead_machine_which_can_be_added_when_it_returns() {
     let host = joined_host();
     start_workload(&host);

@@ -1,5 +1,7 @@
 //! What `remove` does with one host or Node.
 
+use std::time::Duration;
+
 use super::create::FOUNDING_MARKS;
 use super::{Action, JOINING_MARK, Plan, REMOVED_MARK, Step, UNFINISHED_MARK, control_plane, host_firewall, join};
 use crate::causes;
@@ -12,13 +14,16 @@ use crate::shell;
 
 /// A kubelet renews its Lease every 10 s.
 const SILENT_SECONDS: i64 = 14;
+const LEASE_PATIENCE: Duration = Duration::from_secs(18);
+/// By default the node controller gives up on a kubelet after 50 s, and looks every 5 s.
+const READY_PATIENCE: Duration = Duration::from_secs(65);
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
 
 pub enum Removal {
     Refuse(HostReport),
-    /// Nothing can reach the machine, and its Lease is fresh: it has just died, or lives on. A few seconds will tell.
-    /// The report is the refusal, for when the Lease goes on being renewed.
-    Wait(HostReport),
+    /// Nothing can reach the machine, and its Node looks alive: it has just died, or lives on. This long will tell.
+    /// The report is the refusal, for when it looks alive still.
+    Wait(Duration, HostReport),
     /// The lines say what is lost, for the question that comes first.
     Proceed(Plan, HostReport, Vec<String>),
 }
@@ -34,11 +39,11 @@ pub fn remove(facts: &Facts, skip_reset: bool) -> Removal {
     let node = node_to_remove(&case);
     let is_its_machine = node.map(|node| &node.name) == case.node.map(|node| &node.name);
     let own_machine = case.host.filter(|_| is_its_machine && !skip_reset);
-    let is_renewing = node.is_some_and(|node| {
+    let looks_alive = node.is_some_and(|node| {
         node.is_ready() && node.lease_renewed.is_none_or(|renewed| case.age(renewed) <= SILENT_SECONDS)
     });
     let kubelet_answers = node.is_some_and(|node| case.kubelet_answers(&node.name));
-    let machine_answers = kubelet_answers || is_renewing;
+    let machine_answers = kubelet_answers || looks_alive;
     let mut report = HostReport {
         host: facts.target.clone(),
         node: node.map(|node| node.name.clone()),
@@ -50,15 +55,11 @@ pub fn remove(facts: &Facts, skip_reset: bool) -> Removal {
     if let Some(node) =
         node.filter(|_| report.findings.is_empty() && machine_answers && own_machine.is_none() && !skip_reset)
     {
-        let advice =
-            "Mend SSH to it. Or pass --skip-reset, and run kubeadm reset on it yourself, or it will register again.";
-        let refusal = refusal(
-            format!("{} is running, and cannot be reset over SSH", node.name),
-            "its kubelet is in touch with the API server",
-            advice,
-        );
-        report.findings = [diagnosed(facts), vec![refusal]].concat();
-        return if kubelet_answers { Removal::Refuse(report) } else { Removal::Wait(report) };
+        // A kubelet makes its Lease up to 10 s after its Node, and an operator may have no right to read it.
+        let is_only_ready = !kubelet_answers && node.lease_renewed.is_none();
+        report.findings = [diagnosed(facts), vec![running(node, is_only_ready)]].concat();
+        let patience = if is_only_ready { READY_PATIENCE } else { LEASE_PATIENCE };
+        return if kubelet_answers { Removal::Refuse(report) } else { Removal::Wait(patience, report) };
     }
     let addresses: Vec<_> = node.iter().flat_map(|node| node.addresses()).collect();
     let leaving = (case.is_near_etcd() && report.findings.is_empty())
@@ -98,6 +99,17 @@ fn refusal(summary: String, seen: &str, advice: &str) -> Finding {
     Finding::new(&causes::join::unfinished::CAUSE, Confidence::Confirmed, summary)
         .saw("joinctl", seen)
         .advise("here", advice)
+}
+
+fn running(node: &Node, is_only_ready: bool) -> Finding {
+    let (confidence, runs, seen) = if is_only_ready {
+        (Confidence::Likely, "seems to be running", "its Node stays Ready; no Lease of it could be read")
+    } else {
+        (Confidence::Confirmed, "is running", "its kubelet is in touch with the API server")
+    };
+    let advice =
+        "Mend SSH to it. Or pass --skip-reset, and run kubeadm reset on it yourself, or it will register again.";
+    Finding { confidence, ..refusal(format!("{} {runs}, and cannot be reset over SSH", node.name), seen, advice) }
 }
 
 /// The findings that bear on a removal: no way in, no right, or the wrong cluster.

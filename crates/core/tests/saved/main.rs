@@ -4,6 +4,7 @@ mod faults;
 mod hostile;
 mod plans;
 mod platforms;
+mod removals;
 mod variations;
 
 use std::io::Read;
