@@ -217,7 +217,7 @@ impl<'a> Runner<'a> {
             Action::Label { labels, taints } => self.label(labels, taints).await?,
             Action::AwaitReady => self.await_ready().await?,
             Action::ApproveServing(machine) => self.approve_serving(machine).await?,
-            Action::Verify { image, reads_log } => self.verify(image, *reads_log).await?,
+            Action::Verify { image, reads_log, patience } => self.verify(image, *reads_log, *patience).await?,
             Action::Annotate(key, value) => self.annotate(key, value).await?,
             Action::Record(machine) => self.record(machine).await?,
             Action::Cordon => self.cordon().await?,

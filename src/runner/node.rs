@@ -15,8 +15,6 @@ use tokio::time::Instant;
 use super::{Failure, Runner, patiently};
 use crate::api::{self, OrAbsent, node_path};
 
-/// A kubelet takes a moment to pick up a serving certificate, and its authorizer to learn of a pod.
-const KUBELET_PATIENCE: Duration = Duration::from_secs(6);
 const NEW_KIND_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Runner<'_> {
@@ -153,12 +151,12 @@ impl Runner<'_> {
         Ok(())
     }
 
-    pub(super) async fn verify(&self, image: &str, reads_log: bool) -> Result<(), Failure> {
+    pub(super) async fn verify(&self, image: &str, reads_log: bool, patience: Duration) -> Result<(), Failure> {
         let (api, node) = (self.api()?, &self.plan.node);
         // The same name each time, so that a pod left by a run that was killed is replaced.
         let name = format!("joinctl-verify-{}", sha256_hex(node.as_bytes()).chars().take(10).collect::<String>());
         let path = api::pod_path("kube-system", &name);
-        api.delete(&path).await?;
+        self.until(async || patiently(api.delete(&path).await)).await?;
         let (creator, pod) = (api.clone(), test_pod(&name, node, image, self.wait));
         self.create_litter(path.clone(), async move {
             creator.send(Method::POST, "/api/v1/namespaces/kube-system/pods", &pod).await.map(drop)
@@ -189,7 +187,7 @@ impl Runner<'_> {
                 Ok(KubeletReply::Failed(error)) => error,
                 Err(error) => error.message,
             };
-            let is_final = start.elapsed() > KUBELET_PATIENCE;
+            let is_final = start.elapsed() > patience;
             if is_final {
                 Err(Failure::Failed(format!("the API server cannot read the test pod's log: {reason}")))
             } else {

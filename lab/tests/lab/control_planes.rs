@@ -30,6 +30,13 @@ fn members(host: &Host) -> Vec<String> {
     listed.split_whitespace().map(str::to_owned).collect()
 }
 
+/// Of what `kubeadm upgrade apply` does on the first control plane, this is all that the others go by.
+fn announce_upgrade(first: &Host) {
+    first.desk(
+        "kubectl -n kube-system get configmap kubeadm-config -o yaml | sed s/v1.33.4/v1.34.3/ | kubectl replace -f -",
+    );
+}
+
 fn names(hosts: &[&Host]) -> Vec<String> {
     hosts.iter().map(|host| host.name.clone()).collect()
 }
@@ -114,7 +121,7 @@ fn create_keeps_the_kubeconfig_and_finishes_after_kills() {
 }
 
 #[test]
-fn an_older_cluster_is_made_offline_and_gets_its_pod_network_later() {
+fn an_older_cluster_is_made_offline_gets_its_pod_network_later_and_upgrades_an_etcd_member() {
     let _alone = ClusterChange::none();
     let [one, two, worker] = &Host::apart();
     for host in [one, two, worker] {
@@ -127,6 +134,16 @@ fn an_older_cluster_is_made_offline_and_gets_its_pod_network_later() {
         .says("no pod network");
     one.run(&format!("{trust} {}", create(&[one, two, worker], &format!("{flags} {}", overlay())))).exits(0);
     assert_eq!(worker.node()["status"]["nodeInfo"]["kubeletVersion"], "v1.33.4");
+
+    // With two members, etcd has no quorum while one of them restarts.
+    announce_upgrade(one);
+    let mut upgrade = two.spawn(&format!("{trust} joinctl add $N --upgrade --offline --yes"));
+    upgrade.expect("[upgrade]");
+    two.until("grep -q v1.34.3 /etc/kubernetes/manifests/kube-apiserver.yaml");
+    upgrade.expect("[version]").finish().exits(0);
+    assert_eq!(two.node()["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3");
+    assert!(two.node()["spec"]["unschedulable"].is_null());
+    assert_eq!(members(one), names(&[one, two]));
 }
 
 #[test]
@@ -147,10 +164,7 @@ fn an_external_etcd_keeps_its_members_and_a_control_plane_is_upgraded() {
     two.add("--role control-plane").ready();
     assert_eq!(etcd.sh("etcdctl member list | wc -l"), "1");
 
-    // Of what `kubeadm upgrade apply` does on the first control plane, this is all that the others go by.
-    one.desk(
-        "kubectl -n kube-system get configmap kubeadm-config -o yaml | sed s/v1.33.4/v1.34.3/ | kubectl replace -f -",
-    );
+    announce_upgrade(one);
     two.add("").ready().says("behind the control plane's 1.34.3");
     two.spawn("joinctl add $N --upgrade --yes").expect("[upgrade]").expect("[version]").finish().exits(0);
     assert_eq!(two.node()["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3");

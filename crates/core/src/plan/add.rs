@@ -1,6 +1,7 @@
 //! What `add` does with one host.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::request::Request;
 use super::{
@@ -16,6 +17,12 @@ use crate::facts::host::Host;
 use crate::report::{Confidence, Finding, HostReport, Status};
 use crate::tunnel::ANNOTATION;
 use crate::{containerd, shell};
+
+/// A kubelet takes a moment to pick up a serving certificate, and its authorizer to learn of a pod.
+const KUBELET_PATIENCE: Duration = Duration::from_secs(6);
+/// A new kubelet restarts the API server beside it. That denies all until it has read its roles, and the kubelet
+/// remembers a denial for 30 s.
+const CONTROL_PLANE_PATIENCE: Duration = Duration::from_secs(60);
 
 pub enum Decision {
     /// Something else is at work on the host. Look again in a moment.
@@ -245,7 +252,9 @@ pub(super) fn prove(case: &Case, host: &Host, subject: &Subject, plan: &mut Plan
     };
     let uncarried = "The tunnel carries neither logs and exec nor traffic between pods. joinctl why says whether those have another way.";
     plan.notes.extend((!reads_log).then(|| uncarried.to_owned()));
-    let verify = Action::Verify { image: runtime::pause_image(subject), reads_log };
+    let is_control_plane = subject.request.is_control_plane() || case.node.is_some_and(Node::is_control_plane);
+    let patience = if is_control_plane { CONTROL_PLANE_PATIENCE } else { KUBELET_PATIENCE };
+    let verify = Action::Verify { image: runtime::pause_image(subject), reads_log, patience };
     plan.then(subject.request.verify.then(|| Step::new(name, title, verify)));
 }
 

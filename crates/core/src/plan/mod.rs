@@ -21,6 +21,8 @@ pub mod tunnel;
 mod upgrade;
 pub mod vigil;
 
+use std::time::Duration;
+
 pub use self::add::{Decision, add};
 pub use self::cloud_init::{FirstBoot, first_boot};
 pub use self::offline::Supplies;
@@ -117,6 +119,8 @@ pub enum Action {
     Verify {
         image: String,
         reads_log: bool,
+        /// How long the kubelet may fail to give the log.
+        patience: Duration,
     },
     Cordon,
     /// Cordons, and notes on the Node whether that is to be undone.

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use joinctl_core::egress::Egress;
+use joinctl_core::facts::cluster::Node;
 use joinctl_core::facts::{Facts, Intent};
 use joinctl_core::plan::request::Request;
-use joinctl_core::plan::{self, Decision, Plan};
+use joinctl_core::plan::{self, Action, Decision, Plan};
 use joinctl_core::report::StepState;
 
 use crate::{blockers, edit_config_map, edit_section, host, put_file, set_version};
@@ -185,6 +186,29 @@ fn an_upgrade_keeps_the_skew_rules() {
     assert_eq!(names(&plan(&behind("v1.34.3", "v1.34.1"))), [""; 0], "nothing is downgraded");
     assert_eq!(refusal(&behind("v1.33.4", "v1.35.1")), "kubelet.version-skew");
     assert_eq!(refusal(&behind("v1.35.0", "v1.36.0")), "runtime.too-old");
+}
+
+#[test]
+fn a_control_plane_outwaits_the_denial_that_its_kubelet_remembers() {
+    let patience = |facts: &Facts| {
+        plan(facts).steps().find_map(|step| match step.action {
+            Action::Verify { patience, .. } => Some(patience.as_secs()),
+            _ => None,
+        })
+    };
+    let mut facts = adding("joined");
+    facts.intent.request.upgrade = true;
+    set_version(&mut facts, "v1.35.1");
+    let name = facts.target.clone();
+    let mut edit = |change: &dyn Fn(&mut Node)| {
+        crate::cluster(&mut facts).nodes.iter_mut().flatten().filter(|node| node.name == name).for_each(change);
+        patience(&facts)
+    };
+    assert_eq!(edit(&|node| node.kubelet_version = "v1.34.3".into()), Some(6));
+    assert_eq!(
+        edit(&|node| drop(node.labels.insert("node-role.kubernetes.io/control-plane".into(), "".into()))),
+        Some(60)
+    );
 }
 
 #[test]
