@@ -56,9 +56,12 @@ fn a_fault_shows_on_the_node_the_page_and_the_metrics_and_is_cleared_also_after_
     let codes = "for flags in '-X POST' '-H Host:other.example'; do curl -s -o /dev/null -w '%{http_code} ' $flags localhost:9464/; done";
     assert_eq!(host.desk(codes), "405 421");
 
+    // A server that is still starting refuses a watch, which then lists afresh. So it stays down until joinctl is
+    // asleep, and joinctl wakes to ask for changes from before the server's memory begins.
+    let outage = ClusterChange::new("ssh cp1 sudo pkill -STOP -x kubelet", "ssh cp1 sudo pkill -CONT -x kubelet");
     cp1("pkill -KILL -x kube-apiserver");
-    // Asleep until the server is back, it then asks for changes from before the server's memory begins.
     watch.expect("cannot watch").signal("STOP");
+    drop(outage);
     host.desk_until("kubectl get --raw /readyz");
     watch.signal("CONT").expect("has expired");
     host.sh("systemctl start kubelet");
