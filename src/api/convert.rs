@@ -12,8 +12,29 @@ pub fn seconds(time: Option<&Time>) -> i64 {
     time.map_or(0, |time| time.0.as_second())
 }
 
-pub fn renewed(lease: &Lease) -> Option<i64> {
-    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0.as_second())
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Renewal {
+    pub time: i64,
+    is_by_server: bool,
+}
+
+/// The holder writes `renewTime` by its own clock, which may be wrong. The API server notes that write by its own.
+pub fn renewal(lease: &Lease) -> Option<Renewal> {
+    let claimed = lease.spec.as_ref()?.renew_time.as_ref()?;
+    let writes = lease.metadata.managed_fields.iter().flatten();
+    let noted = writes
+        .filter(|write| write.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:renewTime").is_some()))
+        .filter_map(|write| Some(write.time.as_ref()?.0.as_second()))
+        .max();
+    Some(Renewal { time: noted.unwrap_or(claimed.0.as_second()), is_by_server: noted.is_some() })
+}
+
+pub fn with_lease(node: facts::Node, renewal: Option<Renewal>) -> facts::Node {
+    facts::Node {
+        lease_renewed: renewal.map(|renewal| renewal.time),
+        is_lease_timed_by_server: renewal.is_some_and(|renewal| renewal.is_by_server),
+        ..node
+    }
 }
 
 pub fn node(node: Node) -> facts::Node {
@@ -67,6 +88,7 @@ pub fn node(node: Node) -> facts::Node {
         pause_images: images.filter(|name| name.contains("/pause:")).collect(),
         attached_volumes: status.volumes_attached.map_or(0, |volumes| volumes.len()),
         lease_renewed: None,
+        is_lease_timed_by_server: false,
         provider_id: spec.provider_id.unwrap_or_default(),
     }
 }
@@ -175,5 +197,28 @@ pub fn daemon_set(set: DaemonSet) -> facts::DaemonSet {
             .collect(),
         host_paths: pod.volumes.into_iter().flatten().filter_map(|volume| Some(volume.host_path?.path)).collect(),
         desired: set.status.and_then(|status| status.desired_number_scheduled.try_into().ok()).unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn renewal_after(writes: Value) -> (i64, bool) {
+        let lease =
+            json!({"metadata": {"managedFields": writes}, "spec": {"renewTime": "1970-01-01T00:00:10.000000Z"}});
+        let renewal = renewal(&serde_json::from_value(lease).unwrap()).unwrap();
+        (renewal.time, renewal.is_by_server)
+    }
+
+    #[test]
+    fn a_renewal_is_timed_by_the_api_server_where_it_noted_one() {
+        let renewed = json!({"time": "1970-01-01T00:01:00Z", "fieldsV1": {"f:spec": {"f:renewTime": {}}}});
+        let labelled = json!({"time": "1970-01-01T00:02:00Z", "fieldsV1": {"f:metadata": {"f:labels": {}}}});
+        assert_eq!(renewal_after(json!([renewed, labelled])), (60, true));
+        assert_eq!(renewal_after(json!([labelled])), (10, false));
+        assert_eq!(renewal_after(Value::Null), (10, false));
     }
 }

@@ -110,7 +110,7 @@ impl Api {
                 .filter(|name| name.contains("cloud-controller") && !name.contains("operator"))
                 .collect(),
             daemon_sets,
-            controller_renewed: controller.ok().as_ref().and_then(convert::renewed),
+            controller_renewed: controller.ok().as_ref().and_then(convert::renewal).map(|renewal| renewal.time),
             has_network_policies: policies,
             runs_rancher,
             service,
@@ -147,12 +147,15 @@ impl Api {
             self.list("/api/v1/nodes"),
             self.list::<Lease>("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")
         );
-        let renewed: BTreeMap<_, _> = leases
+        let renewals: BTreeMap<_, _> = leases
             .iter()
             .flatten()
-            .filter_map(|lease| Some((lease.metadata.name.as_deref()?, convert::renewed(lease)?)))
+            .filter_map(|lease| Some((lease.metadata.name.as_deref()?, convert::renewal(lease)?)))
             .collect();
-        let with_lease = |node: Node| Node { lease_renewed: renewed.get(node.name.as_str()).copied(), ..node };
+        let with_lease = |node: Node| {
+            let renewal = renewals.get(node.name.as_str()).copied();
+            convert::with_lease(node, renewal)
+        };
         Ok(nodes?.into_iter().map(convert::node).map(with_lease).collect())
     }
 

@@ -45,8 +45,8 @@ pub struct Mirror {
     pub nodes: BTreeMap<String, Node>,
     pub csrs: BTreeMap<String, Pending>,
     pub join_times: Histogram,
-    /// The time in each Lease, which is the node's own, and when that arrived here.
-    leases: HashMap<String, (i64, i64)>,
+    /// The last renewal of each Lease, and when that arrived here.
+    leases: HashMap<String, (convert::Renewal, i64)>,
     last_renewal: i64,
     sandbox_failures: HashMap<String, i64>,
     /// Since when each watch has worked without a break.
@@ -61,10 +61,8 @@ impl Mirror {
     }
 
     pub fn nodes_with_leases(&self) -> Vec<Node> {
-        let with_lease = |node: &Node| Node {
-            lease_renewed: self.leases.get(&node.name).map(|(renewed, _)| *renewed),
-            ..node.clone()
-        };
+        let with_lease =
+            |node: &Node| convert::with_lease(node.clone(), self.leases.get(&node.name).map(|(renewal, _)| *renewal));
         self.nodes.values().map(with_lease).collect()
     }
 
@@ -110,12 +108,10 @@ impl Mirror {
                 self.nodes.insert(name, node);
             }
             Kind::Leases => {
-                let renewed = object["spec"]["renewTime"]
-                    .as_str()
-                    .and_then(|time| time.parse::<k8s_openapi::jiff::Timestamp>().ok());
-                let renewed = renewed.map_or(0, |time| time.as_second());
-                if self.leases.get(&name).is_none_or(|(known, _)| *known != renewed) {
-                    self.leases.insert(name, (renewed, now()));
+                let lease = serde_json::from_value(object).ok();
+                let renewal = lease.as_ref().and_then(convert::renewal).unwrap_or_default();
+                if self.leases.get(&name).is_none_or(|(known, _)| *known != renewal) {
+                    self.leases.insert(name, (renewal, now()));
                     self.last_renewal = now();
                 }
             }

@@ -96,6 +96,27 @@ fn removes_a_machine_that_died_before_it_had_a_lease() {
     assert!(!host.has_node());
 }
 
+/// The hosts share one clock, so kubectl stands in for a kubelet whose clock is wrong.
+#[test]
+fn tells_the_living_from_the_dead_whatever_their_clock() {
+    let host = joined_host();
+    host.desk_until("kubectl -n kube-node-lease get lease $N");
+    host.unplug();
+    host.desk(
+        r#"cat >$T/renew <<'END'
+kubectl -n kube-node-lease patch lease $1 --type merge -p '{"spec": {"renewTime": "'$(date -ud "$2" +%FT%T.%6NZ)'"}}'
+END"#,
+    );
+    let mut behind = host.spawn("sh -c 'for _ in $(seq 100); do sh $0 $1 -1hour; sleep 2; done' $T/renew $N");
+    behind.expect("patched");
+    host.run("joinctl remove $N --yes").exits(1).says("is running");
+    drop(behind);
+
+    host.desk("sh $T/renew $N +1hour");
+    host.run("joinctl remove $N --yes").exits(0);
+    assert!(!host.has_node());
+}
+
 #[test]
 fn removes_a_dead_machine_which_can_be_added_when_it_returns() {
     let host = joined_host();

@@ -205,9 +205,9 @@ impl<'a> Case<'a> {
         Some(self.host?.clock()?.saturating_sub(reference))
     }
 
-    /// The Lease carries the node's own clock, so a node that is behind is given the benefit of that.
+    /// Where only the node's own clock timed the Lease, a node that is behind is given the benefit of that.
     pub fn lease_is_stale(&self, node: &Node) -> bool {
-        let skew = self.clock_skew().unwrap_or_default().min(0);
+        let skew = self.clock_skew().filter(|_| !node.is_lease_timed_by_server).unwrap_or_default().min(0);
         node.lease_renewed.is_some_and(|renewed| self.age(renewed).saturating_add(skew) > STALE_LEASE_SECONDS)
     }
 

@@ -104,6 +104,8 @@ pub struct Node {
     pub pause_images: Vec<String>,
     pub attached_volumes: usize,
     pub lease_renewed: Option<i64>,
+    /// Otherwise `lease_renewed` is by the node's own clock.
+    pub is_lease_timed_by_server: bool,
     pub provider_id: String,
 }
 
