@@ -2,7 +2,7 @@
 
 use joinctl_core::diagnose::{Case, diagnose};
 use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::{Csr, CsrState, DaemonSet};
+use joinctl_core::facts::cluster::{Csr, CsrState, DaemonSet, Node};
 use joinctl_core::facts::question::{Answer, KubeletReply, Question};
 
 use crate::{blockers, cluster, edit_section, host, put_file, set_version};
@@ -138,4 +138,17 @@ fn a_port_whose_owner_was_missed_is_not_taken_from_a_kubelet_that_runs() {
         changed("joined", |facts| edit_section(facts, "listeners", "\"kubelet\"", "\"nc\"")),
         "host.port-in-use"
     );
+}
+
+#[test]
+fn a_slow_clock_excuses_an_old_lease_only_if_that_clock_timed_it() {
+    let is_stale = |is_lease_timed_by_server: bool| {
+        let mut facts = crate::facts("joined");
+        let clock = host(&mut facts).clock().unwrap();
+        edit_section(&mut facts, "basics", &format!("now={clock}"), &format!("now={}", clock - 120));
+        let lease_renewed = Some(cluster(&mut facts).now - 60);
+        Case::new(&facts).lease_is_stale(&Node { lease_renewed, is_lease_timed_by_server, ..Node::default() })
+    };
+    assert!(is_stale(true));
+    assert!(!is_stale(false));
 }
