@@ -272,7 +272,7 @@ fn tend_kubelet(host: &Host, request: &Request, node_ip: Option<IpAddr>) -> Opti
     ];
     let flags: Vec<_> = flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let is_stopped = host.service("kubelet").is_some_and(|unit| !unit.is_running() || !unit.is_enabled());
-    join::set_kubelet_flags(host, &flags).or_else(|| {
+    super::kubelet_flags::set_kubelet_flags(host, &flags).or_else(|| {
         is_stopped.then(|| Step::script("kubelet", "Start the kubelet, now and at boot", "start_service kubelet\n"))
     })
 }

@@ -9,6 +9,7 @@ pub(crate) mod egress;
 pub(crate) mod host_firewall;
 pub(crate) mod join;
 pub(crate) mod kernel;
+pub(crate) mod kubelet_flags;
 mod offline;
 pub(crate) mod packages;
 pub mod record;
@@ -17,6 +18,7 @@ mod remove;
 pub mod request;
 mod return_proxy;
 pub(crate) mod runtime;
+mod step_report;
 pub mod tunnel;
 mod upgrade;
 pub mod vigil;
@@ -33,7 +35,6 @@ pub use self::upgrade::UPGRADING;
 use crate::certs::Machine;
 use crate::facts::cluster::{BootstrapRight, Cluster, Taint};
 use crate::facts::host::{Family, Host, Os};
-use crate::report::{StepReport, StepState};
 use crate::version::Version;
 
 pub(crate) const LOCK_FUNCTIONS: &str = include_str!("lock.sh");
@@ -166,11 +167,6 @@ impl Step {
             }
             _ => None,
         }
-    }
-
-    pub fn report(&self, state: StepState) -> StepReport {
-        let script = self.commands().map(|commands| crate::redact::text(commands.trim_end()));
-        StepReport { name: self.name.to_owned(), title: self.title.clone(), state, script }
     }
 }
 

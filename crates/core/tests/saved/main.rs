@@ -1,9 +1,12 @@
 //! Diagnosis and planning, over facts that were saved from real faults in the lab.
 
+mod bundles;
 mod faults;
 mod hostile;
+mod packages;
 mod plans;
 mod platforms;
+mod real_hosts;
 mod removals;
 mod variations;
 

@@ -3,7 +3,7 @@ use crate::diagnose::links::Break;
 use crate::diagnose::{Case, Stage};
 use crate::facts::cluster::Node;
 use crate::facts::host::Host;
-use crate::plan::join;
+use crate::plan::kubelet_flags;
 use crate::report::Confidence::Confirmed;
 use crate::report::{Finding, Grade};
 use crate::shell;
@@ -82,7 +82,8 @@ fn rule(case: &Case) -> Vec<Finding> {
         && !host.exists(&used)
         && (used.starts_with("/run/systemd/") || host.kubelet_flag("resolv-conf").is_none())
     {
-        let step = join::set_kubelet_flags(host, &[("resolv-conf", OWN.to_owned())]).filter(|_| host.exists(OWN));
+        let step =
+            kubelet_flags::set_kubelet_flags(host, &[("resolv-conf", OWN.to_owned())]).filter(|_| host.exists(OWN));
         findings.push(finding.saw(&case.name, format!("{used} does not exist")).mend(
             &case.name,
             Grade::Consent,

@@ -1,6 +1,6 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
 use crate::diagnose::Case;
-use crate::plan::join;
+use crate::plan::kubelet_flags;
 use crate::report::{Finding, Grade};
 
 pub static CAUSE: Cause = Cause {
@@ -74,7 +74,7 @@ fn rule(case: &Case) -> Option<Finding> {
     Some(finding.mend(
         &case.name,
         Grade::Consent,
-        join::set_kubelet_flags(host, &[("hostname-override", certified.to_owned())]),
+        kubelet_flags::set_kubelet_flags(host, &[("hostname-override", certified.to_owned())]),
         None,
     ))
 }

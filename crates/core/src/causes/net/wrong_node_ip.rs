@@ -1,7 +1,7 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
 use crate::diagnose::Case;
 use crate::diagnose::links::Break;
-use crate::plan::join;
+use crate::plan::kubelet_flags;
 use crate::report::Confidence::Likely;
 use crate::report::Link;
 use crate::report::{Finding, Grade};
@@ -91,7 +91,7 @@ fn rule(case: &Case) -> Vec<Finding> {
         let step = case
             .host
             .zip(right)
-            .and_then(|(host, right)| join::set_kubelet_flags(host, &[("node-ip", right.to_string())]));
+            .and_then(|(host, right)| kubelet_flags::set_kubelet_flags(host, &[("node-ip", right.to_string())]));
         Some(finding.mend(&case.name, Grade::Consent, step, None))
     })
 }

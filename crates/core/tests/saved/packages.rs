@@ -1,0 +1,1 @@
+//! Packages, signing keys and the container runtime.

@@ -1,0 +1,1 @@
+//! Nothing that cannot be made again is lost unasked.

@@ -1,0 +1,1 @@
+//! Inventories as people keep them, against real hosts.

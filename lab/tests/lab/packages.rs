@@ -1,0 +1,1 @@
+//! Signing keys, repositories and the container runtime.

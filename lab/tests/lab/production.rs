@@ -1,0 +1,1 @@
+//! What production clusters and hosts have: CoreDNS, Docker, and other core utilities.

@@ -1,0 +1,1 @@
+//! Hosts that kubeadm did not lay out, and tools that misbehave.
