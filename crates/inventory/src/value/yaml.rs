@@ -15,6 +15,8 @@ pub fn parse(text: &str, file: &Place) -> Result<Value, Error> {
     let mut options = Options::default();
     // JSON's keys may be longer than YAML's 1024 characters.
     options.simple_key_max_lookahead = limits::TEXT_BYTES;
+    // The default depends on a Cargo feature, which other crates of the build turn on.
+    options.set_emit_comments(false);
     let events = Parser::new_from_str_with_options(text, options);
     let mut loader = Loader { events, file, anchors: HashMap::new(), values: 0 };
     let mut document = Value::new(Kind::Null, file);
