@@ -23,9 +23,7 @@ host_pod() { # a pod that needs a sandbox, and no pod network
   kubectl delete pod "$N" --force --ignore-not-found
   kubectl run "$N" --image registry.k8s.io/toolbox:1 --overrides "{\"spec\": {\"nodeName\": \"$N\", \"hostNetwork\": true}}" -- sleep 9999
 }
-# Here a restart of containerd restarts kube-proxy, which can then lose the rules of a table that it finds in place.
-renew_proxy() {
-  node 'nft delete table ip kube-proxy'
+renew_proxy() { # a restart of containerd restarts kube-proxy here, and a new pod has no restarts to its name
   kubectl delete pod -n kube-system -l k8s-app=kube-proxy --field-selector "spec.nodeName=$N"
 }
 running_pod() { pod "$@" && kubectl wait --for condition=Ready "pod/$N" --timeout 60s; }

@@ -6,9 +6,19 @@ cluster() {
   prepare cp1
   on cp1 kubeadm init --config /dev/stdin <"$files/kubeadm.yaml" >"$live/init.log" 2>&1 || { tail "$live/init.log" >&2; return 1; }
   on cp1 cat /etc/kubernetes/admin.conf >"$live/home/.kube/config"
+  adapt_coredns >/dev/null
   desk kubectl apply -f - <"$files/overlay.yaml" >/dev/null
   desk kubectl wait --for=condition=Ready node/cp1 --timeout=180s >/dev/null
   until_ok 60 desk kubectl get serviceaccount default
+  desk kubectl -n kube-system rollout status deployment coredns --timeout=180s >/dev/null
+}
+
+adapt_coredns() {
+  # This CoreDNS is older than the cache plugin's `disable`, which kubeadm's Corefile uses.
+  desk kubectl -n kube-system get configmap coredns -o json | jq '.data.Corefile |= gsub(" *disable .*\n"; "")' | desk kubectl replace -f -
+  # Every other node comes and goes.
+  desk kubectl -n kube-system patch deployment coredns \
+    -p '{"spec": {"replicas": 1, "template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "cp1"}}}}}'
 }
 
 down() {

@@ -7,6 +7,7 @@ cache=$home/cache
 live=$home/${prefix}live
 files=${here:?}/files
 k8s=1.34.3 older_k8s=1.33.4
+coredns=1.8.4
 web=203.0.113.10
 host_path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
@@ -35,7 +36,7 @@ layers() { # layers IMAGE: its folders, topmost first, as overlayfs takes them
     debian-12) names=(image-debian-12 base-12) ;;
     rpm) names=(image-rpm with-dnf base-13) ;;
     cloud) names=(image-cloud with-cloud-init base-13) ;;
-    *) die "no image is called $1: there are debian-13, debian-12, rpm and cloud" ;;
+    *) die "no image is called $1: there are debian-13, debian-12, rpm, cloud and own-kernel" ;;
   esac
   folders "${names[@]}"
 }

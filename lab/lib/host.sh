@@ -5,6 +5,7 @@ runc() { command runc --root "$live/runc" "$@"; }
 
 on() { # on NAME COMMAND...
   local pid
+  if is_vm "$1"; then on_vm "$@"; return; fi
   pid=$(runc state "$1" | jq -e 'select(.status == "running").pid') || { echo "lab: $1 is not running" >&2; return 1; }
   nsenter -a -t "$pid" env -i PATH="$host_path" HOME=/root "${@:2}"
 }
@@ -27,6 +28,7 @@ add() { # add NAME ADDRESS [IMAGE [USER-DATA]]
   [[ $address =~ ^(192\.0\.2|198\.51\.100)\.([1-9][0-9]{1,2})$ && ${BASH_REMATCH[2]} -le 250 ]] ||
     die "$address is in neither 192.0.2.10-250 nor 198.51.100.10-250"
   [[ $# -lt 4 || ($image == cloud && -r $4) ]] || die "user data needs the cloud image and a readable file"
+  if [[ $image == own-kernel ]]; then add_vm "$name" "$address"; return; fi
   lower=$(layers "$image")
   locked claim "$name" "$address"
 
@@ -62,6 +64,7 @@ container_config() {
 
 boot() {
   local dir=$live/host/$1 pair
+  if is_vm "$1"; then boot_vm "$1"; return; fi
   plug "$1" "$(<"$dir/address")"
   # What the kubelet insists on reading from a kernel that the hosts share with this machine.
   for pair in sys/vm/overcommit_memory=1 sys/vm/panic_on_oom=0 sys/kernel/panic=10 sys/kernel/panic_on_oops=1 \
@@ -91,7 +94,9 @@ has_died() {
 }
 
 power_off() {
-  if runc state "$1" >/dev/null 2>&1; then
+  if is_vm "$1"; then
+    power_off_vm "$1"
+  elif runc state "$1" >/dev/null 2>&1; then
     runc kill "$1" KILL 2>/dev/null || true
     until_ok 30 has_died "$1"
     until_ok 30 runc delete -f "$1"

@@ -3,13 +3,16 @@
 
 router() { ip netns exec "${prefix}router" "$@"; }
 
+# The same address gets the same MAC, so neighbours' caches stay right across a reboot.
+mac_of() {
+  local octets
+  IFS=. read -ra octets <<<"$1"
+  printf '02:00:%02x:%02x:%02x:%02x' "${octets[@]}"
+}
+
 plug() { # plug NAME ADDRESS: a new network namespace on the bridge whose /24 holds ADDRESS
-  local mac octets
-  # The same address gets the same MAC, so neighbours' caches stay right across a reboot.
-  IFS=. read -ra octets <<<"$2"
-  printf -v mac '02:00:%02x:%02x:%02x:%02x' "${octets[@]}"
   ip netns add "$prefix$1"
-  router ip link add "v-$1" type veth peer eth0 address "$mac" netns "$prefix$1"
+  router ip link add "v-$1" type veth peer eth0 address "$(mac_of "$2")" netns "$prefix$1"
   router ip link set "v-$1" master "br-${2%%.*}" up
   printf 'link set lo up\naddr add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s.1\n' "$2" "${2%.*}" | ip -n "$prefix$1" -batch -
   ip netns exec "$prefix$1" sysctl -q -w net.ipv4.ip_forward=0

@@ -25,6 +25,20 @@ from_release() {
   done
 }
 
+make_coredns() {
+  local archive url
+  if command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$PWD/env" --override-channels -c conda-forge coredns="$coredns"
+    install env/bin/coredns "$out"
+  else
+    archive=coredns_${coredns}_linux_$(dpkg --print-architecture).tgz
+    url=https://github.com/coredns/coredns/releases/download/v$coredns/$archive
+    curl -fsSL --retry 3 -o "$archive" "$url"
+    echo "$(curl -fsSL --retry 3 "$url.sha256" | cut -d' ' -f1)  $archive" | sha256sum --check
+    tar -C "$out" -xf "$archive" coredns
+  fi
+}
+
 # A server as a provider hands it over: systemd, sshd, sudo, and no container runtime.
 bootstrap() { # bootstrap SUITE [mmdebstrap flags]
   mmdebstrap --variant=minbase --skip=cleanup/apt/lists "${@:2}" \
@@ -49,7 +63,7 @@ download() { # download BASE PACKAGE...: those packages, and what they need that
   for file in root/tmp/debs/*.deb; do cp "$file" "$out/$(basename "${file//%3a/_}")"; done
 }
 make_debs_13() { download base-13 ufw firewalld zsh fish tcsh tinyproxy systemd-resolved netcat-openbsd etcd-server etcd-client \
-  bird2 nginx libnginx-mod-stream haproxy; }
+  bird2 nginx libnginx-mod-stream haproxy ipset docker.io docker-cli sudo-rs rust-coreutils; }
 make_debs_12() { download base-12; }
 
 # Unpacked Debian packages, whose programs go into the lab's own packages and container images.
@@ -77,3 +91,4 @@ install_into() { # install_into BASE PACKAGE...
 }
 make_with_dnf() { install_into base-13 dnf dnf-plugins-core rpm iptables; }
 make_with_cloud_init() { install_into base-13 cloud-init; }
+make_with_kernel() { install_into base-13 udev linux-image-cloud-amd64; }

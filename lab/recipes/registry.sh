@@ -10,6 +10,16 @@ with_libs() { # with_libs BINARY FOLDER: stages it, with the shared libraries th
   done
 }
 
+stage_proxy_tools() { # what kube-proxy runs in each of its modes, and the script that lets a host choose one
+  local name
+  for name in nft xtables-nft-multi ipset; do with_libs "root/usr/sbin/$name" /usr/sbin; done
+  for name in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "stage/usr/sbin/$name"; done
+  # The programs load these as they need them.
+  (cd root && cp -a --parents usr/lib/*/{xtables,libm.so.6} ../stage)
+  install -Dt stage/lab "$cache/parts/usr/bin/busybox" stage/usr/local/bin/kube-proxy
+  install "$files/kube-proxy" stage/usr/local/bin
+}
+
 container_image() { # container_image NAME [umoci config flags]: one layer, from ./stage
   umoci new --image "oci:$1"
   umoci insert --image "oci:$1" stage /
@@ -20,17 +30,20 @@ container_image() { # container_image NAME [umoci config flags]: one layer, from
 make_registry() {
   local name age bin=$cache/parts/usr/bin
   mount_layer upper base-13
+  for name in iptables ipset libipset13t64; do dpkg-deb -x "$cache/debs-13/$name"_*.deb root; done
   umoci init --layout oci
   for name in kube-{apiserver,controller-manager,scheduler,proxy}; do
     for age in '' older-; do
       with_libs "$cache/${age}k8s/bin/$name" /usr/local/bin
-      [[ $name != kube-proxy ]] || with_libs root/usr/sbin/nft /usr/sbin
+      [[ $name != kube-proxy ]] || stage_proxy_tools
       container_image "$age$name"
     done
   done
   with_libs "$bin/etcd" /usr/local/bin
   with_libs "$bin/etcdctl" /usr/local/bin
   container_image etcd
+  with_libs "$cache/coredns/coredns" /usr/local/bin
+  container_image coredns/coredns --config.entrypoint coredns
   install -D "$bin/catatonit" stage/pause
   container_image pause --config.entrypoint /pause --config.entrypoint=-P
   install -Dt stage/bin "$bin/busybox"
@@ -45,5 +58,6 @@ make_registry() {
     curl -fs --noproxy "*" --retry 20 --retry-delay 1 --retry-connrefused http://127.0.0.1:5000/v2/
     for ref; do skopeo copy -q --insecure-policy --dest-tls-verify=false "oci:oci:${ref%:*}" "docker://127.0.0.1:5000/${ref#older-}"; done
     kill $!' sh kube-{apiserver,controller-manager,scheduler,proxy}:"v$k8s" \
-    older-kube-{apiserver,controller-manager,scheduler,proxy}:"v$older_k8s" etcd:3.5.16-0 pause:{3.6,3.8,3.10,3.10.1} toolbox:1
+    older-kube-{apiserver,controller-manager,scheduler,proxy}:"v$older_k8s" etcd:3.5.16-0 "coredns/coredns:v$coredns" \
+    pause:{3.6,3.8,3.10,3.10.1} toolbox:1
 }

@@ -10,7 +10,8 @@ const PROBE: &str = r#"
     kubectl delete pod probe-$N --ignore-not-found --force
     kubectl run probe-$N --image registry.k8s.io/toolbox:1 --restart Never -l lab-host=$N \
         --overrides '{"spec": {"nodeName": "'$NODE'", "tolerations": [{"operator": "Exists"}]}}' \
-        -- sh -c 'until wget -T 2 http://$KUBERNETES_SERVICE_HOST:443/ 2>&1 | grep "400 Bad"; do echo no answer; sleep 0.5; done'"#;
+        --env "SERVICE=$SERVICE" \
+        -- sh -c 'until wget -T 2 http://${SERVICE:-$KUBERNETES_SERVICE_HOST}:443/ 2>&1 | grep "400 Bad"; do echo no answer; sleep 0.5; done'"#;
 
 impl Host {
     #[track_caller]
@@ -50,6 +51,7 @@ impl Host {
     }
 
     /// The Node is Ready, a new pod on it reaches a Service, its log can be read, and joinctl left nothing behind.
+    /// The pod finds the Service by its name wherever CoreDNS is within reach.
     #[track_caller]
     pub fn assert_works(&self) {
         self.assert_works_as("$N");
@@ -59,7 +61,8 @@ impl Host {
     pub fn assert_works_as(&self, node: &str) {
         self.assert_nothing_left();
         self.desk_until(&format!("kubectl wait --for condition=Ready node/{node} --timeout 10s"));
-        self.desk(&format!("NODE={node}{PROBE}"));
+        let service = if self.has_cluster_dns() { "kubernetes.default.svc.cluster.local." } else { "" };
+        self.desk(&format!("NODE={node} SERVICE={service}{PROBE}"));
         self.desk_until(
             "kubectl logs probe-$N --request-timeout 5s | tail -n 1 | tee $T/log; grep -q '400 Bad' $T/log",
         );

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::outcome::list;
 use crate::shell::{LAB, quote};
+use crate::wait::deadline_after;
 use crate::{Host, Outcome};
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/files");
@@ -40,13 +41,18 @@ impl Drill {
     /// Joined without joinctl.
     #[track_caller]
     pub fn joined() -> Self {
-        let drill = Self::prepared();
-        drill.stage(r#"node "$(join_command)""#);
-        drill.host.desk_until(
+        Self::prepared().join()
+    }
+
+    /// Joins a prepared host without joinctl.
+    #[track_caller]
+    pub fn join(self) -> Self {
+        self.stage(r#"node "$(join_command)""#);
+        self.host.desk_until(
             "kubectl wait --for condition=Ready node/$N --timeout 20s
             test $(kubectl wait -n kube-system --for condition=Ready pod --field-selector spec.nodeName=$N | wc -l) = 2",
         );
-        drill
+        self
     }
 
     /// What follows `joinctl why`, from now on.
@@ -105,7 +111,7 @@ impl Drill {
     /// Symptoms take a while to show and to pass. Meanwhile, no cause outside `tolerated` may be called confirmed.
     #[track_caller]
     fn expect(&self, name: &str, expected: &str, tolerated: &str) -> Outcome {
-        let give_up = Instant::now() + SYMPTOM_TIME;
+        let give_up = deadline_after(SYMPTOM_TIME);
         loop {
             let outcome = self.why();
             let is_misleading = |finding: &Value| {

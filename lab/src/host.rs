@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::shell::{self, lab, lab_folder, output, quote, start_lab, start_script};
 use crate::turn::{Turn, try_lock};
+use crate::wait::LongTimeouts;
 use crate::{Outcome, Process, wait_for};
 
 /// Tests take the last octets 100 to 169, and each host's spare address is 80 above its own.
@@ -38,6 +39,7 @@ pub struct Host {
     kubeconfig: String,
     _address: File,
     _turn: Rc<Turn>,
+    long_timeouts: Option<LongTimeouts>,
 }
 
 impl Host {
@@ -51,6 +53,15 @@ impl Host {
     pub fn from_image(image: &str) -> Self {
         let host = Self::reserve();
         lab(&["add", &host.name, &host.ip, image]);
+        host
+    }
+
+    /// A virtual machine. It is slow, so the test's timeouts are longer while it lives.
+    #[track_caller]
+    pub fn with_own_kernel() -> Self {
+        let mut host = Self::reserve();
+        host.long_timeouts = Some(LongTimeouts::start());
+        lab(&["add", &host.name, &host.ip, "own-kernel"]);
         host
     }
 
@@ -103,6 +114,7 @@ impl Host {
             kubeconfig: String::new(),
             _address: address,
             _turn: turn,
+            long_timeouts: None,
         }
     }
 
@@ -127,6 +139,17 @@ impl Host {
         let file = hosts.first().map(|first| first.scratch.path().join("kubeconfig").display().to_string());
         hosts.iter_mut().for_each(|host| host.kubeconfig = file.clone().unwrap());
         hosts
+    }
+
+    /// Only the lab's own cluster has CoreDNS, and the pod network does not span the other subnet.
+    pub(crate) fn has_cluster_dns(&self) -> bool {
+        self.kubeconfig.is_empty() && self.ip.starts_with("192.0.2.")
+    }
+
+    /// Makes kube-proxy run in `nftables` or `ipvs` mode on this host alone. Call it before the host joins.
+    #[track_caller]
+    pub fn set_proxy_mode(&self, mode: &str) {
+        self.sh(&format!("mkdir -p /lib/modules; echo {mode} >/lib/modules/kube-proxy-mode"));
     }
 
     fn start(&self, place: &[&str], script: &str) -> Process {

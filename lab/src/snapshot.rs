@@ -11,7 +11,9 @@ const LISTING: &str = r"
         -o -type d -printf '%p/ %m %U\n' -o -printf '%p %m %U %s %T@ %l\n'
     cat /proc/swaps
     sysctl -e net.ipv4.ip_forward net.ipv6.conf.all.forwarding net.bridge.bridge-nf-call-iptables
-    { nft -s list ruleset || echo Debian 12 has an nft that crashes on the rules of kube-proxy; } | sed '/^table ip6\? kube-proxy/,/^}/d'
+    { nft -s list ruleset || echo Debian 12 has an nft that crashes on the rules of kube-proxy; } | sed -E '
+        /^table ip6? kube-proxy/,/^}/d; /^\tchain KUBE-/,/^\t}/d; /jump KUBE-/d
+        /^table ip6? (filter|nat|mangle) /d; /^\tchain (PREROUTING|INPUT|FORWARD|OUTPUT|POSTROUTING) /d; /policy accept;$/d; /^\t?}?$/d'
     for unit in kubelet containerd ssh; do echo $unit $(systemctl show -p InvocationID -p UnitFileState $unit); done";
 
 pub struct Snapshot<'a> {

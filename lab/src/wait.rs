@@ -1,10 +1,35 @@
 //! Waits that end.
 
+use std::cell::Cell;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Less than the four minutes after which kubeadm gives up, so a run that only sits those out fails its test.
 const PATIENCE: Duration = Duration::from_secs(200);
+
+thread_local! {
+    static SLOWDOWN: Cell<u32> = const { Cell::new(1) };
+}
+
+/// While it lives, this test's timeouts are long enough for a host whose CPU is emulated.
+pub(crate) struct LongTimeouts(());
+
+impl LongTimeouts {
+    pub(crate) fn start() -> Self {
+        SLOWDOWN.set(6);
+        Self(())
+    }
+}
+
+impl Drop for LongTimeouts {
+    fn drop(&mut self) {
+        SLOWDOWN.set(1);
+    }
+}
+
+pub(crate) fn deadline_after(timeout: Duration) -> Instant {
+    Instant::now() + timeout * SLOWDOWN.get()
+}
 
 /// Calls `look` until it gives `Ok`. Its `Err` says what it saw instead, and the last one is reported on giving up.
 #[track_caller]
@@ -14,7 +39,7 @@ pub fn wait_for<T>(what: &str, look: impl FnMut() -> Result<T, String>) -> T {
 
 #[track_caller]
 pub(crate) fn poll<T>(what: &str, pause: Duration, mut look: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = deadline_after(PATIENCE);
     loop {
         match look() {
             Ok(found) => return found,
