@@ -1,6 +1,6 @@
 //! What a firewall is asked about.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
@@ -55,6 +55,8 @@ pub struct Packet {
     /// A Service packet whose addresses are given as they are after DNAT. To have the host's own rules translate a
     /// packet, give the Service's address and leave this false.
     pub dnat: bool,
+    /// With `dnat`, the Service that was dialled. Without it, the packet may or may not be marked for masquerading.
+    pub service: Option<SocketAddr>,
     /// The owner of the local socket. None: unknown.
     pub uid: Option<u32>,
 }
@@ -73,6 +75,7 @@ impl Packet {
             out_interface: None,
             reply: false,
             dnat: false,
+            service: None,
             uid: None,
         }
     }

@@ -170,11 +170,8 @@ impl<'a, 'p> Walk<'a, 'p> {
         }
         if self.packet.dnat && place.base.is_nat && place.scene.position == DNAT_PRIORITY {
             // The caller has done the translation, which may also have marked the packet.
-            for marker in MASQUERADE_MARKERS.into_iter().filter(|name| place.table.chains.contains_key(*name)) {
-                let marked = self.chain(place, marker, entering.clone());
-                self.accepted.extend(marked);
-            }
-            self.accepted.extend(entering);
+            let translated = self.marked_by_translation(place, entering);
+            self.accepted.extend(translated);
         } else {
             for state in self.chain(place, place.base_name, entering) {
                 match place.base.drops_by_policy {
@@ -186,6 +183,30 @@ impl<'a, 'p> Walk<'a, 'p> {
         let mut passed: States = self.accepted.drain(..).map(|state| State { zone: None, ..state }).collect();
         self.merge(&mut passed);
         passed
+    }
+
+    /// In iptables mode kube-proxy forwards what it has marked, so the mark decides whether a policy of DROP is reached.
+    fn marked_by_translation(&mut self, place: Place<'a, 'p>, entering: States<'a>) -> States<'a> {
+        let markers: Vec<_> =
+            MASQUERADE_MARKERS.into_iter().filter(|name| place.table.chains.contains_key(*name)).collect();
+        let Some(service) = self.packet.service.filter(|_| !markers.is_empty()) else {
+            let marked = markers.into_iter().flat_map(|marker| self.chain(place, marker, entering.clone()));
+            return marked.chain(entering.clone()).collect();
+        };
+        let dialled = Packet {
+            destination: service.ip(),
+            destination_port: Some(service.port()),
+            dnat: false,
+            ..self.packet.clone()
+        };
+        let mut walk = Walk::new(self.tables, &dialled);
+        let states =
+            walk.base_chain(Place { scene: Scene { packet: &dialled, ..place.scene }, ..place }, entering.clone());
+        self.spend(walk.work.get());
+        if states.is_empty() {
+            return entering;
+        }
+        states.into_iter().map(|state| State { diverted: None, ..state }).collect()
     }
 
     fn sees(&self, place: Place, state: &State) -> Truth {
