@@ -1,7 +1,7 @@
 use crate::causes::{Cause, Pattern, Rule, shared};
 use crate::diagnose::Case;
-use crate::diagnose::links::konnectivity;
-use crate::facts::cluster::Pod;
+use crate::diagnose::links::konnectivity::{self, TunnelError};
+use crate::facts::cluster::{Node, Pod};
 use crate::facts::host::AgentKind;
 use crate::report::{Finding, Link};
 
@@ -16,7 +16,7 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(
             70,
             concat!(
-                r"proxy error from \S+ while dialing \S+:10250, code 50[023]|no SSH tunnels currently open",
+                r"proxy error from \S+ while dialing \S+:10250, code 50[0234]|no SSH tunnels currently open",
                 r"|Cluster agent is not connected|cluster agent disconnected|can not build dialer to"
             ),
         )
@@ -39,48 +39,80 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(case: &Case) -> Option<Finding> {
-    let (error, node) = konnectivity::complaint(case).zip(case.live_node())?;
-    let agents = konnectivity::agents(case);
-    let ready: Vec<_> = agents.iter().flatten().filter(|pod| pod.ready).collect();
-    let runs = |pod: &&&Pod| pod.phase == "Running" && pod.waiting.is_empty();
-    let running: Vec<_> = agents.iter().flatten().filter(runs).collect();
-    let server = agents.iter().flatten().find_map(|pod| pod.proxy_server.as_ref());
-    let (is_sure, why, advice) = match (&agents, server) {
-        (None, _) => {
-            (false, "the API server has no Konnectivity agent to reach it through".to_owned(), CAUSE.advice.to_owned())
-        }
-        (Some(pods), _) if running.is_empty() => (
-            !pods.is_empty(),
+    let (kind, error) = konnectivity::complaint(case)?;
+    let node = case.live_node()?;
+    let finding = match kind {
+        TunnelError::ServerDown => case
+            .likely(&CAUSE, "serves no logs: the API server cannot reach its own tunnel server")
+            .advise("the control plane", "Get the tunnel's server running beside the API server. No node is at fault."),
+        _ if konnectivity::has_built_in_tunnel(node) => of_built_in_tunnel(case),
+        _ => of_konnectivity(case, node, kind),
+    };
+    Some(finding.on_link(Link::Kubelet).saw("cluster", error).symptom_of(&["*"]))
+}
+
+fn of_built_in_tunnel(case: &Case) -> Finding {
+    let agent = case.host.and_then(|host| host.agent(AgentKind::K3s).or(host.agent(AgentKind::Rke2)));
+    let said = agent.and_then(|agent| agent.said(&["Failed to connect to proxy", "Remotedialer proxy error"]));
+    let advice = "Let its agent open a WebSocket to every server's own address, on TCP 6443 for k3s and 9345 for RKE2. \
+        The agent's journal names the server that it cannot reach.";
+    case.likely(&CAUSE, "serves no logs: its agent has no tunnel to the server that was asked")
+        .saw_if(&case.name, said)
+        .advise(&case.name, advice)
+}
+
+fn of_konnectivity(case: &Case, node: &Node, kind: TunnelError) -> Finding {
+    let Some(agents) = konnectivity::agents(case) else {
+        return case
+            .likely(&CAUSE, "serves no logs: the API server's tunnel has no way to it")
+            .advise("the cluster", CAUSE.advice);
+    };
+    let running: Vec<&Pod> =
+        agents.iter().copied().filter(|pod| pod.phase == "Running" && pod.waiting.is_empty()).collect();
+    let (why, advice) = reason(case, node, kind, &running);
+    let rest = format!("serves no logs: {why}");
+    let is_sure = running.is_empty() && !agents.is_empty();
+    let finding = if is_sure { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
+    let waiting =
+        agents.iter().find_map(|pod| Some(format!("{} is in {}", pod.full_name(), pod.waiting.first()?.reason)));
+    let log = case.host.and_then(|host| host.agent(AgentKind::Konnectivity));
+    finding
+        .saw("cluster", format!("of {} konnectivity-agent pods, {} run", agents.len(), running.len()))
+        .saw_if("cluster", waiting)
+        .saw_if(&case.name, log.and_then(|agent| agent.said(&["cannot connect", "cannot sync", "rror"])))
+        .advise("the cluster", advice)
+}
+
+/// What is wrong, and what to do. Unless it is set to pick agents by host, the server takes any that is connected.
+fn reason(case: &Case, node: &Node, kind: TunnelError, running: &[&Pod]) -> (String, String) {
+    let own = running.iter().find(|pod| pod.node == node.name);
+    let server = running.iter().find_map(|pod| pod.proxy_server.as_deref()).unwrap_or("the server's agent port");
+    match (own, running.first()) {
+        (_, None) if kind == TunnelError::NoAgent => (
             "no Konnectivity agent runs anywhere in the cluster".to_owned(),
             "Get the konnectivity-agent pods running: look at their DaemonSet or Deployment, and at its Events."
                 .to_owned(),
         ),
-        _ if !ready.is_empty() && !running.iter().any(|pod| pod.node == node.name) => (
-            false,
-            "it has no Konnectivity agent of its own, and the server takes no other's".to_owned(),
-            "Let the agent's pod run on this node too.".to_owned(),
+        (_, None) => ("the API server's tunnel has no way to it".to_owned(), CAUSE.advice.to_owned()),
+        _ if kind == TunnelError::BadGateway => (
+            "a Konnectivity agent took the request, and could not connect to its kubelet".to_owned(),
+            "Check that the kubelet runs, and allow its port from the nodes and pods of the agents.".to_owned(),
         ),
-        (_, Some(server)) if !case.links().works(Link::Agent) => (
-            false,
+        (None, Some(other)) => {
+            let by_host = "If the server has --proxy-strategies=destHost, let the agent's pod run on this node too.";
+            let advice = format!("Allow TCP to {server} from the agents' nodes, such as {}.", other.node);
+            (
+                "Konnectivity agents run on other nodes, and the server has none that it would use".to_owned(),
+                if other.is_node_bound() { format!("{advice} {by_host}") } else { advice },
+            )
+        }
+        (Some(_), _) if !case.links().works(Link::Agent) => (
             format!("its Konnectivity agent runs, and may not reach {server}"),
             format!("Allow TCP to {server} from the nodes. With SSH to the node, joinctl probes it."),
         ),
-        _ => (
-            false,
+        (Some(_), _) => (
             "its Konnectivity agent runs, and the server does not take it".to_owned(),
             "Check the agent's token and CA, and that it connects to every control plane.".to_owned(),
         ),
-    };
-    let rest = format!("serves no logs: {why}");
-    let finding = if is_sure { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
-    let count = agents.as_ref().map(|pods| format!("of {} konnectivity-agent pods, {} run", pods.len(), running.len()));
-    let waiting = agents
-        .iter()
-        .flatten()
-        .find_map(|pod| Some(format!("{} is in {}", pod.full_name(), pod.waiting.first()?.reason)));
-    let log = case.host.and_then(|host| host.agent(AgentKind::Konnectivity));
-    let said = log.and_then(|agent| agent.said(&["cannot connect", "cannot sync", "rror"]));
-    let finding =
-        finding.on_link(Link::Kubelet).saw("cluster", error).saw_if("cluster", count).saw_if("cluster", waiting);
-    Some(finding.saw_if(&case.name, said).advise("the cluster", advice).symptom_of(&["*"]))
+    }
 }

@@ -12,7 +12,7 @@ use crate::facts::question::{KubeletReply, Place, Question};
 use crate::firewall::{Packet, Protocol, Way};
 use crate::report::Link;
 
-const PORT: u16 = 10250;
+pub(super) const PORT: u16 = 10250;
 /// Any of these keeps a kubelet from answering, whatever the network does.
 const SILENCERS: &[&str] = &[
     "host.down",
@@ -129,6 +129,7 @@ fn as_dial_failure(reply: &KubeletReply) -> Option<DialFailure> {
     match reply {
         KubeletReply::Answered => None,
         KubeletReply::Silent(waited) => Some(DialFailure::Unanswered(*waited)),
+        KubeletReply::Failed(error) if super::konnectivity::is_tunnel_error(error) => None,
         KubeletReply::Failed(error) => {
             kinds.into_iter().find(|(words, _)| error.contains(words)).map(|(_, failure)| failure)
         }
