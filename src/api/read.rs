@@ -1,10 +1,13 @@
 //! Reads the cluster's facts, all at once. A part that cannot be read is recorded with the reason.
 
+mod policies;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::future::join_all;
+use joinctl_core::cloud::{self, HeldLease};
 use joinctl_core::facts::Fact;
 use joinctl_core::facts::cluster::{Cluster, Csr, Node};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -37,6 +40,22 @@ pub struct Wanted {
     pub approves: bool,
     /// Also what only a diagnosis looks at.
     pub everything: bool,
+}
+
+#[derive(Default)]
+struct ForDiagnosis {
+    /// Those of kube-system that are not scaled to 0, as `namespace/name`.
+    deployments: Vec<String>,
+    leases: Vec<HeldLease>,
+    /// Known to have none of Kubernetes' own kind.
+    lacks_network_policies: bool,
+    runs_rancher: bool,
+}
+
+fn held(lease: &Lease, now: i64) -> Option<HeldLease> {
+    let duration = i64::from(lease.spec.as_ref()?.lease_duration_seconds?);
+    convert::renewal(lease).filter(|renewal| now.saturating_sub(renewal.time) <= duration)?;
+    Some(HeldLease { namespace: lease.metadata.namespace.clone()?, name: lease.metadata.name.clone()? })
 }
 
 fn fact<T>(result: Result<T, ApiError>) -> Fact<T> {
@@ -79,7 +98,7 @@ impl Api {
             (service, api_addresses),
             operator_lacks,
             bootstrap_lacks,
-            (deployments, policies, runs_rancher),
+            diagnosis,
         ) = futures::join!(
             join_all(CONFIG_MAPS.map(config_map)),
             async { if let Some(nodes) = nodes { Ok(nodes) } else { self.nodes().await } },
@@ -90,11 +109,11 @@ impl Api {
             self.service(),
             self.operator_lacks(&wanted.rights),
             self.bootstrap_lacks(),
-            self.for_diagnosis(wanted.everything),
+            async { if wanted.everything { self.for_diagnosis(clock_offset).await } else { ForDiagnosis::default() } },
         );
         let daemon_sets = fact(daemon_sets).map(|sets| sets.into_iter().map(convert::daemon_set).collect::<Vec<_>>());
-        let workloads =
-            daemon_sets.iter().flatten().map(|set| format!("{}/{}", set.namespace, set.name)).chain(deployments);
+        let running = daemon_sets.iter().flatten().filter(|set| set.desired > 0);
+        let workloads = running.map(|set| format!("{}/{}", set.namespace, set.name)).chain(diagnosis.deployments);
         Ok(Cluster {
             context: self.context.clone(),
             server: self.server.clone(),
@@ -106,13 +125,11 @@ impl Api {
             nodes: fact(nodes),
             csrs: fact(csrs),
             tokens: fact(tokens),
-            cloud_controllers: workloads
-                .filter(|name| name.contains("cloud-controller") && !name.contains("operator"))
-                .collect(),
+            cloud_controllers: cloud::controllers(workloads, &diagnosis.leases),
             daemon_sets,
             controller_renewed: controller.ok().as_ref().and_then(convert::renewal).map(|renewal| renewal.time),
-            has_network_policies: policies,
-            runs_rancher,
+            has_network_policies: !diagnosis.lacks_network_policies,
+            runs_rancher: diagnosis.runs_rancher,
             service,
             api_addresses,
             operator_lacks,
@@ -191,20 +208,22 @@ impl Api {
         (front, behind.unwrap_or_default())
     }
 
-    /// The names of kube-system's Deployments, whether any network policy may exist, and whether Rancher runs here.
-    async fn for_diagnosis(&self, is_wanted: bool) -> (Vec<String>, bool, bool) {
-        if !is_wanted {
-            return (Vec::new(), true, false);
-        }
-        let (rancher, deployments, policies) = futures::join!(
+    async fn for_diagnosis(&self, clock_offset: i64) -> ForDiagnosis {
+        let (rancher, deployments, leases, policies) = futures::join!(
             self.get::<Value>("/apis/apps/v1/namespaces/cattle-system/deployments/rancher"),
             self.list::<Value>("/apis/apps/v1/namespaces/kube-system/deployments"),
+            self.list::<Lease>("/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.namespace!=kube-node-lease"),
             self.list::<Value>("/apis/networking.k8s.io/v1/networkpolicies?limit=1")
         );
-        let names = deployments
-            .iter()
-            .flatten()
-            .filter_map(|deployment| Some(format!("kube-system/{}", deployment["metadata"]["name"].as_str()?)));
-        (names.collect(), !policies.is_ok_and(|found| found.is_empty()), rancher.is_ok())
+        let running = deployments.iter().flatten().filter(|deployment| deployment["spec"]["replicas"] != 0);
+        let now = clock::now().saturating_add(clock_offset);
+        ForDiagnosis {
+            deployments: running
+                .filter_map(|deployment| Some(format!("kube-system/{}", deployment["metadata"]["name"].as_str()?)))
+                .collect(),
+            leases: leases.iter().flatten().filter_map(|lease| held(lease, now)).collect(),
+            lacks_network_policies: policies.is_ok_and(|found| found.is_empty()),
+            runs_rancher: rancher.is_ok(),
+        }
     }
 }

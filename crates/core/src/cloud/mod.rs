@@ -1,5 +1,6 @@
 //! What follows from a cloud's facts: which VM is meant, and whether its rules let a packet through.
 
+mod controllers;
 mod opening;
 mod rules;
 
@@ -10,8 +11,9 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use sha2::{Digest, Sha256};
 
+pub use self::controllers::{HeldLease, controllers};
 pub(crate) use self::rules::{Barrier, Passage, Remote};
-use crate::facts::cloud::{Cloud, Vm, VmId};
+use crate::facts::cloud::{Cloud, Vm, VmId, VmState};
 
 const FORMS: &str = "name it by a provider ID, an Azure resource ID, an EC2 instance ID, an OpenStack server ID, \
     openstack:NAME or aws:REGION/ID";
@@ -24,6 +26,11 @@ impl VmId {
 
     pub fn short_name(&self) -> &str {
         self.id.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// An OpenStack server may be given by its name, which other servers can have too.
+    pub fn is_unique(&self) -> bool {
+        self.cloud != Cloud::OpenStack || is_uuid(&self.id)
     }
 
     /// For its cloud's command line, with a space before it.
@@ -49,12 +56,11 @@ impl FromStr for VmId {
         let (scheme, rest) = text.split_once(':').unwrap_or(("", text));
         let rest = rest.trim_matches('/');
         let (before, last) = rest.rsplit_once('/').unwrap_or(("", rest));
-        let is_uuid = last.len() == 36 && last.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
         let (cloud, id, region) = match scheme.to_lowercase().as_str() {
             "azure" | "" if is_azure_vm(rest) => (Cloud::Azure, format!("/{rest}"), None),
             "aws" | "" if last.starts_with("i-") => (Cloud::Aws, last.to_owned(), region_of(before)),
             "openstack" => (Cloud::OpenStack, last.to_owned(), Some(before.to_owned())),
-            "" if is_uuid && before.is_empty() => (Cloud::OpenStack, last.to_owned(), None),
+            "" if is_uuid(last) && before.is_empty() => (Cloud::OpenStack, last.to_owned(), None),
             _ => return Err(FORMS.to_owned()),
         };
         let is_plain = |part: &str| {
@@ -66,6 +72,10 @@ impl FromStr for VmId {
         let is_valid = id.trim_start_matches('/').split('/').chain(region.as_deref()).all(is_plain);
         is_valid.then_some(Self { cloud, id, region }).ok_or_else(|| FORMS.to_owned())
     }
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
 }
 
 fn is_azure_vm(path: &str) -> bool {
@@ -148,6 +158,11 @@ pub fn usual_user(image: &str) -> Option<&'static str> {
 }
 
 impl Vm {
+    /// The login that was used sees no such VM, which does not show that it was deleted.
+    pub fn is_unlisted(&self) -> bool {
+        self.state == VmState::Absent && !self.is_off
+    }
+
     pub fn has(&self, address: IpAddr) -> bool {
         self.private.contains(&address) || self.public.contains(&address)
     }

@@ -41,6 +41,9 @@ pub struct VmId {
 pub struct Vm {
     pub name: String,
     pub state: VmState,
+    /// The cloud lists it as powered off or deleted, with no memory kept. A VM that is still stopping, is paused or is
+    /// merely not listed is not off: its programs may run, or run again where they left off.
+    pub is_off: bool,
     /// The state, in the cloud's own words.
     pub said: String,
     pub fault: Option<String>,
@@ -66,7 +69,7 @@ pub enum VmState {
     Starting,
     Stopped,
     Failed,
-    /// The login that was used sees no such VM.
+    /// Deleted, if `Vm::is_off` says so. Otherwise the login that was used sees no such VM.
     Absent,
     #[default]
     Other,

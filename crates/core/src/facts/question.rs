@@ -73,6 +73,8 @@ pub enum Question {
     },
     /// Addresses of pods on other nodes.
     FarPods,
+    /// The network policies, of Kubernetes' kinds and of the pod network's own.
+    Policies,
     /// The pods of a program, in any namespace, by their `app` or `k8s-app` label.
     PodsOf {
         app: String,
@@ -133,6 +135,7 @@ pub enum Answer {
     },
     Usage(Vec<PodUsage>),
     Pods(Vec<Pod>),
+    Policies(Policies),
     Peer(std::sync::Arc<Host>),
     Vm(std::sync::Arc<Vm>),
     /// The question could not be put, and why.
@@ -147,6 +150,30 @@ pub enum KubeletReply {
     Silent(u64),
     /// The API server's own words.
     Failed(String),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Policies {
+    /// The API groups of policies that the cluster serves.
+    pub groups: Vec<String>,
+    /// Of each kind, the first with each scope.
+    pub found: Vec<Policy>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    /// As kubectl takes it: `resource.group/name`.
+    pub name: String,
+    pub scope: PolicyScope,
+}
+
+/// What a policy can select.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PolicyScope {
+    Namespace(String),
+    Pods,
+    NodesAndPods,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
 use crate::diagnose::{Case, Stage};
+use crate::facts::cluster::Cluster;
 use crate::report::Finding;
 
 pub static CAUSE: Cause = Cause {
@@ -37,8 +38,18 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
+/// Cloudfleet always runs its own, whether or not the cluster shows it.
+fn controllers(cluster: &Cluster) -> Vec<String> {
+    let mut found = cluster.cloud_controllers.clone();
+    let is_shown = found.iter().any(|name| ["cfke", "cloudfleet", "Lease"].iter().any(|word| name.contains(word)));
+    if cluster.product().is_some_and(|(name, _)| name == "Cloudfleet") && !is_shown {
+        found.push("Cloudfleet's own".to_owned());
+    }
+    found
+}
+
 fn rule(case: &Case) -> Option<Finding> {
-    let controllers = &case.cluster?.cloud_controllers;
+    let controllers = controllers(case.cluster?);
     let deleted = case.node_event("DeletingNode").filter(|event| {
         event.message.contains("cloud provider") && case.node.is_none_or(|node| node.created <= event.last)
     });

@@ -55,18 +55,36 @@ pub static CAUSE: Cause = Cause {
 
 pub const TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
+/// How long a controller that works may take.
+const GRACE_SECONDS: i64 = 30;
+
 fn rule(case: &Case) -> Option<Finding> {
     let node = case.live_node().filter(|node| node.taints.iter().any(|taint| taint.key == TAINT))?;
-    let controllers = &case.cluster?.cloud_controllers;
-    let finding = case
-        .confirmed(&CAUSE, "takes no pods: no cloud controller has initialised it")
-        .symptom_of(&["cloud.controller-conflict"]);
-    let finding = finding
-        .saw("cluster", format!("it registered {}, and still has the taint {TAINT}", ago(case.now(), node.created)));
-    let running = if controllers.is_empty() {
-        "no cloud controller runs in the cluster".to_owned()
-    } else {
-        format!("cloud controllers: {}", controllers.join(", "))
+    let cluster = case.cluster?;
+    let controllers = &cluster.cloud_controllers;
+    // A platform may run its controller where the cluster does not show it.
+    let is_platforms = case.is_hosted() || cluster.lacks_config_map("kubeadm-config");
+    let rest = "takes no pods: no cloud controller has initialised it";
+    let finding = match case.age(node.created) > GRACE_SECONDS {
+        true => case.confirmed(&CAUSE, rest),
+        false if controllers.is_empty() && !is_platforms => case.likely(&CAUSE, rest),
+        false => return None,
     };
-    (controllers.is_empty() || case.age(node.created) > 30).then(|| finding.saw("cluster", running))
+    let seen = match controllers.is_empty() {
+        true => "no workload or Lease that could be read is a cloud controller's".to_owned(),
+        false => format!("cloud controllers: {}", controllers.join(", ")),
+    };
+    let advice = match (is_platforms, controllers.is_empty()) {
+        (_, false) => "Read that controller's log for this Node's name. Do not add a second controller.",
+        (true, true) => "If the platform brings a cloud controller, read its log and do not add one. Else install one.",
+        (false, true) => "Install a cloud controller.",
+    };
+    let outside = "A machine outside the cloud should not use `--cloud-provider=external`.";
+    Some(
+        finding
+            .saw("cluster", format!("it registered {}, and still has the taint {TAINT}", ago(case.now(), node.created)))
+            .saw("cluster", seen)
+            .advise("the cluster", format!("{advice} {outside}"))
+            .symptom_of(&["cloud.controller-conflict"]),
+    )
 }

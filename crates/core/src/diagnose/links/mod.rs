@@ -10,6 +10,7 @@ pub(crate) mod konnectivity;
 pub(super) mod kubelet;
 pub(super) mod local_proxy;
 pub(super) mod overlay;
+mod policies;
 pub(crate) mod return_proxy;
 pub(super) mod service;
 pub(crate) mod ssh;

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::policies::{self, Subject};
 use super::{Break, Broken, Links, describe_dial, stopped, tcp_walk, unspecified};
 use crate::cni::{self, Port};
 use crate::diagnose::{Case, Stage};
@@ -26,11 +27,17 @@ const MOST_SOURCES: usize = 50;
 struct Target {
     node: String,
     to: SocketAddr,
-    /// No network policy or firewall of the peer's can be why it is silent.
+    /// It is meant to answer, and no firewall of the peer's can be why it is silent.
     is_conclusive: bool,
+    /// The pod's, where it is a pod and not the node itself.
+    namespace: Option<String>,
 }
 
 impl Target {
+    fn policy_excuse(&self, case: &Case) -> Option<String> {
+        policies::excuse(case, self.namespace.as_deref().map_or(Subject::Node, Subject::PodIn))
+    }
+
     /// The kubelet's certificates fill more than one packet.
     fn question(&self) -> Question {
         tcp_walk(Place::Host, if self.to.port() == 10250 { "https" } else { "tcp" }, self.to)
@@ -79,6 +86,7 @@ fn targets(case: &Case, host: &Host) -> Vec<Target> {
             node: node.name.clone(),
             to: SocketAddr::new(address, port),
             is_conclusive: peer.is_some(),
+            namespace: None,
         }));
     }
     let peers_have_answered =
@@ -101,7 +109,12 @@ fn targets(case: &Case, host: &Host) -> Vec<Target> {
         let is_dns = |name: &str| name.starts_with("coredns") || name.starts_with("kube-dns");
         pods.sort_by_key(|pod| !is_dns(&pod.name));
         targets.extend(pods.iter().take(3).filter_map(|pod| {
-            Some(Target { node: pod.node.clone(), to: SocketAddr::new(pod.ip?, 53), is_conclusive: is_dns(&pod.name) })
+            Some(Target {
+                node: pod.node.clone(),
+                to: SocketAddr::new(pod.ip?, 53),
+                is_conclusive: is_dns(&pod.name),
+                namespace: Some(pod.namespace.clone()),
+            })
         }));
     }
     targets
@@ -109,7 +122,10 @@ fn targets(case: &Case, host: &Host) -> Vec<Target> {
 
 pub fn questions(case: &Case) -> Vec<Question> {
     let Some(host) = member(case).filter(|_| case.cluster.is_some()) else { return Vec::new() };
-    targets(case, host).iter().map(Target::question).chain([Question::FarPods]).collect()
+    let dials: Vec<Question> = targets(case, host).iter().map(Target::question).collect();
+    let mut attempts = dials.iter().filter_map(|dial| case.first_attempt(dial));
+    let has_failed = attempts.any(|attempt| !matches!(attempt.tcp, Ok(_) | Err(DialFailure::Refused)));
+    dials.into_iter().chain([Question::FarPods]).chain(has_failed.then_some(Question::Policies)).collect()
 }
 
 pub fn assess(case: &Case, links: &mut Links) {
@@ -159,7 +175,7 @@ pub fn assess(case: &Case, links: &mut Links) {
             format!("{}, on the pod network at {}", describe_dial(target.to, &attempt.tcp), target.node),
         );
     }
-    let is_proven = tried.iter().any(|(target, _)| target.is_conclusive);
+    let is_proven = tried.iter().any(|(target, _)| target.is_conclusive && target.policy_excuse(case).is_none());
     if let Some((stop, allow)) = rules_against(host, &other_addresses(case, host), own_address(case, host), &ports) {
         broken.kind = Break::HostFirewall { stop, allow, proven: !tried.is_empty() };
         broken.add_mends = broken.kind.is_managed_firewall(host);
@@ -167,15 +183,15 @@ pub fn assess(case: &Case, links: &mut Links) {
             return;
         }
     } else if !is_proven {
-        let reason = if tried.is_empty() {
-            "no other node's address on the pod network is known, so only the firewall's rules were read"
-        } else {
-            "what was dialled is silent, which a policy could also cause"
+        let reason = match tried.iter().find_map(|(target, _)| target.policy_excuse(case)) {
+            Some(excuse) => format!("what was dialled is silent, and {excuse}"),
+            None if tried.is_empty() => {
+                "no other node's address on the pod network is known, so only the firewall's rules were read".to_owned()
+            }
+            None => "what was dialled is silent, which a firewall on its node could also cause".to_owned(),
         };
         let is_alone = case.cluster.is_some_and(|cluster| cluster.nodes().len() < 2);
-        return links
-            .unchecked
-            .extend((case.stage == Stage::Joined && !is_alone).then(|| (Link::Overlay, reason.to_owned())));
+        return links.unchecked.extend((case.stage == Stage::Joined && !is_alone).then_some((Link::Overlay, reason)));
     } else if !has_tunnel && !ports.is_empty() {
         broken.saw(&case.name, "it has no tunnel device, and its peer has one");
         (broken.kind, broken.symptom_of) = (Break::NoRoute { certain: true }, &["cni.", "@api", "runtime."]);

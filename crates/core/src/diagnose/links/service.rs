@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::policies::{self, Subject};
 use super::{Break, Broken, Links, stopped};
 use crate::cni;
 use crate::cni::Port;
@@ -25,6 +26,12 @@ fn member<'a>(case: &Case<'a>) -> Option<(&'a Host, SocketAddr)> {
 }
 
 pub fn questions(case: &Case) -> Vec<Question> {
+    let dials = dials(case);
+    let has_failed = dials.iter().any(|dial| matches!(case.facts.answer(dial), Some(Answer::Dialled(Err(_)))));
+    dials.into_iter().chain(has_failed.then_some(Question::Policies)).collect()
+}
+
+fn dials(case: &Case) -> Vec<Question> {
     // A namespace outlives a sandbox whose network could not be set up.
     let has_pod = case.workload().is_some_and(|(pods, _)| {
         pods.iter().any(|pod| !pod.host_network && pod.ip.is_some() && pod.phase == "Running" && !pod.deleting)
@@ -38,7 +45,7 @@ pub fn assess(case: &Case, links: &mut Links) {
     let outcome = |question: &Question| {
         if let Some(Answer::Dialled(outcome)) = case.facts.answer(question) { Some(outcome) } else { None }
     };
-    let outcomes: Vec<_> = questions(case)
+    let outcomes: Vec<_> = dials(case)
         .iter()
         .filter_map(outcome)
         .filter(|outcome| !matches!(outcome, Err(DialFailure::NotTried(_))))
@@ -74,13 +81,10 @@ pub fn assess(case: &Case, links: &mut Links) {
             broken.saw(&case.name, format!("no NAT rule leads {service} anywhere"));
             broken.kind = Break::Untranslated;
         }
-        (None, Some(_)) if case.cluster.is_some_and(|cluster| cluster.has_network_policies) => {
-            return links.unchecked.push((
-                Link::Service,
-                "its pods get no answer, which one of the cluster's network policies may intend".to_owned(),
-            ));
-        }
         (None, Some(failure)) => {
+            if let Some(excuse) = policy_excuse(case) {
+                return links.unchecked.push((Link::Service, format!("its pods get no answer, and {excuse}")));
+            }
             broken.symptom_of = &["*"];
             if matches!(failure, DialFailure::HostUnreachable | DialFailure::NetworkUnreachable) {
                 broken.kind = Break::NoRoute { certain: false };
@@ -88,6 +92,12 @@ pub fn assess(case: &Case, links: &mut Links) {
         }
     }
     links.broken.push(broken);
+}
+
+/// It is not known which pod a sandbox belongs to, so a policy for any of them counts.
+fn policy_excuse(case: &Case) -> Option<String> {
+    let mut pods = case.pods().iter().filter(|pod| !pod.host_network && !pod.has_finished());
+    pods.find_map(|pod| policies::excuse(case, Subject::PodIn(&pod.namespace)))
 }
 
 /// Only where kube-proxy is in charge, works by rules rather than IPVS, and its rules can be read.
@@ -113,6 +123,7 @@ fn forwarding_rule(case: &Case, host: &Host, proven: bool) -> Option<Break> {
     let way = if host.network().holder_of(backend.ip()).is_some() { Way::In } else { Way::Forward };
     let packet = Packet {
         dnat: true,
+        service: case.cluster?.service,
         in_interface: running.and_then(device),
         out_interface: device(backend.ip()).filter(|_| way == Way::Forward),
         ..Packet::new(way, Protocol::Tcp, pod, backend.ip(), Some(backend.port()))
