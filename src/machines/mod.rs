@@ -27,6 +27,8 @@ pub struct Management {
     controllers: Controllers,
     /// What Machines refer to, for a bundle.
     referred: RefCell<Vec<Value>>,
+    /// A sentence for each kind of owner that could not be listed.
+    pub gaps: Vec<String>,
 }
 
 impl Management {
@@ -45,7 +47,16 @@ impl Management {
         let all = |kind| api.all_of(CAPI, kind, within);
         (lists.clusters, lists.deployments, lists.sets, lists.machines) =
             futures::try_join!(all("Cluster"), all("MachineDeployment"), all("MachineSet"), all("Machine"))?;
-        Ok(Self { controllers: Controllers::new(api.clone()), api, lists, now, referred: RefCell::default() })
+        let mut gaps = Vec::new();
+        let mut optional = async |group: &str, kind: &str| {
+            let found = api.all_of(group, kind, within).await;
+            found.map_err(|error| gaps.push(format!("{kind}s could not be listed: {error}."))).unwrap_or_default()
+        };
+        lists.machine_pools = optional(CAPI, "MachinePool").await;
+        for (group, kind) in lists.control_plane_kinds() {
+            lists.control_planes.extend(optional(&group, &kind).await);
+        }
+        Ok(Self { controllers: Controllers::new(api.clone()), api, lists, now, referred: RefCell::default(), gaps })
     }
 
     pub fn workloads(&self) -> Vec<Workload> {
@@ -123,7 +134,7 @@ impl Management {
 
     /// For a bundle, by file name.
     pub fn objects(&self) -> Vec<(&'static str, Vec<Value>)> {
-        let Lists { hosted_clusters, pools, clusters, deployments, sets, machines } = &self.lists;
+        let Lists { hosted_clusters, pools, clusters, deployments, sets, machines, .. } = &self.lists;
         let lists = [
             ("hostedclusters", hosted_clusters),
             ("nodepools", pools),

@@ -4,8 +4,9 @@ use crate::diagnose::{Case, duration};
 use crate::facts::machine::{Condition, Controller, Lineage, Machine, Object, Role};
 use crate::report::Finding;
 
-/// As long as a MachineHealthCheck gives a machine to become a node.
+/// As long as a MachineHealthCheck gives a machine to become a node, by default and as HyperShift writes it.
 const STARTUP_SECONDS: i64 = 600;
+const HOSTED_STARTUP_SECONDS: i64 = 1200;
 const RESTART_SECONDS: i64 = 180;
 const MOST_QUOTED: usize = 2;
 const MANAGEMENT: &str = "management";
@@ -88,8 +89,12 @@ impl Lineage {
         self.now.saturating_sub(object.map_or(0, |object| object.first_seen))
     }
 
+    fn startup_timeout(&self) -> i64 {
+        self.startup_seconds.unwrap_or(if self.hosted.is_some() { HOSTED_STARTUP_SECONDS } else { STARTUP_SECONDS })
+    }
+
     pub fn is_young(&self) -> bool {
-        self.age() < STARTUP_SECONDS
+        self.age() < self.startup_timeout()
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -140,7 +145,11 @@ impl Lineage {
         match self.is_deleting() {
             true => Some("It is being deleted.".to_owned()),
             false => self.is_young().then(|| {
-                format!("It is {} old, and has {} to start.", duration(self.age().max(0)), duration(STARTUP_SECONDS))
+                format!(
+                    "It is {} old, and has {} to start.",
+                    duration(self.age().max(0)),
+                    duration(self.startup_timeout())
+                )
             }),
         }
     }

@@ -12,7 +12,7 @@ pub use self::chain::log_lines;
 use self::objects::items;
 pub use self::objects::{availability_changed, object};
 use crate::facts::cluster::Cluster;
-use crate::facts::machine::{Hosted, Lineage, Machine, Object};
+use crate::facts::machine::{Hosted, Lineage, Machine, Object, Reference};
 
 const POOL_ANNOTATION: &str = "hypershift.openshift.io/nodePool";
 
@@ -25,6 +25,9 @@ pub struct Lists {
     pub deployments: Vec<Value>,
     pub sets: Vec<Value>,
     pub machines: Vec<Value>,
+    pub machine_pools: Vec<Value>,
+    /// Of every kind that a Cluster refers to.
+    pub control_planes: Vec<Value>,
 }
 
 /// One cluster that a management cluster runs.
@@ -56,7 +59,28 @@ fn cluster_of(value: &Value) -> (&str, &str) {
     (field(value, "metadata", "namespace"), field(value, "spec", "clusterName"))
 }
 
+fn control_plane_of(cluster: &Value) -> Option<Reference> {
+    objects::reference(&cluster["spec"]["controlPlaneRef"])
+}
+
 impl Lists {
+    /// Each as its API group and kind. HyperShift's has no Machines.
+    pub fn control_plane_kinds(&self) -> BTreeSet<(String, String)> {
+        let references = self.clusters.iter().filter_map(control_plane_of);
+        references
+            .map(|reference| (reference.group, reference.kind))
+            .filter(|(_, kind)| kind != "HostedControlPlane")
+            .collect()
+    }
+
+    fn control_plane(&self, cluster: &Value) -> Option<(&str, &Value)> {
+        let reference = control_plane_of(cluster)?;
+        let name = (full_name(cluster).0, reference.name.as_str());
+        let found =
+            self.control_planes.iter().find(|value| value["kind"] == reference.kind && full_name(value) == name)?;
+        Some((found["kind"].as_str()?, found))
+    }
+
     pub fn workloads(&self, now: i64) -> Vec<Workload> {
         let hosted: BTreeSet<_> =
             self.hosted_clusters.iter().map(full_name).chain(self.pools.iter().map(cluster_of)).collect();
@@ -74,7 +98,9 @@ impl Lists {
         let is_own = |other: (&str, &str)| other.0 == namespace && (is_hosted || other.1 == id.1);
         let own = |list| Self::of(list, |value| is_own(cluster_of(value)));
         let hosted_cluster = self.hosted_clusters.iter().find(|value| is_hosted && full_name(value) == id);
-        let cluster = self.clusters.iter().find(|value| is_own(full_name(value))).map(|value| object("Cluster", value));
+        let cluster = self.clusters.iter().find(|value| is_own(full_name(value)));
+        let control_plane = cluster.and_then(|cluster| self.control_plane(cluster));
+        let cluster = cluster.map(|value| object("Cluster", value));
         let hosted = is_hosted.then(|| objects::hosted(id.0, id.1, hosted_cluster.unwrap_or(&Value::Null)));
         let ignition = hosted_cluster.and_then(|value| value["status"]["ignitionEndpoint"].as_str());
         let shared = Lineage {
@@ -82,13 +108,18 @@ impl Lists {
             cluster: cluster.clone(),
             hosted: hosted.clone(),
             ignition: ignition.filter(|host| !host.is_empty()).map(str::to_owned),
+            startup_seconds: hosted_cluster.and_then(objects::startup_seconds),
             ..Lineage::default()
         };
         let pools = Self::of(&self.pools, |value| is_hosted && cluster_of(value) == id);
-        let owners =
-            [("NodePool", pools), ("MachineDeployment", own(&self.deployments)), ("MachineSet", own(&self.sets))];
+        let owners = [
+            ("NodePool", pools),
+            ("MachineDeployment", own(&self.deployments)),
+            ("MachineSet", own(&self.sets)),
+            ("MachinePool", own(&self.machine_pools)),
+        ];
         let owners = owners.into_iter().flat_map(|(kind, values)| values.into_iter().map(move |value| (kind, value)));
-        let lineages = Tree::new(owners.collect()).lineages(&own(&self.machines), &shared);
+        let lineages = Tree::new(owners.chain(control_plane).collect()).lineages(&own(&self.machines), &shared);
         Workload { title: format!("{}/{}", id.0, id.1), namespace, cluster, hosted, lineages }
     }
 
@@ -99,12 +130,12 @@ impl Lists {
 
 /// What makes Machines, from the top down.
 struct Tree<'a> {
-    owners: Vec<(&'static str, &'a Value)>,
-    places: HashMap<(&'static str, &'a str), usize>,
+    owners: Vec<(&'a str, &'a Value)>,
+    places: HashMap<(&'a str, &'a str), usize>,
 }
 
 impl<'a> Tree<'a> {
-    fn new(owners: Vec<(&'static str, &'a Value)>) -> Self {
+    fn new(owners: Vec<(&'a str, &'a Value)>) -> Self {
         let places = owners.iter().enumerate().map(|(place, (kind, value))| ((*kind, full_name(value).1), place));
         Self { places: places.collect(), owners }
     }
@@ -112,7 +143,7 @@ impl<'a> Tree<'a> {
     /// An owner is always of a higher kind, so that no references can make a loop.
     fn parent(&self, kind: &str, value: &Value) -> Option<usize> {
         let meta = &value["metadata"];
-        let named = |owner: &'static str, label: &str| {
+        let named = |owner: &'a str, label: &str| {
             let reference = items(&meta["ownerReferences"]).iter().find(|reference| reference["kind"] == owner);
             let name = reference.map_or(&meta["labels"][label], |reference| &reference["name"]).as_str()?;
             self.places.get(&(owner, name)).copied()
@@ -122,8 +153,18 @@ impl<'a> Tree<'a> {
             self.places.get(&("NodePool", noted.unwrap_or(full_name(value).1))).copied()
         };
         let deployment = || named("MachineDeployment", "cluster.x-k8s.io/deployment-name").or_else(pool);
+        let direct = || {
+            let references = items(&meta["ownerReferences"]);
+            let is_named = |kind: &str, owner| {
+                references.iter().any(|one| one["kind"] == kind && one["name"] == full_name(owner).1)
+            };
+            self.owners.iter().position(|(kind, owner)| is_named(kind, owner))
+        };
         match kind {
-            "Machine" => named("MachineSet", "cluster.x-k8s.io/set-name").or_else(deployment),
+            "Machine" => named("MachineSet", "cluster.x-k8s.io/set-name")
+                .or_else(deployment)
+                .or_else(|| named("MachinePool", objects::MACHINE_POOL_LABEL))
+                .or_else(direct),
             "MachineSet" => deployment(),
             "MachineDeployment" => pool(),
             _ => None,
@@ -145,14 +186,20 @@ impl<'a> Tree<'a> {
         for place in machines.iter().flat_map(|(_, chain)| chain) {
             objects.get_mut(*place).into_iter().for_each(|owner| owner.machines += 1);
         }
-        let is_short = |(_, owner): &(usize, &Object)| owner.machines < owner.replicas && !owner.is_deleting;
-        let short: Vec<Vec<usize>> =
-            objects.iter().enumerate().filter(is_short).map(|(place, _)| self.chain(Some(place))).collect();
+        let with_values = objects.iter().zip(&self.owners).enumerate();
+        let short: Vec<Vec<usize>> = with_values
+            .filter(|(_, (owner, (_, value)))| objects::lacks_machines(owner, value))
+            .map(|(place, _)| self.chain(Some(place)))
+            .collect();
         let lowest =
             short.iter().filter(|chain| !short.iter().any(|other| other != *chain && other.starts_with(chain)));
         let lineage = |machine, chain: &[usize]| Lineage {
             owners: chain.iter().filter_map(|place| objects.get(*place).cloned()).collect(),
             machine,
+            startup_seconds: chain
+                .first()
+                .and_then(|top| objects::startup_seconds(self.owners.get(*top)?.1))
+                .or(shared.startup_seconds),
             ..shared.clone()
         };
         let lacking: Vec<Lineage> = lowest.map(|chain| lineage(None, chain)).collect();
@@ -230,6 +277,58 @@ mod tests {
         lists.machines.push(part("ns-c-1", "m2", 0, json!({"labels": {"cluster.x-k8s.io/set-name": "set"}})));
         lists.machines.push(part("other", "m3", 0, owner("MachineSet", "set")));
         assert_eq!(chains(&lists), ["pool md set m1", "pool md set m2", "m3"]);
+    }
+
+    #[test]
+    fn a_pool_whose_nodes_the_user_brings_lacks_no_machine() {
+        for platform in [json!({"type": "None"}), json!({"type": "IBMCloud", "ibmcloud": {"providerType": "UPI"}})] {
+            let mut pool = part("ns", "pool", 2, json!({}));
+            pool["spec"]["platform"] = platform;
+            assert_eq!(chains(&Lists { pools: vec![pool], ..Lists::default() }), [""; 0]);
+        }
+    }
+
+    #[test]
+    fn a_pool_is_paused_and_timed_as_hypershift_reads_it() {
+        let lineage = |until: &str, active: &str, meta: Value| {
+            let mut pool = part("ns", "pool", 1, meta);
+            pool["spec"]["pausedUntil"] = json!(until);
+            pool["status"] = json!({"conditions": [{"type": "ReconciliationActive", "status": active}]});
+            Lists { pools: vec![pool], ..Lists::default() }.workloads(900).remove(0).lineages.remove(0)
+        };
+        assert!(lineage("True", "Unknown", json!({})).paused().is_some());
+        assert!(lineage("2099-01-01T00:00:00+02:00", "False", json!({})).paused().is_some());
+        assert!(lineage("1970-01-01T00:00:01Z", "True", json!({})).paused().is_none());
+        assert!(lineage("false", "True", json!({})).is_young());
+        let timeout =
+            json!({"annotations": {"hypershift.openshift.io/machine-health-check-node-startup-timeout": "5m"}});
+        assert!(!lineage("false", "True", timeout).is_young());
+    }
+
+    #[test]
+    fn machine_pools_and_control_planes_are_owners_too() {
+        let mut cluster = part("ns", "c.1", 0, json!({}));
+        cluster["spec"]["controlPlaneRef"] = json!({"apiGroup": "group", "kind": "KubeadmControlPlane", "name": "cp"});
+        let mut control_plane = part("ns", "cp", 3, json!({}));
+        control_plane["kind"] = json!("KubeadmControlPlane");
+        let mut lists = Lists {
+            clusters: vec![cluster],
+            control_planes: vec![control_plane],
+            machine_pools: vec![part("ns", "mp", 2, json!({}))],
+            ..Lists::default()
+        };
+        assert_eq!(chains(&lists), ["mp"]);
+        lists.machine_pools[0]["status"] = json!({"replicas": 2});
+        lists.control_planes[0]["spec"]["machineTemplate"] = json!({"spec": {"infrastructureRef": {"name": "vm"}}});
+        assert_eq!(chains(&lists), ["cp"]);
+        lists.machines.push(part(
+            "ns",
+            "m1",
+            0,
+            json!({"ownerReferences": [{"kind": "KubeadmControlPlane", "name": "cp"}]}),
+        ));
+        lists.machines.push(part("ns", "m2", 0, json!({"labels": {"cluster.x-k8s.io/pool-name": "mp"}})));
+        assert_eq!(chains(&lists), ["cp m1", "mp m2"]);
     }
 
     proptest! {

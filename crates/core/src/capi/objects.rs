@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::facts::machine::{Condition, Hosted, Machine, Object, Reference};
 
+pub(super) const MACHINE_POOL_LABEL: &str = "cluster.x-k8s.io/pool-name";
+const STARTUP_ANNOTATION: &str = "hypershift.openshift.io/machine-health-check-node-startup-timeout";
+
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
@@ -33,6 +36,11 @@ pub fn object(kind: &str, value: &Value) -> Object {
     let created = time(&meta["creationTimestamp"]).unwrap_or_default();
     let traces = conditions().map(|held| &held["lastTransitionTime"]).chain([&status["lastUpdated"]]);
     let state = ["phase", "vmState", "instanceState"].iter().find_map(|key| present(&status[key]));
+    // HyperShift reads `pausedUntil` as a Go boolean or as a date, and says in a condition whether the date has passed.
+    let is_inactive = conditions().any(|held| held["type"] == "ReconciliationActive" && held["status"] == "False");
+    let is_paused_until = spec["pausedUntil"]
+        .as_str()
+        .is_some_and(|until| is_inactive || ["1", "t", "T", "true", "True", "TRUE"].contains(&until));
     let replicas = spec["replicas"].as_u64().or(spec["autoScaling"]["min"].as_u64()).unwrap_or_default();
     Object {
         kind: kind.to_owned(),
@@ -42,10 +50,11 @@ pub fn object(kind: &str, value: &Value) -> Object {
         first_seen: traces.filter_map(time).fold(created, i64::min),
         is_deleting: !meta["deletionTimestamp"].is_null(),
         is_paused: spec["paused"] == true
-            || spec["pausedUntil"] == "true"
+            || is_paused_until
             || !meta["annotations"]["cluster.x-k8s.io/paused"].is_null(),
         replicas: replicas.try_into().unwrap_or(usize::MAX),
         machines: 0,
+        provider_id: text(&spec["providerID"]),
         state: state.unwrap_or_default(),
         failure,
         conditions: conditions()
@@ -67,7 +76,7 @@ pub fn availability_changed(deployment: &Value) -> i64 {
         .unwrap_or_default()
 }
 
-fn reference(value: &Value) -> Option<Reference> {
+pub(super) fn reference(value: &Value) -> Option<Reference> {
     let group =
         present(&value["apiGroup"]).or_else(|| Some(value["apiVersion"].as_str()?.split_once('/')?.0.to_owned()));
     Some(Reference { group: group?, kind: present(&value["kind"])?, name: present(&value["name"])? })
@@ -83,11 +92,40 @@ pub(super) fn machine(value: &Value) -> Machine {
         is_provisioned: status["infrastructureReady"] == true
             || status["initialization"]["infrastructureProvisioned"] == true
             || ["Provisioned", "Running"].contains(&object.state.as_str()),
+        is_pooled: !value["metadata"]["labels"][MACHINE_POOL_LABEL].is_null(),
         data_name: present(&spec["bootstrap"]["dataSecretName"]),
         bootstrap: reference(&spec["bootstrap"]["configRef"]),
         infrastructure: reference(&spec["infrastructureRef"]),
         object,
     }
+}
+
+/// Of a NodePool or a HostedCluster. Zero switches the timeout off.
+pub(super) fn startup_seconds(value: &Value) -> Option<i64> {
+    let timeout = humantime::parse_duration(value["metadata"]["annotations"][STARTUP_ANNOTATION].as_str()?).ok()?;
+    timeout.as_secs().try_into().ok().filter(|seconds| *seconds > 0)
+}
+
+pub(super) fn lacks_machines(owner: &Object, value: &Value) -> bool {
+    let spec = &value["spec"];
+    let platform = &spec["platform"];
+    let has_template = [&spec["machineTemplate"], &spec["machineTemplate"]["spec"]]
+        .iter()
+        .any(|template| template["infrastructureRef"]["name"].is_string())
+        || spec["infrastructureTemplate"].is_object();
+    let has_too_few = owner.machines < owner.replicas && !owner.is_deleting;
+    has_too_few
+        && match owner.kind.as_str() {
+            // The user brings these pools' nodes.
+            "NodePool" => platform["type"] != "None" && platform["ibmcloud"]["providerType"] != "UPI",
+            // Not every provider gives a pool's VMs a Machine each.
+            "MachinePool" => {
+                value["status"]["replicas"].as_u64().unwrap_or_default() < spec["replicas"].as_u64().unwrap_or_default()
+            }
+            "MachineDeployment" | "MachineSet" => true,
+            // A control plane adds a Machine only when the last is well, and one that is managed or hosted has none.
+            _ => owner.machines == 0 && has_template,
+        }
 }
 
 pub(super) fn hosted(namespace: &str, name: &str, value: &Value) -> Hosted {

@@ -13,7 +13,7 @@ pub struct Lineage {
     pub now: i64,
     pub cluster: Option<Object>,
     pub hosted: Option<Hosted>,
-    /// Of NodePool, MachineDeployment and MachineSet, those that exist, from the top down.
+    /// Of NodePool, MachineDeployment and MachineSet, those that exist, from the top down; or a MachinePool or control plane.
     pub owners: Vec<Object>,
     /// `None` when the last of `owners` has too few.
     pub machine: Option<Machine>,
@@ -27,6 +27,8 @@ pub struct Lineage {
     pub other_names: Vec<String>,
     /// HyperShift's Ignition server, as `host[:port]`.
     pub ignition: Option<String>,
+    /// How long it may take to become a node, where an annotation of HyperShift's says so.
+    pub startup_seconds: Option<i64>,
     /// What could not be read, and why.
     pub gaps: Vec<(String, String)>,
 }
@@ -50,6 +52,8 @@ pub struct Object {
     /// `failureReason` and `failureMessage`.
     pub failure: Option<String>,
     pub conditions: Vec<Condition>,
+    /// An infrastructure machine has it before its Machine does.
+    pub provider_id: String,
     /// Each with its type.
     pub addresses: Vec<(String, String)>,
 }
@@ -73,6 +77,8 @@ pub struct Machine {
     pub node: Option<String>,
     pub is_control_plane: bool,
     pub is_provisioned: bool,
+    /// It is a MachinePool's, and so has no bootstrap data of its own.
+    pub is_pooled: bool,
     pub data_name: Option<String>,
     pub bootstrap: Option<Reference>,
     pub infrastructure: Option<Reference>,
@@ -141,6 +147,12 @@ impl Lineage {
 
     pub fn infrastructure(&self) -> Option<&Object> {
         self.infrastructure.as_ref()?.as_ref().ok()?.as_ref()
+    }
+
+    /// A Machine is given it only once its provider is done.
+    pub fn provider_id(&self) -> Option<&str> {
+        let own = self.machine.iter().map(|machine| machine.provider_id.as_str());
+        own.chain(self.infrastructure().map(|object| object.provider_id.as_str())).find(|id| !id.is_empty())
     }
 
     /// A Machine is given its addresses only once its provider is done.

@@ -19,12 +19,13 @@ fn rule(case: &Case) -> Option<Finding> {
     let machine = lineage.machine.as_ref()?;
     let is_listed = case.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
     let is_unwell = ["NodeHealthy", "NodeReady"].iter().any(|kind| machine.object.holds(kind) == Some(false));
+    let provider_id = lineage.provider_id().unwrap_or_default();
     let (confidence, why) = match (&machine.node, case.node) {
-        (None, Some(node)) if node.provider_id != machine.provider_id => (
+        (None, Some(node)) if node.provider_id != provider_id => (
             Confidence::Likely,
             format!(
                 "the Node {} has the provider ID {:?}, and the Machine {:?}",
-                node.name, node.provider_id, machine.provider_id
+                node.name, node.provider_id, provider_id
             ),
         ),
         (None, Some(node)) => (Confidence::Possible, format!("Cluster API has not taken up the Node {}", node.name)),

@@ -105,7 +105,7 @@ fn broken_step(lineage: &Lineage, machine: &Machine, has_failed: bool) -> Option
             let role = if lineage.hosted.is_some() { Role::HyperShift } else { Role::Bootstrap };
             (role, Some(format!("the Secret {name}, with its bootstrap data, does not exist")), "")
         }
-        (None, _) if failed.is_none() => {
+        (None, _) if failed.is_none() && !machine.is_pooled => {
             let config = lineage.bootstrap.iter().flatten().flatten().next();
             let failed = config.filter(|config| !config.complaints(Condition::is_failure).is_empty());
             let failed = failed.map(|config| format!("its {} reports a failure", config.kind));
@@ -139,11 +139,9 @@ fn by_cluster_api(case: &Case) -> Option<Finding> {
     };
     let (role, why, is_sure) = broken_step(lineage, machine, !failures.is_empty())?;
     let rest = format!("has no running VM: {why}");
-    // A provider tries again after most errors, and marks those after which it does not.
-    let is_final = |object: &Object| {
-        object.failure.is_some() || object.conditions.iter().any(|condition| condition.severity == "Error")
-    };
-    let is_certain = is_sure && !lineage.has_vm() && (failures.is_empty() || objects().any(is_final));
+    // Only a failure message is final. Azure's provider gives the severity Error to errors that it retries too.
+    let is_retried = !failures.is_empty() && objects().all(|object| object.failure.is_none());
+    let is_certain = is_sure && !lineage.has_vm() && !is_retried;
     let finding = if is_certain { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
     let is_waiting = |condition: &Condition| condition.status == "False" && !condition.reason.is_empty();
     let owner =
@@ -160,5 +158,9 @@ fn by_cluster_api(case: &Case) -> Option<Finding> {
     let age = format!("the Machine is {} old, and {state}", duration(lineage.age()));
     let finding =
         finding.saw_in_management([age].into_iter().chain(said).chain(of_cluster)).with_controller(lineage, role);
-    Some(if finding.fix.is_empty() { finding.advise("the management cluster", CAUSE.advice) } else { finding })
+    let advice = match is_retried {
+        true => "The provider has not given up. If the error lasts, fix what it names.",
+        false => CAUSE.advice,
+    };
+    Some(if finding.fix.is_empty() { finding.advise("the management cluster", advice) } else { finding })
 }

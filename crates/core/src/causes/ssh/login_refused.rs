@@ -108,6 +108,26 @@ fn rule(case: &Case) -> Option<Finding> {
     }
 }
 
+/// The key that HyperShift gives every Azure VM, because Azure demands one. Nobody has its private half.
+const PLACEHOLDER_KEY: &str = "SHA256:l86TBo3YvBleK0Owf45R/M8EpObSp9qROz3ZcsdDc54";
+
+/// An OpenShift node gets its user and key from Ignition, whatever its cloud was told.
+fn is_set_up_by_ignition(case: &Case) -> bool {
+    let os = case.node.and_then(|node| node.labels.get("node.openshift.io/os_id"));
+    let mut keys = case.vm().into_iter().flat_map(|(_, vm)| &vm.keys);
+    case.is_hosted()
+        || os.is_some_and(|os| os.ends_with("cos"))
+        || keys.any(|(_, key)| crate::cloud::fingerprint(key).is_some_and(|print| print == PLACEHOLDER_KEY))
+}
+
+fn ignition_advice(case: &Case) -> String {
+    let key = match case.lineage().and_then(|lineage| lineage.hosted.as_ref()) {
+        Some(hosted) => format!("the one in the Secret {}/{}", hosted.namespace, hosted.ssh_key_name),
+        None => "the one that the cluster was made with".to_owned(),
+    };
+    format!("Log in as core, and give --ssh-key the private key for {key}. Ignition sets both, at first boot.")
+}
+
 /// The cloud knows which key the VM was given, and often for which user. `tried` is `None` when a key got in.
 fn with_the_clouds_word(
     case: &Case,
@@ -116,6 +136,9 @@ fn with_the_clouds_word(
     mut finding: Finding,
     otherwise: &str,
 ) -> Finding {
+    if failed.is_host && is_set_up_by_ignition(case) {
+        return finding.advise("here", ignition_advice(case));
+    }
     let Some((id, vm)) = case.vm().filter(|_| failed.is_host) else { return finding.advise("here", otherwise) };
     let on_console = case.console().and_then(|log| {
         let user = log.lines().rfind(|line| line.contains("Authorized keys from"))?.split_once(" for user ")?.1;
