@@ -10,9 +10,8 @@ use joinctl_core::facts::cloud::{Guard, GuardKind, Party, RULES, Rule, Vm, VmId,
 use serde_json::Value;
 
 use super::cli::Cli;
+use super::failure::{Failure, Kind};
 use super::{items, or_gap, parsed, protocol, text};
-
-pub const ABSENT: &str = "EC2 lists no such instance";
 
 struct Ec2<'a> {
     cli: &'a Cli,
@@ -20,15 +19,22 @@ struct Ec2<'a> {
 }
 
 impl Ec2<'_> {
-    async fn call(&self, words: &[&str]) -> Fact<Value> {
+    fn words<'a>(&'a self, words: &[&'a str]) -> Vec<&'a str> {
         let region = self.id.region.iter().flat_map(|region| ["--region", region]);
-        let all: Vec<&str> = ["ec2"].iter().chain(words).copied().chain(region).chain(["--output", "json"]).collect();
-        self.cli.json(&all).await
+        ["ec2"].iter().chain(words).copied().chain(region).chain(["--output", "json"]).collect()
+    }
+
+    async fn call(&self, words: &[&str]) -> Result<Value, Failure> {
+        self.cli.json(&self.words(words)).await
+    }
+
+    async fn shared(&self, words: &[&str]) -> Fact<Value> {
+        self.cli.shared_json(&self.words(words)).await
     }
 
     async fn filtered(&self, command: &str, filter: &str, value: &str, list: &str) -> Fact<Vec<Value>> {
         let filters = serde_json::json!([{"Name": filter, "Values": value.split(',').collect::<Vec<_>>()}]).to_string();
-        Ok(items(&self.call(&[command, "--filters", &filters]).await?[list]).to_vec())
+        Ok(items(&self.shared(&[command, "--filters", &filters]).await?[list]).to_vec())
     }
 
     async fn security_groups(&self, card: &Value) -> Fact<Guard> {
@@ -164,11 +170,13 @@ fn addresses(card: &Value) -> Vec<IpAddr> {
     [private_addresses(card), parsed([&card["Association"]["PublicIp"]])].concat()
 }
 
-pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
+pub async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, Failure> {
     let ec2 = Ec2 { cli, id };
     let found = ec2.call(&["describe-instances", "--instance-ids", &id.id]).await?;
-    let instance =
-        Some(&found["Reservations"][0]["Instances"][0]).filter(|instance| instance.is_object()).ok_or(ABSENT)?;
+    let instance = &found["Reservations"][0]["Instances"][0];
+    if !instance.is_object() {
+        return Err(Failure { kind: Kind::NotFound, message: "EC2 lists no such instance".to_owned() });
+    }
     let (said, reason) = (text(&instance["State"]["Name"]), text(&instance["StateReason"]["Message"]));
     let has_failed =
         ["Server.Insufficient", "Server.InternalError", "Client.InternalError", "Client.Invalid", "Client.Volume"]
@@ -182,9 +190,11 @@ pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
         "terminated" | "shutting-down" => VmState::Absent,
         _ => VmState::Other,
     };
+    let may_hibernate = reason.contains("Hibernate") || instance["HibernationOptions"]["Configured"] == true;
+    let is_off = said == "terminated" || (said == "stopped" && !may_hibernate);
     let said =
         if reason.is_empty() || state == VmState::Running { said.to_owned() } else { format!("{said} ({reason})") };
-    let mut vm = Vm { name: id.id.clone(), state, said, ..Vm::default() };
+    let mut vm = Vm { name: id.id.clone(), state, is_off, said, ..Vm::default() };
     let mut cards: Vec<&Value> = items(&instance["NetworkInterfaces"]).iter().collect();
     cards.sort_by_key(|card| card["Attachment"]["DeviceIndex"].as_u64());
     vm.private = cards.iter().copied().flat_map(private_addresses).collect();
@@ -197,7 +207,7 @@ pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
     let key = async {
         let name = instance["KeyName"].as_str()?;
         let pairs =
-            ec2.call(&["describe-key-pairs", "--include-public-key", &format!("--key-names={name}")]).await.ok()?;
+            ec2.shared(&["describe-key-pairs", "--include-public-key", &format!("--key-names={name}")]).await.ok()?;
         Some((name.to_owned(), pairs["KeyPairs"][0]["PublicKey"].as_str()?.to_owned()))
     };
     let networks = ec2.filtered("describe-vpcs", "vpc-id", text(&instance["VpcId"]), "Vpcs");
@@ -217,7 +227,7 @@ pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
 pub async fn console(cli: &Cli, id: &VmId) -> Fact<String> {
     let (ec2, words) = (Ec2 { cli, id }, ["get-console-output", "--instance-id", &id.id, "--latest"]);
     let found = match ec2.call(&words).await {
-        Err(said) if said.contains("UnsupportedOperation") => ec2.call(&words[..3]).await,
+        Err(failure) if failure.kind == Kind::Unsupported => ec2.call(&words[..3]).await,
         other => other,
     };
     Ok(text(&found?["Output"]).to_owned())

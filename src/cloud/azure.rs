@@ -1,6 +1,7 @@
 //! Azure, through `az rest`: Resource Manager's own answers keep their shape from one `az` to the next.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::{join_all, try_join_all};
@@ -9,11 +10,12 @@ use joinctl_core::facts::Fact;
 use joinctl_core::facts::cloud::{PUBLIC_ADDRESS, RULES, Vm, VmId, VmState};
 use joinctl_core::shell::words;
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
 use super::azure_login::{Principal, own_folder};
 use super::azure_rules::{Network, closed_by_default, guard};
 use super::cli::Cli;
+use super::failure::{Failure, Kind};
+use super::recent::Recent;
 use super::{items, or_gap, parsed, text};
 
 const COMPUTE: &str = "api-version=2024-03-01";
@@ -25,7 +27,7 @@ const MOST_PAGES: usize = 50;
 pub struct Azure {
     pub(super) cli: Cli,
     principal: Option<Principal>,
-    login: OnceCell<Result<(), String>>,
+    login: Recent,
 }
 
 impl Azure {
@@ -46,29 +48,37 @@ impl Azure {
             cli.environment
                 .extend([("AZURE_CONFIG_DIR", principal.folder.clone().into()), ("AZURE_EXTENSION_DIR", extensions)]);
         }
-        Ok(Self { cli, principal, login: OnceCell::new() })
+        Ok(Self { cli, principal, login: Recent::new(Duration::MAX) })
     }
 
     /// `path` has no host, so that the token goes only to the Resource Manager of the user's cloud.
-    async fn call(&self, method: &str, path: &str) -> Fact<Value> {
+    async fn request<'a>(&self, method: &'a str, path: &'a str) -> Fact<[&'a str; 7]> {
         if let Some(principal) = &self.principal {
-            self.login.get_or_init(|| principal.log_in(&self.cli)).await.clone()?;
+            self.login.get(&[], principal.log_in(&self.cli)).await?;
         }
         if !path.to_lowercase().starts_with("/subscriptions/") || path.contains("://") {
             return Err(format!("{path:?} is not a resource ID"));
         }
-        self.cli.json(&["rest", "--method", method, "--url", path, "--output", "json"]).await
+        Ok(["rest", "--method", method, "--url", path, "--output", "json"])
+    }
+
+    async fn call(&self, method: &str, path: &str) -> Result<Value, Failure> {
+        self.cli.json(&self.request(method, path).await?).await
+    }
+
+    async fn shared(&self, path: &str) -> Fact<Value> {
+        self.cli.shared_json(&self.request("get", path).await?).await
     }
 
     pub(super) async fn network(&self, id: &str) -> Fact<Value> {
         let version = if id.to_lowercase().contains("/virtualmachinescalesets/") { SCALE_SET_NETWORK } else { NETWORK };
-        self.call("get", &format!("{id}?{version}")).await
+        self.shared(&format!("{id}?{version}")).await
     }
 
     pub(super) async fn list(&self, path: &str) -> Fact<Vec<Value>> {
         let (mut found, mut next) = (Vec::new(), path.to_owned());
         for _ in 0..MOST_PAGES {
-            let page = self.call("get", &next).await?;
+            let page = self.shared(&next).await?;
             found.extend_from_slice(items(&page["value"]));
             let Ok(link) = url::Url::parse(text(&page["nextLink"])) else { return Ok(found) };
             link[url::Position::BeforePath..].clone_into(&mut next);
@@ -76,11 +86,11 @@ impl Azure {
         Err(format!("the list has more than {MOST_PAGES} pages"))
     }
 
-    async fn machine(&self, id: &VmId) -> Fact<Value> {
+    async fn machine(&self, id: &VmId) -> Result<Value, Failure> {
         self.call("get", &format!("{}?{COMPUTE}&$expand=instanceView", id.id)).await
     }
 
-    pub async fn vm(&self, id: &VmId) -> Fact<Vm> {
+    pub async fn vm(&self, id: &VmId) -> Result<Vm, Failure> {
         let machine = self.machine(id).await?;
         let (properties, name) = (&machine["properties"], text(&machine["name"]).to_owned());
         let (statuses, profile) = (items(&properties["instanceView"]["statuses"]), &properties["osProfile"]);
@@ -102,8 +112,12 @@ impl Azure {
             _ => VmState::Other,
         };
         let keys = items(&profile["linuxConfiguration"]["ssh"]["publicKeys"]).iter();
+        let is_changing =
+            codes.iter().any(|code| ["ProvisioningState/updating", "ProvisioningState/creating"].contains(code));
+        let is_hibernated = codes.contains(&"HibernationState/Hibernated");
         let mut vm = Vm {
             state,
+            is_off: matches!(power, Some("stopped" | "deallocated")) && !is_changing && !is_hibernated,
             said: if codes.is_empty() { text(&properties["provisioningState"]).to_owned() } else { codes.join(", ") },
             fault: failure.and_then(|status| status["message"].as_str()).map(str::to_owned),
             keys: keys.map(|key| ("its osProfile".to_owned(), text(&key["keyData"]).to_owned())).collect(),
@@ -186,12 +200,12 @@ impl Azure {
             return Err(format!("{NEVER_ENABLED}; for its next boot, run: {enable}"));
         }
         let path = format!("{}/retrieveBootDiagnosticsData?{COMPUTE}&sasUriExpirationTimeInMinutes=5", id.id);
-        let links = self.call("post", &path).await.map_err(|said| match said.contains("AuthorizationFailed") {
-            true => {
+        let links = self.call("post", &path).await.map_err(|failure| match failure.kind {
+            Kind::Forbidden => {
                 let set = if id.scale_set().is_some() { "virtualMachineScaleSets/" } else { "" };
                 format!("the identity lacks Microsoft.Compute/{set}virtualMachines/retrieveBootDiagnosticsData/action")
             }
-            false => said,
+            _ => failure.message,
         })?;
         // The link is signed, so it must reach no command line and no message.
         let log = crate::supply::fetch::tail(text(&links["serialConsoleLogBlobUri"]), limit).await;

@@ -47,10 +47,10 @@ impl Principal {
         Ok(Self { tenant, client, secret, folder, _sweeper: sweeper })
     }
 
-    pub async fn log_in(&self, az: &Cli) -> Result<(), String> {
+    pub async fn log_in(&self, az: &Cli) -> Result<String, String> {
         let (user, tenant) = (format!("--username={}", self.client), format!("--tenant={}", self.tenant));
         let words = ["login", "--service-principal", &user, &tenant, "--password=@-", "--output=none"];
-        az.run(&words, self.secret.expose_secret()).await.map(drop)
+        Ok(az.run(&words, self.secret.expose_secret()).await?)
     }
 }
 

@@ -13,7 +13,8 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::azure::{Azure, NETWORK};
-use super::{cli, text};
+use super::failure::Failure;
+use super::text;
 
 const OPENING_TIME: Duration = Duration::from_secs(45);
 /// `az` is a script that starts Python. The whole group ends when the input does, and so when joinctl does.
@@ -94,7 +95,7 @@ impl Azure {
             Ok(false) if said.contains("requires the extension") || said.contains("'bastion' is misspelled") => {
                 Err("az lacks its bastion extension; run: az extension add --name bastion".to_owned())
             }
-            Ok(false) => Err(format!("az: {}", cli::complaint(&said))),
+            Ok(false) => Err(Failure::of("az", &said).message),
             Err(_) => Err(format!("az opened no tunnel in {} s", OPENING_TIME.as_secs())),
         }
     }

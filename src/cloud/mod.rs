@@ -6,7 +6,9 @@ mod azure_login;
 mod azure_rules;
 pub mod bastion;
 mod cli;
+mod failure;
 mod openstack;
+mod recent;
 
 use std::path::Path;
 
@@ -17,6 +19,7 @@ use serde_json::Value;
 use self::azure::Azure;
 pub use self::azure::NEVER_ENABLED;
 use self::cli::Cli;
+use self::failure::Kind;
 
 pub struct Clouds {
     pub azure: Azure,
@@ -33,16 +36,22 @@ impl Clouds {
         })
     }
 
+    /// Its state is always read afresh.
     pub async fn vm(&self, id: &VmId) -> Fact<Vm> {
-        let (found, absent): (_, &[&str]) = match id.cloud {
-            Cloud::Azure => (self.azure.vm(id).await, &["ResourceNotFound", "ResourceGroupNotFound", ": NotFound:"]),
-            Cloud::Aws => (aws::vm(&self.aws, id).await, &["InvalidInstanceID.NotFound", aws::ABSENT]),
-            Cloud::OpenStack => (openstack::vm(&self.openstack, id).await, &["No Server found", "No server with"]),
+        let found = match id.cloud {
+            Cloud::Azure => self.azure.vm(id).await,
+            Cloud::Aws => aws::vm(&self.aws, id).await,
+            Cloud::OpenStack => openstack::vm(&self.openstack, id).await,
         };
-        found.or_else(|said| match absent.iter().any(|words| said.contains(words)) {
-            true => Ok(Vm { name: id.short_name().to_owned(), state: VmState::Absent, said, ..Vm::default() }),
-            false => Err(said),
-        })
+        match found {
+            Err(failure) if failure.kind == Kind::NotFound => Ok(Vm {
+                name: id.short_name().to_owned(),
+                state: VmState::Absent,
+                said: failure.message,
+                ..Vm::default()
+            }),
+            other => Ok(other?),
+        }
     }
 
     /// The last `limit` bytes of its serial console's log.

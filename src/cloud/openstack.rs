@@ -8,12 +8,16 @@ use ipnet::IpNet;
 use joinctl_core::cloud::usual_user;
 use joinctl_core::facts::Fact;
 use joinctl_core::facts::cloud::{DeadEnd, Guard, GuardKind, Party, RULES, Rule, Vm, VmId, VmState};
+use joinctl_core::version::Version;
 use serde_json::Value;
 
 use super::cli::Cli;
+use super::failure::{Failure, Kind};
 use super::{items, or_gap, parsed, protocol, text};
 
 const CONSOLE_LINES: &str = "--lines=20000";
+/// Before this release, the client takes `port list --security-group` and lists every port.
+const FILTERS_BY_GROUP: Version = Version::new(6, 4, 0);
 
 struct OpenStack<'a> {
     cli: &'a Cli,
@@ -30,12 +34,36 @@ impl<'a> OpenStack<'a> {
     }
 
     async fn show(&self, kind: &str, id: &str) -> Fact<Value> {
-        self.cli.json(&self.words(kind, &["show", "--format=json", "--", id])).await
+        self.cli.shared_json(&self.words(kind, &["show", "--format=json", "--", id])).await
     }
 
     async fn ports(&self, filter: &str, id: &str) -> Fact<Vec<Value>> {
         let filter = format!("--{filter}={id}");
-        Ok(items(&self.cli.json(&self.words("port list --long --format=json", &[&filter])).await?).to_vec())
+        Ok(items(&self.cli.shared_json(&self.words("port list --long --format=json", &[&filter])).await?).to_vec())
+    }
+
+    /// A name is looked up in Nova's list, which leaves out the fault of a server that was never scheduled.
+    async fn server(&self, id: &str) -> Result<Value, Failure> {
+        let show = async |id: &str| self.cli.json(&self.words("server show --format=json --", &[id])).await;
+        let server = show(id).await?;
+        if server["status"] == "ERROR" && server["fault"].is_null() && server["id"] != id {
+            return Ok(show(text(&server["id"])).await.unwrap_or(server));
+        }
+        Ok(server)
+    }
+
+    /// From 5.5 to 7.2 the client leaves the column of groups empty, so there only its filter can be relied on.
+    async fn members(&self, group: &str) -> Fact<Vec<Value>> {
+        let mut ports = self.ports("security-group", group).await?;
+        if ports.iter().all(|port| port["Security Groups"].is_array()) {
+            ports.retain(|port| items(&port["Security Groups"]).iter().any(|id| id == group));
+            return Ok(ports);
+        }
+        let version = Version::find_in(&self.cli.shared_text(&["--version"]).await?);
+        match version.is_some_and(|version| version >= FILTERS_BY_GROUP) {
+            true => Ok(ports),
+            false => Err(format!("openstack lists them only from release {FILTERS_BY_GROUP}")),
+        }
     }
 
     async fn security_groups(&self, port: &Value, addresses: Vec<IpAddr>) -> Fact<Guard> {
@@ -45,7 +73,7 @@ impl<'a> OpenStack<'a> {
         let listed: Vec<_> =
             groups.iter().flat_map(|group| items(&group["rules"]).iter().map(move |rule| (group, rule))).collect();
         let named: BTreeSet<&str> = listed.iter().filter_map(|(_, rule)| rule["remote_group_id"].as_str()).collect();
-        let members = join_all(named.into_iter().map(async |id| (id, self.ports("security-group", id).await)));
+        let members = join_all(named.into_iter().map(async |id| (id, self.members(id).await)));
         let members: BTreeMap<_, _> = members.await.into_iter().collect();
         let rules = listed.into_iter().map(|(group, rule)| {
             let everyone = if rule["ethertype"] == "IPv6" { "::/0" } else { "0.0.0.0/0" };
@@ -160,27 +188,40 @@ fn fixed(list: &Value) -> Vec<IpAddr> {
     parsed(items(list).iter().map(|one| &one["ip_address"]))
 }
 
-pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
+/// By network. Older clients print them as one text: `net=10.0.0.4, 203.0.113.4; other=10.1.0.4`.
+fn addresses(server: &Value) -> Vec<IpAddr> {
+    match &server["addresses"] {
+        Value::Object(networks) => parsed(networks.values().flat_map(items).map(|one| one.get("addr").unwrap_or(one))),
+        other => {
+            let lists = text(other).split(';').filter_map(|network| Some(network.rsplit_once('=')?.1));
+            lists.flat_map(|list| list.split(',')).filter_map(|address| address.trim().parse().ok()).collect()
+        }
+    }
+}
+
+pub async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, Failure> {
     let cloud = OpenStack::new(cli, id);
-    let server = cloud.show("server", &id.id).await?;
+    let server = cloud.server(&id.id).await?;
     let (said, power) = (text(&server["status"]).to_owned(), &server["OS-EXT-STS:power_state"]);
+    let is_powered = power == 1 || power == "Running";
     let state = match said.as_str() {
         "ACTIVE" => VmState::Running,
         "BUILD" | "REBOOT" | "HARD_REBOOT" | "REBUILD" => VmState::Starting,
         "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED" => VmState::Stopped,
         // After a failed migration, the guest runs on.
-        "ERROR" if power != 1 && power != "Running" => VmState::Failed,
+        "ERROR" if !is_powered => VmState::Failed,
         "DELETED" | "SOFT_DELETED" => VmState::Absent,
         _ => VmState::Other,
     };
+    let is_down = matches!(said.as_str(), "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" | "DELETED" | "SOFT_DELETED");
     let mut vm = Vm {
+        // A task, such as powering on, runs under the old status.
+        is_off: is_down && !is_powered && server["OS-EXT-STS:task_state"].is_null(),
         name: text(&server["name"]).to_owned(),
         state,
         said,
         fault: server["fault"]["message"].as_str().map(|message| format!("Nova's fault: {message}")),
-        private: parsed(
-            server["addresses"].as_object().into_iter().flat_map(|networks| networks.values()).flat_map(items),
-        ),
+        private: addresses(&server),
         ..Vm::default()
     };
     if state != VmState::Running {
@@ -189,7 +230,11 @@ pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
     // A key pair is its owner's alone to read.
     let key = async {
         let name = server["key_name"].as_str()?;
-        Some(cli.text(&cloud.words("keypair show --public-key --", &[name])).await.map(|key| (name.to_owned(), key)))
+        Some(
+            cli.shared_text(&cloud.words("keypair show --public-key --", &[name]))
+                .await
+                .map(|key| (name.to_owned(), key)),
+        )
     };
     let (key, user, ()) = futures::join!(key, cloud.user(&server), cloud.read_network(&server, &mut vm));
     let key = key.and_then(|key| or_gap(&mut vm, "the key pair", key));
@@ -197,5 +242,26 @@ pub async fn vm(cli: &Cli, id: &VmId) -> Fact<Vm> {
 }
 
 pub async fn console(cli: &Cli, id: &VmId) -> Fact<String> {
-    cli.text(&OpenStack::new(cli, id).words("console log show", &[CONSOLE_LINES, "--", &id.id])).await
+    let log = cli.text(&OpenStack::new(cli, id).words("console log show", &[CONSOLE_LINES, "--", &id.id])).await;
+    log.map_err(|failure| match failure.kind {
+        Kind::Conflict => "the server is on no hypervisor, so it has none".to_owned(),
+        _ => failure.message,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_floating_address_is_read_as_each_client_prints_it() {
+        for printed in [
+            json!({"a=b": ["10.0.0.4", "203.0.113.4"], "v6": ["2001:db8::4"]}),
+            json!({"a=b": [{"addr": "10.0.0.4"}, {"addr": "203.0.113.4"}], "v6": [{"addr": "2001:db8::4"}]}),
+            json!("a=b=10.0.0.4, 203.0.113.4; v6=2001:db8::4"),
+        ] {
+            let found = super::addresses(&json!({"addresses": printed}));
+            assert_eq!(format!("{found:?}"), "[10.0.0.4, 203.0.113.4, 2001:db8::4]");
+        }
+    }
 }
