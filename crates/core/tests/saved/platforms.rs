@@ -1,5 +1,10 @@
 //! What the lab's stand-ins for other platforms do not bring about, from their facts with one thing changed.
 
+mod clouds;
+mod policies;
+mod rancher;
+mod tunnels;
+
 use std::sync::Arc;
 
 use joinctl_core::diagnose::diagnose;
@@ -92,13 +97,31 @@ fn a_denied_request_gives_its_reason() {
 }
 
 #[test]
-fn an_agent_that_has_since_connected_is_well() {
-    let connects = |facts: &mut Facts| {
-        crate::host(facts).sections.get_mut("agents").unwrap().push_str("\nlog: msg=\"Connected to proxy\"\n")
-    };
-    for name in ["rancher-upgrade-stripped", "rancher-cluster-deleted"] {
-        assert_eq!(changed(name, connects).0, "", "{name}");
-    }
+fn only_a_failure_message_says_that_a_provider_has_given_up() {
+    let (blockers, said) = changed("provider-slow-v1beta2", |facts| {
+        let vm = lineage(facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
+        vm.conditions = vec![Condition { severity: "Error".to_owned(), ..condition("VMRunning", "False", "Failed") }];
+    });
+    assert!(blockers == "machine.not-provisioned Likely" && !said.contains("delete the failed Machine"), "{said}");
+}
+
+#[test]
+fn a_machine_of_a_pool_waits_for_no_bootstrap_data() {
+    let (_, said) = changed("provider-slow-v1beta2", |facts| {
+        let machine = lineage(facts).machine.as_mut().unwrap();
+        machine.data_name = None;
+        machine.is_pooled = true;
+    });
+    assert!(said.contains("its provider has not brought one up"), "{said}");
+}
+
+#[test]
+fn a_hypershift_machine_has_twenty_minutes_to_start() {
+    let (blockers, said) = changed("ignition-not-fetched", |facts| {
+        let lineage = lineage(facts);
+        lineage.machine.as_mut().unwrap().object.first_seen = lineage.now - 900;
+    });
+    assert!(blockers.is_empty() && said.contains("20 min to start"), "{said}");
 }
 
 #[test]

@@ -25,8 +25,15 @@ fn rule(case: &Case) -> Vec<Finding> {
         };
         let last_words = agent.said(&["fatal", "rror"]).filter(|_| unit.is_crashing());
         let finding = finding.on_link(Link::Agent).saw(&case.name, unit.describe()).saw_if(&case.name, last_words);
-        let start = format!("systemctl enable --now {}", agent.program);
-        Some(finding.blocks_if(!case.works_as_a_node()).suggest(&case.name, "Start it.", start))
+        let finding = finding.blocks_if(!case.works_as_a_node());
+        Some(match unit.is_crashing() {
+            true => finding.suggest(
+                &case.name,
+                "Fix what its last error names.",
+                format!("journalctl -e -u {}", agent.program),
+            ),
+            false => finding.suggest(&case.name, "Start it.", format!("systemctl enable --now {}", agent.program)),
+        })
     });
     stopped.collect()
 }

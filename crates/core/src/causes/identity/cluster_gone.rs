@@ -25,6 +25,11 @@ pub static CAUSE: Cause = Cause {
         )
         .on(Link::Agent),
         Pattern::new(
+            80,
+            r"error while connecting to Kubernetes cluster[^:]*: the server has asked for the client to provide cred",
+        )
+        .on(Link::Agent),
+        Pattern::new(
             74,
             concat!(
                 r"cluster \S+ (was|has been) (deleted|removed)|cluster \S+ (no longer exists|does not exist)",
@@ -47,6 +52,10 @@ fn rule(case: &Case) -> Option<Finding> {
         let line = agent.said(&["Failed to connect to proxy", "Connected to proxy", "not found"]).filter(says_so)?;
         Some(format!("{}: {line}", agent.program))
     });
+    let rejected = agents
+        .iter()
+        .filter(|agent| !agent.is_pod())
+        .find_map(|agent| Some(format!("{}: {}", agent.program, rancher::rejected_credentials(&agent.log)?)));
     let addresses: Vec<_> =
         case.seen.iter().flat_map(|host| host.network().own_addresses()).chain(case.name.parse()).collect();
     let at_server = match case.facts.answer(&Question::RancherLog) {
@@ -58,11 +67,22 @@ fn rule(case: &Case) -> Option<Finding> {
         _ => None,
     };
     let rest = "runs an agent that calls Rancher for a cluster that it no longer has";
-    let finding = match (&own, at_server) {
-        (Some(_), _) => case.confirmed(&CAUSE, rest),
-        (None, Some(_)) => case.likely(&CAUSE, format!("{rest}: or it is the proxy of a machine that does")),
-        (None, None) => return None,
+    let finding = match (&own, &rejected, at_server) {
+        (Some(_), ..) => case.confirmed(&CAUSE, rest),
+        (None, Some(_), _) => case.likely(
+            &CAUSE,
+            "runs an agent whose token Rancher rejects: its machine or cluster was deleted there, or Rancher was restored",
+        ),
+        (None, None, Some(_)) => case.likely(&CAUSE, format!("{rest}: or it is the proxy of a machine that does")),
+        (None, None, None) => return None,
     };
-    let finding = finding.on_link(Link::Agent).blocks_if(!case.works_as_a_node());
-    Some(finding.saw_if(&case.name, own).saw_if("Rancher", at_server).advise(&case.name, CAUSE.advice))
+    Some(
+        finding
+            .on_link(Link::Agent)
+            .blocks_if(!case.works_as_a_node())
+            .saw_if(&case.name, own)
+            .saw_if(&case.name, rejected)
+            .saw_if("Rancher", at_server)
+            .advise(&case.name, CAUSE.advice),
+    )
 }

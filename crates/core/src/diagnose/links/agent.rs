@@ -55,7 +55,7 @@ fn of_rancher_kind(case: &Case, host: &Host, agent: &Agent, server: &Url) -> Vec
         check.walk.upgrades = expect == Expect::Upgrade;
         check
     };
-    let fetch = Check { verifies: false, ..to("/cacerts", Trust::Pem(String::new()), Expect::Agent) };
+    let fetch = Check { verifies: false, ..to("/cacerts", Trust::System, Expect::Agent) };
     let mut checks = vec![fetch.clone()];
     if agent.kind == AgentKind::Rke2 && case.stage != Stage::Joined && server.port() == Some(9345) {
         let api = check(case, host, Link::Api, agent.program, tcp(server, 6443), Expect::Open);
@@ -64,12 +64,24 @@ fn of_rancher_kind(case: &Case, host: &Host, agent: &Agent, server: &Url) -> Vec
     let Some(served) = reply(case, &fetch).map(|reply| reply.certificates.clone()) else { return checks };
     let takes_served = agent.kind != AgentKind::Rancher || agent.pin.is_some();
     let ping = |trust| to("/ping", trust, Expect::Agent);
-    let own = ping(agent.ca.clone().or(served.filter(|_| takes_served)).map_or(Trust::System, Trust::Pem));
-    if agent.kind == AgentKind::Rancher && reply(case, &own).is_some() {
+    let ca = agent.ca.clone().or(served.filter(|_| takes_served));
+    let own = ping(ca.filter(|_| !uses_system_roots(case, agent, &fetch)).map_or(Trust::System, Trust::Pem));
+    // The tunnel is the cluster agent's. The system agent makes only plain requests.
+    if agent.kind == AgentKind::Rancher && agent.is_pod() && reply(case, &own).is_some() {
         checks.push(to("/v3/connect", own.walk.trust.clone(), Expect::Upgrade));
     }
     checks.push(own);
     checks
+}
+
+/// Where the system's roots vouch for the server, the agents need no CA of their own. Rancher's can be set to insist on
+/// it, and then their logs say so.
+fn uses_system_roots(case: &Case, agent: &Agent, fetch: &Check) -> bool {
+    let attempt = case.last_leg(&fetch.question()).and_then(verdict::decisive);
+    let is_trusted = attempt.is_some_and(|attempt| matches!(&attempt.tls, Some(Ok(tls)) if tls.trusted == Some(true)));
+    let last_try = agent.said(&["certificate signed by unknown authority", "Connected to proxy"]);
+    let insists = last_try.is_some_and(|line| line.contains("x509") && !line.contains("removing CA data"));
+    is_trusted && !(agent.kind == AgentKind::Rancher && insists)
 }
 
 fn of_agent(case: &Case, host: &Host, agent: &Agent) -> Vec<Check> {
@@ -173,6 +185,10 @@ fn behind_a_reply(case: &Case, agent: &Agent, check: &Check) -> Option<Broken> {
         return Some(broken);
     }
     let pin = agent.pin.as_ref().filter(|_| check.walk.url.ends_with("/cacerts"))?;
+    // Only the cluster agent compares the checksum of a CA that it does not need.
+    if !agent.is_pod() && uses_system_roots(case, agent, check) {
+        return None;
+    }
     let digests = reply.certificates.as_deref().map(certs::bundle_digests).unwrap_or_default();
     if digests.iter().any(|digest| digest.starts_with(pin)) {
         return None;

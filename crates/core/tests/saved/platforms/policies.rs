@@ -1,0 +1,100 @@
+//! Silence on the pod network is a blocker only where no network policy can intend it.
+
+use joinctl_core::diagnose::next_probes;
+use joinctl_core::facts::Facts;
+use joinctl_core::facts::cluster::{DaemonSet, Pod};
+use joinctl_core::facts::probe::{DialFailure, Walk};
+use joinctl_core::facts::question::{Answer, Place, Policies, Policy, PolicyScope, Question};
+
+use super::changed;
+
+/// There is no login on a peer, so a DNS pod is dialled, and it is silent.
+#[cfg(test)]
+fn dial_a_dns_pod(facts: &mut Facts) {
+    let is_overlay =
+        |question: &Question| matches!(question, Question::Walk { walk, .. } if walk.url.contains("//10.244."));
+    let silence = facts.answers.iter().find(|(question, _)| is_overlay(question)).unwrap().1.clone();
+    let pod = Pod {
+        namespace: "kube-system".to_owned(),
+        name: "coredns-1".to_owned(),
+        node: "cp1".to_owned(),
+        ready: true,
+        ip: "10.244.10.2".parse().ok(),
+        ..Pod::default()
+    };
+    for (question, answer) in &mut facts.answers {
+        match question {
+            Question::Peer { .. } => *answer = Answer::Unknown("no login".to_owned()),
+            Question::FarPods => *answer = Answer::Pods(vec![pod.clone()]),
+            Question::PodDial { .. } => *answer = Answer::Dialled(Ok(())),
+            _ => {}
+        }
+    }
+    facts
+        .answers
+        .push((Question::Walk { from: Place::Host, walk: Walk::plain("tcp://10.244.10.2:53".to_owned()) }, silence));
+}
+
+fn silence_the_service(facts: &mut Facts) {
+    for (question, answer) in &mut facts.answers {
+        if matches!(question, Question::PodDial { .. }) {
+            *answer = Answer::Dialled(Err(DialFailure::Unanswered(3500)));
+        }
+    }
+}
+
+fn listing(scopes: &[PolicyScope]) -> Answer {
+    let policy = |scope: &PolicyScope| Policy { name: "policies.test/deny".to_owned(), scope: scope.clone() };
+    Answer::Policies(Policies { groups: Vec::new(), found: scopes.iter().map(policy).collect() })
+}
+
+#[test]
+fn a_policy_excuses_only_the_pods_that_it_can_select() {
+    let within = |namespace: &str| PolicyScope::Namespace(namespace.to_owned());
+    type Dial = fn(&mut Facts);
+    let links: [(&str, Dial, &str); 2] = [
+        ("overlay-security-group", dial_a_dns_pod, "kube-system"),
+        ("cluster-agent-turned-away", silence_the_service, "cattle-system"),
+    ];
+    for (name, dial, namespace) in links {
+        let with = |answer: Answer| {
+            changed(name, |facts| {
+                dial(facts);
+                assert!(next_probes(facts).contains(&Question::Policies), "{name}");
+                facts.answers.push((Question::Policies, answer));
+            })
+        };
+        assert_eq!(with(listing(&[])).0, "net.filtered Likely", "{name}");
+        assert_eq!(with(listing(&[within("elsewhere")])).0, "net.filtered Likely", "{name}");
+        for (answer, reason) in [
+            (listing(&[within(namespace)]), "policies.test/deny"),
+            (listing(&[PolicyScope::Pods]), "policies.test/deny"),
+            (Answer::Unknown("forbidden".to_owned()), "could not be listed: forbidden"),
+        ] {
+            let (blockers, said) = with(answer);
+            assert!(blockers.is_empty() && said.contains(reason), "{name}: {said}");
+        }
+    }
+}
+
+#[test]
+fn a_silent_node_is_excused_only_by_a_policy_for_nodes() {
+    let with = |scope: PolicyScope| {
+        changed("overlay-security-group", |facts| facts.answers.push((Question::Policies, listing(&[scope])))).0
+    };
+    assert_eq!(with(PolicyScope::Pods), "net.filtered Likely");
+    assert_eq!(with(PolicyScope::NodesAndPods), "");
+}
+
+#[test]
+fn calicos_policies_are_unknown_in_an_old_bundle_and_in_etcd() {
+    for answer in [None, Some(listing(&[]))] {
+        let (blockers, said) = changed("cluster-agent-turned-away", |facts| {
+            silence_the_service(facts);
+            facts.answers.extend(answer.map(|answer| (Question::Policies, answer)));
+            let calico = DaemonSet { name: "calico-node".to_owned(), ..DaemonSet::default() };
+            crate::cluster(facts).daemon_sets.as_mut().unwrap().push(calico);
+        });
+        assert!(blockers.is_empty() && said.contains("network policies"), "{said}");
+    }
+}
