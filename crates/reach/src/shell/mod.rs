@@ -178,7 +178,8 @@ impl<P: Process> Shell<P> {
 
     fn sudo_error(&self) -> StartError {
         // What comes before the first prompt is sudo's lecture.
-        let said = self.sudo_said();
+        // sudo-rs wraps the prompt in words of its own.
+        let said = self.sudo_said().replace(&format!("[sudo: {SUDO_PROMPT}] Password:"), SUDO_PROMPT);
         let verdict = said.split_once(SUDO_PROMPT).map_or(said.as_str(), |(_, after)| after);
         StartError::Sudo { said: excerpt(verdict.replace(SUDO_PROMPT, "")), asked_again: self.sudo_asked_again() }
     }
