@@ -6,6 +6,7 @@
 mod assignments;
 mod encoded;
 mod names;
+mod report;
 mod shapes;
 mod structured;
 

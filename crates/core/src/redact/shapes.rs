@@ -27,6 +27,9 @@ const SHAPES: &[(&str, Check)] = &[
     (r"(?is)certificate key:.{0,160}?(?:\\n|\s)([0-9a-f]{64}|REDACTED)\b", always),
     (r#"://[^\s"/:\[]{0,128}:([^\s"@]{1,256}(?:@[^\s"/,@]{0,64}){0,4})@"#, is_url_password),
     (r"://([\w-]{24,})@", always),
+    // Package and Git servers take a token as the user's name, with no password.
+    (r"(?i)https?://([\w.%~+=-]{1,256}):?@", is_whole_login),
+    (r#",pass=([^\s,"'\\]+)"#, always),
     (r#"(?:^|[\s="'(,])[\w.%\\-]{1,64}:([^\s"@/][^\s"@]{0,127}(?:@[^\s"/,@]{0,64}){0,4})@[\w\[]"#, is_proxy_password),
     (
         r#"<(?:curl|wget|ctr|crictl)\b[^\n]{0,200}? (?:-[uU]|--(?:proxy-)?user|--creds)[ =]['"]?[\w.@-]+:([^\s"'\\]+)"#,
@@ -105,6 +108,12 @@ fn is_url_password(_: &[u8], password: Match) -> bool {
     !((1..=5).contains(&digits) && matches!(password.as_bytes().get(digits), Some(b'/' | b',')))
 }
 
+/// In `http://ops@corp.test:password@proxy` the first `@` is part of the user's name.
+fn is_whole_login(text: &[u8], user: Match) -> bool {
+    let rest = after(text, user.end()).iter().take(512).take_while(|byte| !b"/,\" \r\n".contains(byte));
+    rest.filter(|byte| **byte == b'@').count() == 1
+}
+
 /// With no scheme, `image:tag@sha256:…`, `system:node:a@cluster` and `Unit:getty@tty1.service` look the same.
 fn is_proxy_password(text: &[u8], password: Match) -> bool {
     static HOST: LazyLock<Regex> = LazyLock::new(|| pattern(r"^@(?:\[[0-9a-fA-F:]+\]|[\w.-]+)(?::\d{1,5}\b)?"));
@@ -113,7 +122,10 @@ fn is_proxy_password(text: &[u8], password: Match) -> bool {
     let is_something_else = [&b"system:"[..], b"mailto:"].iter().any(|name| lead.ends_with(name))
         || [&b"@sha256"[..], b"@sha512"].iter().any(|name| host.starts_with(name))
         || [&b".service"[..], b".socket", b".slice", b".timer"].iter().any(|unit| host.ends_with(unit));
-    let is_address =
-        host.contains(&b':') || host.contains(&b'.') || mentions(lead, b"proxy") || mentions(host, b"proxy");
+    let is_address = host.contains(&b':')
+        || host.contains(&b'.')
+        || mentions(lead, b"proxy")
+        || mentions(host, b"proxy")
+        || after(text, password.end()).starts_with(b"@tcp(");
     is_address && !is_something_else && is_url_password(text, password)
 }
