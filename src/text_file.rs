@@ -8,10 +8,15 @@ use anyhow::{Context, ensure};
 pub const LONGEST: u64 = 32 << 20;
 
 pub fn read(path: &Path) -> anyhow::Result<String> {
+    decode(&bytes(path, LONGEST)?)
+}
+
+/// `limit` is a whole number of MiB. A device or a pipe may never end, so its size cannot be asked first.
+pub fn bytes(path: &Path, limit: u64) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(LONGEST + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LONGEST, "it is larger than {} MiB", LONGEST >> 20);
-    decode(&bytes)
+    std::fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is larger than {} MiB", limit >> 20);
+    Ok(bytes)
 }
 
 /// UTF-8 or UTF-16, without a byte-order mark.

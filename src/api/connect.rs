@@ -1,6 +1,6 @@
 //! From a kubeconfig to a client.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
@@ -52,25 +52,13 @@ impl Args {
 
     fn load(&self) -> anyhow::Result<Kubeconfig> {
         let files = self.files();
-        let mut present = files.iter().filter(|file| file.exists()).map(|file| read_kubeconfig(file));
         let names = files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(" or ");
-        let first = present
-            .next()
-            .ok_or_else(|| anyhow!("there is no kubeconfig at {names}; name one with --kubeconfig"))??;
-        present.try_fold(first, |merged, next| Ok(merged.merge(next?)?))
+        ensure!(
+            files.iter().any(|file| file.exists()),
+            "there is no kubeconfig at {names}; name one with --kubeconfig"
+        );
+        crate::kubeconfig::load(&files)
     }
-}
-
-fn read_kubeconfig(file: &Path) -> anyhow::Result<Kubeconfig> {
-    Kubeconfig::read_from(file).map_err(|error| {
-        // The parser goes on to quote the file, which may hold a token.
-        let cause = anyhow::Error::new(error).root_cause().to_string();
-        anyhow!(
-            "cannot read the kubeconfig {}: {}",
-            file.display(),
-            joinctl_core::redact::text(cause.lines().next().unwrap_or_default())
-        )
-    })
 }
 
 impl Api {
@@ -131,7 +119,7 @@ impl Api {
         Ok(Self { context: name.to_owned(), ..Self::open(kubeconfig, context, via).await? })
     }
 
-    async fn open(kubeconfig: Kubeconfig, context: Option<String>, via: Option<Via>) -> anyhow::Result<Self> {
+    async fn open(mut kubeconfig: Kubeconfig, context: Option<String>, via: Option<Via>) -> anyhow::Result<Self> {
         let names: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
         let choices = if names.is_empty() {
             "it has none".to_owned()
@@ -152,6 +140,8 @@ impl Api {
             .find(|cluster| named.context.as_ref().is_some_and(|context| context.cluster == cluster.name));
         let own_proxy =
             cluster.and_then(|cluster| cluster.cluster.as_ref()?.proxy_url.clone()).filter(|proxy| !proxy.is_empty());
+        crate::kubeconfig::check_credentials(&mut kubeconfig, &context)
+            .with_context(|| format!("cannot use the context {context}"))?;
         let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
             .await
