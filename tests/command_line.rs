@@ -107,6 +107,50 @@ fn a_kubeconfig_is_read_however_it_was_saved_and_never_quoted() {
 }
 
 #[test]
+fn a_kubeconfig_or_a_file_that_it_names_is_refused_past_its_limit() {
+    assert_says("why --kubeconfig /dev/zero", b"", 2, "/dev/zero: it is larger than 16 MiB");
+    assert_says("why --kubeconfig file", &vec![b'#'; 100 << 20], 2, "it is larger than 16 MiB");
+    for (cluster, user) in [
+        ("certificate-authority: /dev/zero", ""),
+        ("", "tokenFile: /dev/zero"),
+        ("", "client-certificate: /dev/zero"),
+        ("", "client-key: /dev/zero"),
+    ] {
+        let config = kubeconfig(cluster, user);
+        assert_says("why --kubeconfig file", config.as_bytes(), 2, "/dev/zero: it is larger than 4 MiB");
+    }
+}
+
+/// For a server on a port of this machine that nothing listens on.
+fn kubeconfig(cluster: &str, user: &str) -> String {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    format!(
+        "current-context: c\ncontexts: [{{name: c, context: {{cluster: k, user: u}}}}]\n\
+         clusters: [{{name: k, cluster: {{server: 'http://{closed}', {cluster}}}}}]\nusers: [{{name: u, user: {{{user}}}}}]\n"
+    )
+}
+
+#[test]
+fn the_files_of_a_kubeconfig_list_are_merged_within_one_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    let said_with = |names: &[&str]| {
+        let list = std::env::join_paths(names.iter().map(|name| folder.path().join(name))).unwrap();
+        let output =
+            Command::new(env!("CARGO_BIN_EXE_joinctl")).arg("why").env_clear().env("KUBECONFIG", list).output();
+        String::from_utf8(output.unwrap().stderr).unwrap()
+    };
+    // The token's file is named relative to the kubeconfig, which is not in the working directory.
+    std::fs::write(folder.path().join("config"), kubeconfig("", "tokenFile: token")).unwrap();
+    std::fs::write(folder.path().join("token"), "a").unwrap();
+    std::fs::write(folder.path().join("empty"), "").unwrap();
+    std::fs::write(folder.path().join("large"), vec![b'#'; 6 << 20]).unwrap();
+    let said = said_with(&["absent", "empty", "config"]);
+    assert!(said.contains("cannot reach the API server"), "{said}");
+    let said = said_with(&["large"; 100]);
+    assert!(said.contains("together larger than 16 MiB"), "{said}");
+}
+
+#[test]
 fn explain_sets_the_exit_status_and_keeps_text_inert() {
     let said = assert_says(
         "explain file",
@@ -135,6 +179,36 @@ fn a_file_that_is_no_bundle_gets_a_clear_message() {
         (archive("manifest.json", 0, &json!([{"Layers": []}])), "no manifest"),
         (archive("manifest.json", 0, &json!({"format": "joinctl-bundle", "version": 99})), "version 99"),
         (archive("hosts/1-a/facts.json", 1 << 30, &json!({})), "over the limit"),
+    ] {
+        assert_says("why --from file", &content, 2, words);
+    }
+}
+
+fn bundle(entries: impl IntoIterator<Item = (String, String)>) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, text) in entries {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        builder.append_data(&mut header, path, text.as_bytes()).unwrap();
+    }
+    gzip(&builder.into_inner().unwrap())
+}
+
+#[test]
+fn a_small_bundle_that_would_grow_without_bound_is_refused() {
+    let path = "hosts/1-a/facts.json";
+    let listing = |times: usize, facts: String| {
+        let items = vec![json!({"path": path, "state": "collected"}); times];
+        let manifest = json!({"format": "joinctl-bundle", "version": 1, "joinctl": "0", "created": 0, "items": items});
+        bundle([("manifest.json".to_owned(), manifest.to_string()), (path.to_owned(), facts)])
+    };
+    let nodes = format!("{{\"cluster\": {{\"Ok\": {{\"nodes\": {{\"Ok\": [{}{{}}]}}}}}}}}", "{},".repeat(200_000));
+    let hosts = (0..10_002).map(|number| (format!("hosts/{number}/facts.json"), String::new()));
+    for (content, words) in [
+        (listing(40_000, "{}".to_owned()), "more than once"),
+        (archive("manifest.json", 120 << 20, &json!([0, 0])), "manifest is over the limit of 16 MiB"),
+        (listing(1, nodes), "more values than"),
+        (bundle(hosts), "over 10000 hosts"),
     ] {
         assert_says("why --from file", &content, 2, words);
     }

@@ -1,16 +1,19 @@
 //! Reads a bundle one entry at a time, within limits. Nothing is unpacked to disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use joinctl_core::facts::Facts;
-use serde_json::Value;
+use serde::Deserialize;
 
 use super::{FACTS, FORMAT, MANIFEST, Manifest, State, VERSION};
 
 const MIB: u64 = 1 << 20;
+const LONGEST_MANIFEST: u64 = 16 * MIB;
+const MOST_ENTRIES: usize = 200_000;
+const MOST_HOSTS: usize = 10_000;
 const LONGEST_ENTRY: u64 = 128 * MIB;
 const MOST_KEPT: u64 = 1024 * MIB;
 const LONGEST_ARCHIVE: u64 = 8192 * MIB;
@@ -19,6 +22,13 @@ const DAMAGED: &str = "it is cut short or damaged, or is not a .tar.gz";
 pub struct Saved {
     pub hosts: Vec<Facts>,
     pub cluster_size: Option<usize>,
+}
+
+/// The part of a manifest that every version has.
+#[derive(Deserialize)]
+struct Header {
+    format: String,
+    version: u64,
 }
 
 pub fn read(file: &Path) -> anyhow::Result<Saved> {
@@ -31,21 +41,49 @@ pub fn read(file: &Path) -> anyhow::Result<Saved> {
 fn parse(mut input: impl BufRead) -> anyhow::Result<Saved> {
     ensure!(input.fill_buf()?.starts_with(&[0x1f, 0x8b]), "it is not a .tar.gz; for a log, use `joinctl explain`");
     let entries = wanted_entries(flate2::read::MultiGzDecoder::new(input))?;
-    let manifest: Value =
-        entries.get(MANIFEST).and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
-    ensure!(manifest["format"] == FORMAT, "`joinctl dump` did not write it: it has no manifest of joinctl's");
-    ensure!(
-        manifest["version"] == VERSION,
-        "it has format version {}, and this joinctl reads version {VERSION}",
-        manifest["version"]
-    );
-    let manifest: Manifest = serde_json::from_value(manifest).context("its manifest is damaged")?;
+    let manifest = manifest(entries.get(MANIFEST).map_or(&[], Vec::as_slice))?;
     let listed = manifest.items.iter().filter(|item| item.state == State::Collected && item.path.ends_with(FACTS));
+    let mut seen = BTreeSet::new();
+    for item in listed.clone() {
+        ensure!(seen.insert(&item.path), "its manifest lists {} more than once", item.path);
+    }
     let hosts = listed.map(|item| {
         let bytes = entries.get(&item.path).with_context(|| format!("{} is missing from it", item.path))?;
+        ensure!(!is_too_dense(bytes), "{} has more values than facts of its size can have", item.path);
         serde_json::from_slice(bytes).with_context(|| format!("{} is damaged", item.path))
     });
     Ok(Saved { hosts: hosts.collect::<anyhow::Result<_>>()?, cluster_size: manifest.cluster_size })
+}
+
+fn manifest(bytes: &[u8]) -> anyhow::Result<Manifest> {
+    let header = serde_json::from_slice::<Header>(bytes).ok().filter(|header| header.format == FORMAT);
+    let version = header.context("`joinctl dump` did not write it: it has no manifest of joinctl's")?.version;
+    ensure!(version == u64::from(VERSION), "it has format version {version}, and this joinctl reads version {VERSION}");
+    serde_json::from_slice(bytes).context("its manifest is damaged")
+}
+
+/// `{}` takes three bytes in a list, and hundreds in memory as a Node. So a limit on bytes alone does not bound memory.
+fn is_too_dense(json: &[u8]) -> bool {
+    const ALWAYS_ALLOWED: usize = 100_000;
+    const BYTES_PER_VALUE: usize = 10;
+    const VALUES_PER_OBJECT: usize = 4;
+    let mut values = 0;
+    let mut is_quoted = false;
+    let mut bytes = json.iter().enumerate();
+    while let Some((index, byte)) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => {
+                values += if *byte == b'{' { VALUES_PER_OBJECT } else { 1 };
+                if values > ALWAYS_ALLOWED + index / BYTES_PER_VALUE {
+                    return true;
+                }
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 /// By their paths within the bundle, also when someone has unpacked it and packed the folder again.
@@ -54,7 +92,8 @@ fn wanted_entries(input: impl Read) -> anyhow::Result<BTreeMap<String, Vec<u8>>>
     let (mut entries, mut kept) = (BTreeMap::new(), 0);
     // Raw, because tar would read a long name whole, however long it says that it is.
     let mut long_name = None;
-    for entry in archive.entries().context(DAMAGED)?.raw(true) {
+    for (index, entry) in archive.entries().context(DAMAGED)?.raw(true).enumerate() {
+        ensure!(index < MOST_ENTRIES, "it has over {MOST_ENTRIES} entries");
         let mut entry = entry.context(DAMAGED)?;
         ensure!(
             entry.raw_file_position().saturating_add(entry.size()) <= LONGEST_ARCHIVE,
@@ -73,6 +112,12 @@ fn wanted_entries(input: impl Read) -> anyhow::Result<BTreeMap<String, Vec<u8>>>
             Some(FACTS) => path.rfind("hosts/").and_then(|start| path.get(start..)).unwrap_or(&path),
             _ => continue,
         };
+        ensure!(
+            inner != MANIFEST || entry.size() <= LONGEST_MANIFEST,
+            "its manifest is over the limit of {} MiB",
+            LONGEST_MANIFEST / MIB
+        );
+        ensure!(entries.len() <= MOST_HOSTS, "it has over {MOST_HOSTS} hosts");
         kept += entry.size();
         if entry.size() > LONGEST_ENTRY || kept > MOST_KEPT {
             bail!(
