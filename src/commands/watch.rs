@@ -15,9 +15,12 @@ use crate::{access, fleet, interrupt, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve the fleet page, /metrics and /healthz
+    /// Where to serve /metrics and /healthz, and to this machine alone the fleet page and the reports
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9464")]
     listen: SocketAddr,
+    /// Serve the fleet page and the reports to everyone who can reach --listen, with no authentication
+    #[arg(long)]
+    public_pages: bool,
     /// Approve serving certificates for the names and addresses that `add` recorded
     #[arg(long)]
     approve_csrs: bool,
@@ -55,13 +58,25 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<()> {
         .await
         .with_context(|| format!("cannot listen on {}", args.listen))?;
     let means = if uses_ssh { "with SSH" } else { "from the API server alone" };
-    terminal::say(format!("Watching {means}. The fleet page is at http://{}/", listener.local_addr()?));
+    terminal::say(format!("Watching {means}. {}", where_pages_are(args, listener.local_addr()?)));
     let settings = Settings {
         approves: args.approve_csrs,
         fixes: args.fix.is_some(),
+        has_public_pages: args.public_pages,
         register_timeout: args.register_timeout,
         fleet,
     };
     Watcher::new(collector, api, settings)?.run(listener, interrupt::listen()?).await;
     Ok(())
+}
+
+fn where_pages_are(args: &Args, address: SocketAddr) -> String {
+    match address.ip() {
+        ip if args.public_pages || ip.is_loopback() => format!("The fleet page is at http://{address}/"),
+        ip if ip.is_unspecified() => format!(
+            "The fleet page is at http://localhost:{}/; other machines get only /metrics and /healthz",
+            address.port()
+        ),
+        _ => format!("{address} serves only /metrics and /healthz; the pages need loopback or --public-pages"),
+    }
 }

@@ -28,6 +28,8 @@ use crate::interrupt::Interrupt;
 pub struct Settings {
     pub approves: bool,
     pub fixes: bool,
+    /// Other machines may read the fleet page and the reports.
+    pub has_public_pages: bool,
     pub register_timeout: Duration,
     pub fleet: Fleet,
 }

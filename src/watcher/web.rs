@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,23 +26,35 @@ const CONNECTION_TIME: Duration = Duration::from_secs(20);
 const USAGE_TIME: Duration = Duration::from_secs(1);
 /// However many look at the page, a kubelet is asked only this often.
 const USAGE_LIFE: i64 = 15;
+const ONLY_LOCAL: &str =
+    "Only /metrics and /healthz are served here. The pages are served to localhost: use kubectl port-forward.\n";
 
 type Usage = RefCell<HashMap<String, (i64, Option<(u64, u64)>)>>;
 
+/// Which way a request came.
+#[derive(Clone, Copy)]
+struct Origin {
+    listens_on_loopback: bool,
+    /// Both ends are loopback, as with `kubectl port-forward`. A mesh's sidecar dials the pod's own address instead.
+    is_local: bool,
+}
+
 impl Watcher {
     pub(super) async fn serve(&self, listener: TcpListener) {
-        let (usage, is_private) =
-            (&Usage::default(), listener.local_addr().is_ok_and(|address| address.ip().is_loopback()));
+        let usage = &Usage::default();
+        let listens_on_loopback = listener.local_addr().is_ok_and(is_loopback);
         let mut connections = FuturesUnordered::new();
         loop {
             tokio::select! {
                 accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
-                    let Ok((stream, _)) = accepted else {
+                    let Ok((stream, client)) = accepted else {
                         sleep(Duration::from_millis(100)).await;
                         continue;
                     };
+                    let is_local = is_loopback(client) && stream.local_addr().is_ok_and(is_loopback);
+                    let origin = Origin { listens_on_loopback, is_local };
                     let answer = hyper::service::service_fn(move |request: http::Request<_>| async move {
-                        Ok::<_, Infallible>(self.answer(request.into_parts().0, is_private, usage).await)
+                        Ok::<_, Infallible>(self.answer(request.into_parts().0, origin, usage).await)
                     });
                     let connection = hyper::server::conn::http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), answer);
                     connections.push(timeout(CONNECTION_TIME, connection));
@@ -51,7 +64,7 @@ impl Watcher {
         }
     }
 
-    async fn answer(&self, request: http::request::Parts, is_private: bool, usage: &Usage) -> Response<Full<Bytes>> {
+    async fn answer(&self, request: http::request::Parts, origin: Origin, usage: &Usage) -> Response<Full<Bytes>> {
         let query = |key: &str| {
             url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes())
                 .find(|(name, _)| name == key)
@@ -62,14 +75,16 @@ impl Watcher {
             .headers
             .get("host")
             .and_then(|host| url::Url::parse(&format!("http://{}", host.to_str().ok()?)).ok());
-        let is_rebound = is_private && named.is_some_and(|url| !crate::supply::fetch::is_loopback(&url));
+        let is_rebound = named.is_some_and(|url| !crate::supply::fetch::is_loopback(&url));
+        let may_read_pages = self.settings.has_public_pages || (origin.is_local && !is_rebound);
         let (text, page) = ("text/plain; version=0.0.4; charset=utf-8", "text/html; charset=utf-8");
         let refusal = |status: StatusCode| (status, text, format!("{status}\n"));
         let (status, kind, body) = match request.uri.path() {
             _ if ![Method::GET, Method::HEAD].contains(&request.method) => refusal(StatusCode::METHOD_NOT_ALLOWED),
             "/healthz" => (StatusCode::OK, text, "ok\n".to_owned()),
-            _ if is_rebound => refusal(StatusCode::MISDIRECTED_REQUEST),
+            _ if origin.listens_on_loopback && is_rebound => refusal(StatusCode::MISDIRECTED_REQUEST),
             "/metrics" => (StatusCode::OK, text, self.metrics()),
+            _ if !may_read_pages => (StatusCode::FORBIDDEN, text, ONLY_LOCAL.to_owned()),
             "/" => (
                 StatusCode::OK,
                 page,
@@ -154,4 +169,8 @@ impl Watcher {
         known.borrow_mut().insert(name.to_owned(), (now, Some(total)));
         Some(total)
     }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
