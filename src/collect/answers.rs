@@ -48,6 +48,7 @@ impl Visit<'_> {
                     Answer::Output(machine.map(|machine| serde_json::json!(machine).to_string()).unwrap_or_default())
                 })
             }
+            Question::Policies => api()?.ask_policies().await,
             Question::FarPods => api()?.ask_far_pods().await,
             _ => return self.by_script(question).await,
         };

@@ -27,6 +27,7 @@ pub async fn add(sources: &Sources, ssh: &Way, found: &mut Found) -> anyhow::Res
             return Ok(());
         }
     };
+    found.summary.extend(management.gaps.iter().cloned());
     let mut workloads = management.workloads();
     if let Some((namespace, name)) = only {
         let titles: Vec<String> = workloads.iter().map(|workload| workload.title.clone()).collect();
