@@ -1,5 +1,8 @@
 //! One machine's facts, with what every rule needs worked out once.
 
+mod gaps;
+mod own_addresses;
+
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
@@ -9,7 +12,6 @@ use serde_json::Value;
 use super::identity;
 use super::links::Links;
 use super::stage::{self, Stage};
-use crate::certs::Machine;
 use crate::containerd::Settings;
 use crate::facts::cluster::{Cluster, Event, Node, Pod};
 use crate::facts::host::{AgentKind, Credentials, Host, JoinAttempt};
@@ -21,6 +23,21 @@ use crate::plan::request::Request;
 
 /// A kubelet renews its Lease every 10 s.
 const STALE_LEASE_SECONDS: i64 = 22;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runtime {
+    Containerd,
+    Crio,
+}
+
+impl Runtime {
+    pub fn service(self) -> &'static str {
+        match self {
+            Self::Containerd => "containerd",
+            Self::Crio => "crio",
+        }
+    }
+}
 
 pub struct Case<'a> {
     pub facts: &'a Facts,
@@ -71,20 +88,6 @@ impl<'a> Case<'a> {
 
     pub(crate) fn links(&self) -> &Links {
         self.links.get_or_init(|| Links::assess(self))
-    }
-
-    pub fn unseen_because(&self) -> Option<String> {
-        match &self.facts.host {
-            Err(reason) => Some(reason.clone()),
-            Ok(host) if !host.is_root() => Some("it can be read only as root".to_owned()),
-            Ok(host) => (!host.is_whole())
-                .then(|| format!("reading these hung, or gave over 4 MB: {}", host.unfinished.join(", "))),
-        }
-    }
-
-    /// Why it cannot be told whether the machine is a Node. A list that failed is not an empty one.
-    pub fn blind_spot(&self) -> Option<String> {
-        self.cluster?.nodes.as_ref().err().map(|reason| format!("the Nodes could not be listed: {reason}"))
     }
 
     pub fn is_adding(&self) -> bool {
@@ -161,16 +164,8 @@ impl<'a> Case<'a> {
     /// The name that its kubelet goes by.
     pub fn kubelet_name(&self, host: &Host) -> String {
         let overridden = host.kubelet_flag("hostname-override").filter(|_| self.stage != Stage::Fresh);
+        let overridden = overridden.filter(|name| !name.is_empty()).or_else(|| host.supervisor()?.node_name.clone());
         overridden.map_or_else(|| host.hostname(), |name| name.to_lowercase())
-    }
-
-    pub fn machine(&self) -> Machine {
-        let addresses = self.host.iter().flat_map(|host| host.network().addresses());
-        Machine {
-            node: self.node_name(),
-            names: self.host.map(Host::hostname).into_iter().collect(),
-            addresses: addresses.collect(),
-        }
     }
 
     pub(crate) fn subject(&self) -> Option<Subject<'a>> {
@@ -214,7 +209,8 @@ impl<'a> Case<'a> {
     /// The kubelet's config on the host, else the one that a join would download.
     pub fn kubelet_config(&self) -> Value {
         let own = self.host.filter(|_| self.stage != Stage::Fresh).and_then(Host::kubelet_config);
-        own.or_else(|| self.cluster.map(Cluster::kubelet_config)).unwrap_or_default()
+        let shared = self.cluster.filter(|_| self.kubelet_settings_gap().is_none());
+        own.or_else(|| shared.map(Cluster::kubelet_config)).unwrap_or_default()
     }
 
     /// A flag outranks the config file.
@@ -222,16 +218,26 @@ impl<'a> Case<'a> {
         self.host.and_then(|host| host.kubelet_flag(flag)).or_else(|| crate::yaml::text(&self.kubelet_config()[field]))
     }
 
-    /// Whether its kubelet is a systemd service that talks to the host's own containerd.
-    pub fn uses_containerd(&self) -> bool {
-        let Some(host) = self.host.filter(|host| host.service("kubelet").is_some()) else { return false };
-        match self
-            .kubelet_setting("container-runtime-endpoint", "containerRuntimeEndpoint")
-            .filter(|endpoint| !endpoint.is_empty())
-        {
-            Some(endpoint) => endpoint.ends_with("/run/containerd/containerd.sock"),
-            None => !host.runs("crio") && !host.exists("/run/cri-dockerd.sock"),
+    /// The runtime that its kubelet, a systemd service, talks to. `None` for any other, such as cri-dockerd.
+    pub fn runtime(&self) -> Option<Runtime> {
+        let host =
+            self.host.filter(|host| host.kubelet_service().is_some_and(|unit| unit.name() == "kubelet.service"))?;
+        let endpoint = self.kubelet_setting("container-runtime-endpoint", "containerRuntimeEndpoint");
+        match endpoint.filter(|endpoint| !endpoint.is_empty()) {
+            Some(endpoint) if endpoint.ends_with("/run/containerd/containerd.sock") => Some(Runtime::Containerd),
+            Some(endpoint) => endpoint.ends_with("/crio.sock").then_some(Runtime::Crio),
+            None if host.exists("/run/cri-dockerd.sock") => None,
+            None => {
+                // The one that is installed. Of two, the one that runs or is meant to.
+                let standing = |name| host.service(name).map(|unit| (unit.is_running(), unit.is_enabled()));
+                let is_crio = host.runs("crio") || standing("crio") > standing("containerd");
+                Some(if is_crio { Runtime::Crio } else { Runtime::Containerd })
+            }
         }
+    }
+
+    pub fn uses_containerd(&self) -> bool {
+        self.runtime() == Some(Runtime::Containerd)
     }
 
     /// The host, once it is meant to be set up, with containerd installed and in use.

@@ -1,7 +1,10 @@
 //! What logs add to the present state. They count only while something still fails, and never against the state.
 
+mod first_boot;
+
 use super::{Case, Stage};
 use crate::causes::{self, LogWeight};
+use crate::facts::host::Host;
 use crate::facts::question::{Answer, Question};
 use crate::logs;
 use crate::report::{Confidence, Evidence, Finding, Link, Severity};
@@ -17,6 +20,7 @@ struct Source {
 }
 
 pub(super) fn extend(case: &Case, findings: &mut Vec<Finding>) {
+    findings.extend(first_boot::finding(case));
     let mut last_resorts = Vec::new();
     for source in sources(case).into_iter().filter(|source| !source.text.trim().is_empty()) {
         for mut finding in logs::explain(&source.from, &source.text)
@@ -81,7 +85,7 @@ fn sources(case: &Case) -> Vec<Source> {
         let is_unregistered = case.cluster.is_some()
             && case.node.is_none()
             && host.kubelet_process().is_some_and(|process| process.age > 10);
-        if has_config && (is_crashing("kubelet") || is_unregistered) {
+        if has_config && (host.kubelet_service().is_some_and(|unit| unit.is_crashing()) || is_unregistered) {
             sources.push(on_host("kubelet", &host.last_run_log("kubelet"), true));
         } else if !has_config && host.running_join().is_none() {
             sources.push(on_host("kubelet", host.section("kubelet_log"), false));
@@ -94,6 +98,9 @@ fn sources(case: &Case) -> Vec<Source> {
     for (host, agent) in case.host.iter().flat_map(|host| host.agents().iter().map(move |agent| (host, agent))) {
         let is_down = host.service(agent.program).is_some_and(|unit| unit.is_crashing() || unit.is_starting());
         sources.extend((!agent.is_pod() && (is_unwell || is_down)).then(|| on_host(agent.program, &agent.log, true)));
+    }
+    if let Some(host) = case.host.filter(|_| is_unwell) {
+        sources.extend(failing_children(case, host).map(|program| on_host(program, &host.last_run_log(program), true)));
     }
     // Where sshd answers and no Node is awaited, the machine has outlived what its console shows.
     let is_awaited = case.lineage().is_some() || case.node.is_some();
@@ -118,4 +125,16 @@ fn sources(case: &Case) -> Vec<Source> {
             .map(|condition| in_cluster("the Ready condition", &condition.message)),
     );
     sources
+}
+
+/// The programs that k3s or RKE2 starts with a log file of their own, and that show no sign of working.
+fn failing_children<'a>(case: &Case, host: &'a Host) -> impl Iterator<Item = &'static str> + use<'a> {
+    let unit = host.supervisor().and_then(|agent| host.service(agent.program));
+    // The unit counts as started only once its containerd answers.
+    let is_stuck = unit.is_some_and(|unit| unit.is_starting() || unit.is_crashing());
+    let is_meant_to_run = is_stuck || unit.is_some_and(|unit| unit.is_running());
+    let stays_up = host.kubelet_process().is_some_and(|process| process.age > 10);
+    let kubelet_fails = is_meant_to_run && (!stays_up || (case.cluster.is_some() && case.node.is_none()));
+    let programs = host.log_files().into_iter().map(|(program, _)| program);
+    programs.filter(move |program| if *program == "kubelet" { kubelet_fails } else { is_stuck })
 }

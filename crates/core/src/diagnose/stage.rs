@@ -40,14 +40,13 @@ pub(super) fn of(
             && node.lease_renewed.is_none_or(|renewed| renewed >= signed_at.saturating_add(300))
     });
     let is_unsigned = is_hosted && node.is_none() && credentials.is_none_or(|credentials| credentials.client.is_none());
-    let has_agent = host.agents().iter().any(|agent| agent.kind != AgentKind::Jetpack && !agent.is_pod());
+    let has_agent =
+        host.is_openshift() || host.agents().iter().any(|agent| agent.kind != AgentKind::Jetpack && !agent.is_pod());
     if ca.zip(cluster).and_then(|(ca, cluster)| cluster.has_ca(ca)) == Some(false) && !is_own {
         Stage::OtherCluster
     } else if is_unsigned {
         Stage::Enrolling
-    } else if credentials
-        .is_some_and(|credentials| credentials.server.is_some() && !awaits_certificate(host, credentials, node))
-    {
+    } else if credentials.map_or_else(|| runs_as(host, node), |held| !awaits_certificate(host, held, node)) {
         Stage::Joined
     } else if host.exists("/opt/cycle/jetpack") && !host.has_tool("kubelet") {
         Stage::OtherKind
@@ -63,7 +62,15 @@ pub(super) fn of(
 /// The kubelet writes its kubeconfig as it starts, before anyone has signed the certificate that it names.
 fn awaits_certificate(host: &Host, credentials: &Credentials, node: Option<&Node>) -> bool {
     let [own, bootstrap, _] = LEFTOVERS;
-    credentials.client.is_none() && credentials.path == own && (node.is_none() || host.exists(bootstrap))
+    let bootstraps = credentials.path == own || host.kubelet_flag("bootstrap-kubeconfig").is_some();
+    credentials.client.is_none() && bootstraps && (node.is_none() || host.exists(bootstrap))
+}
+
+/// A kubelet whose kubeconfig was not found has joined all the same, if its Node is of this very boot.
+fn runs_as(host: &Host, node: Option<&Node>) -> bool {
+    let has_kubelet = host.listener(10250).is_some() || host.exists("/var/lib/kubelet/pki/kubelet-client-current.pem");
+    let is_this_boot = node.is_some_and(|node| host.boot_id() == Some(&node.boot_id));
+    is_this_boot && has_kubelet && !host.has_tool("kubeadm") && host.supervisor().is_none()
 }
 
 fn was_attempted(host: &Host) -> bool {

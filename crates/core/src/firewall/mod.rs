@@ -118,6 +118,13 @@ impl Firewall {
         firewall
     }
 
+    /// Notes that a program failed to list its rules, so that no packet is sure to pass.
+    pub fn with_unread(mut self, program: &str) -> Self {
+        let manager = if program == "nft" { Manager::Nftables } else { Manager::Iptables };
+        self.gaps.push((Family::Inet, Stop::unread(format!("{program} failed to list its rules"), manager)));
+        self
+    }
+
     /// nft lists iptables-nft's tables too, but without the options of their extensions, so the saved form wins.
     fn adopt(&mut self, mut saved: Table) {
         let is_twin = |table: &&mut Table| {

@@ -19,9 +19,12 @@ pub fn node_ip(case: &Case, host: &Host) -> Result<Option<IpAddr>, String> {
         NodeIp::Range(range) => range.contains(address),
         NodeIp::Interface(name) => network.holder_of(*address).is_some_and(|interface| interface.name == *name),
     };
-    let best = network
-        .addresses()
-        .filter(fits)
-        .min_by_key(|address| (Some(*address) != toward_api, address.is_ipv6() != wants_ipv6));
+    // Of several that fit, a member keeps the one that it has, and no machine takes a Service's or a floating one.
+    let is_advertised =
+        |address: &IpAddr| case.live_node().is_some_and(|node| node.internal_ips.first() == Some(address));
+    let best = network.addresses().filter(fits).min_by_key(|address| {
+        let is_own = network.own_addresses().any(|own| own == *address);
+        (!is_advertised(address), Some(*address) != toward_api, !is_own, address.is_ipv6() != wants_ipv6)
+    });
     best.map(Some).ok_or_else(|| format!("--node-ip is {choice}, and it has {}", case.describe_addresses()))
 }

@@ -34,6 +34,11 @@ fn directly() {
     let one_way = format!("filter to 'ip saddr {} tcp dport 22 drop'", server.ip);
     drill.fault("cyclecloud-cannot-log-in", &one_way, "net.filtered ssh").undo("unfilter");
     drill.fault("jetpackd-stopped", "node 'systemctl stop jetpackd'", "agent.stopped agent").undo("restart jetpackd");
+    let proxied = "node 'cd /etc/systemd/system; mkdir jetpackd.service.d
+        printf \"[Service]\\nEnvironment=https_proxy=http://203.0.113.10:80\\n\" >jetpackd.service.d/env.conf'; restart jetpackd";
+    drill
+        .fault("jetpack-proxied", proxied, "net.proxy agent")
+        .undo("node 'rm -r /etc/systemd/system/jetpackd.service.d'; restart jetpackd");
     drill.fault("cyclecloud-untrusted", &log("Certificate validation failed for CycleCloud"), "tls.ca-mismatch agent");
     drill.run("joinctl dump $N -f $T/all.tar.gz");
     drill.stage("tar -xOf $T/all.tar.gz --wildcards '*/jetpack.log' | grep Certificate; tar -xOf $T/all.tar.gz >$T/all; ! grep planted-password $T/all");

@@ -14,7 +14,7 @@ pub static CAUSE: Cause = Cause {
     explanation: "The kubelet builds each pod's DNS settings from a file on the node. When that file is absent, no \
         pod can start, though the Node is Ready. A cluster-wide setting may name systemd-resolved's file on a node \
         that does not run it.",
-    check: "`grep resolvConf /var/lib/kubelet/config.yaml`, then `ls -lL` that path.",
+    check: "Find `resolvConf` in the file that the kubelet's `--config` names, then `ls -lL` that path.",
     advice: "Restore the file, or set the kubelet's `resolvConf` to one that exists on this node, and restart the \
         kubelet.",
     recovered_by: &[recovery::SANDBOX_RUNS],
@@ -48,6 +48,7 @@ pub static CAUSE: Cause = Cause {
 };
 
 const OWN: &str = "/etc/resolv.conf";
+const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
 fn rule(case: &Case) -> Vec<Finding> {
     let Some(host) = case.host else { return Vec::new() };
@@ -78,20 +79,22 @@ fn rule(case: &Case) -> Vec<Finding> {
         .saw_if("cluster", event);
     if used == OWN && !host.exists(OWN) {
         findings.push(restore(case, host, finding.saw(&case.name, absence)));
-    } else if !used.is_empty()
-        && !host.exists(&used)
-        && (used.starts_with("/run/systemd/") || host.kubelet_flag("resolv-conf").is_none())
-    {
-        let step =
-            kubelet_flags::set_kubelet_flags(host, &[("resolv-conf", OWN.to_owned())]).filter(|_| host.exists(OWN));
-        findings.push(finding.saw(&case.name, format!("{used} does not exist")).mend(
-            &case.name,
-            Grade::Consent,
-            step,
-            None,
-        ));
+    } else if !used.is_empty() && is_absent(host, &used) {
+        let finding = finding.saw(&case.name, format!("{used} does not exist"));
+        findings.push(match host.exists(OWN) {
+            true => kubelet_flags::with_fix(case, host, finding, ("resolv-conf", OWN.to_owned())),
+            false => finding,
+        });
     }
     findings
+}
+
+/// Only a path that was looked for can be called absent.
+fn is_absent(host: &Host, path: &str) -> bool {
+    if host.exists(path) {
+        return false;
+    }
+    path == RESOLVED || host.kubelet_path_is_absent(path).unwrap_or_else(|| host.kubelet_flag("resolv-conf").is_none())
 }
 
 fn restore(case: &Case, host: &Host, finding: Finding) -> Finding {
@@ -105,8 +108,7 @@ fn restore(case: &Case, host: &Host, finding: Finding) -> Finding {
         );
     }
     let usable = |(node, peer): (&Node, &Host)| {
-        let mut lists =
-            ["/run/systemd/resolve/resolv.conf", OWN].into_iter().filter_map(|file| peer.name_servers(file));
+        let mut lists = [RESOLVED, OWN].into_iter().filter_map(|file| peer.name_servers(file));
         Some((
             node.name.clone(),
             lists.find(|servers| !servers.is_empty() && !servers.iter().any(|server| server.is_loopback()))?,

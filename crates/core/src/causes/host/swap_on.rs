@@ -45,6 +45,10 @@ fn rule(case: &Case) -> Option<Finding> {
     if swap.is_empty() || case.kubelet_setting("fail-swap-on", "failSwapOn").is_some_and(|fails| fails == "false") {
         return None;
     }
+    let complaint = case.log_line("kubelet", &["swap on"]);
+    if complaint.is_none() && case.kubelet_settings_gap().is_some() {
+        return None;
+    }
     let is_up = host.runs("kubelet") && host.listener(10250).is_some();
     let rest = if is_up {
         "has swap on: its kubelet will not survive a restart"
@@ -52,8 +56,7 @@ fn rule(case: &Case) -> Option<Finding> {
         "cannot start its kubelet: swap is on"
     };
     let finding = case.confirmed(&CAUSE, rest).saw(&case.name, format!("/proc/swaps lists {}", swap.join(", ")));
-    let finding =
-        finding.saw_if(&case.name, case.log_line("kubelet", &["swap on"])).blocks_if(!is_up).add_mends(!is_up);
+    let finding = finding.saw_if(&case.name, complaint).blocks_if(!is_up).add_mends(!is_up);
     Some(finding.mend(
         &case.name,
         Grade::Consent,

@@ -1,7 +1,7 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
 use crate::diagnose::Case;
 use crate::plan::kubelet_flags;
-use crate::report::{Finding, Grade};
+use crate::report::Finding;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.name-mismatch",
@@ -71,10 +71,5 @@ fn rule(case: &Case) -> Option<Finding> {
     let finding = case
         .confirmed(&CAUSE, format!("now calls itself {current}, and its credentials are for {certified}"))
         .saw(&case.name, complaint);
-    Some(finding.mend(
-        &case.name,
-        Grade::Consent,
-        kubelet_flags::set_kubelet_flags(host, &[("hostname-override", certified.to_owned())]),
-        None,
-    ))
+    Some(kubelet_flags::with_fix(case, host, finding, ("hostname-override", certified.to_owned())))
 }

@@ -25,12 +25,15 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(case: &Case) -> Option<Finding> {
     let host = case.host.filter(|_| !case.has_ready_node())?;
-    let agent = host.agents().iter().find(|agent| matches!(agent.kind, AgentKind::K3s | AgentKind::Rke2))?;
+    let agent = host.supervisor()?;
     // It tries again every few seconds, so only the end of its log counts.
     let line = agent.log.lines().rev().take(5).find(|line| line.contains("Node password rejected"))?;
-    let (name, product) = (host.hostname(), if agent.kind == AgentKind::K3s { "k3s" } else { "rke2" });
+    let product = if agent.kind == AgentKind::K3s { "k3s" } else { "rke2" };
     let finding = case.confirmed(&CAUSE, "is refused by its server: that has another password for its node name");
-    Some(finding.on_link(Link::Agent).saw(&case.name, format!("{}: {line}", agent.program)).suggest(
+    let finding = finding.on_link(Link::Agent).saw(&case.name, format!("{}: {line}", agent.program));
+    // The Secret for its host name could be another node's.
+    let Some(name) = &agent.node_name else { return Some(finding) };
+    Some(finding.suggest(
         "the cluster",
         format!(
             "If no other machine is the node {name}, let the server forget it. Else give this one its own node-name."

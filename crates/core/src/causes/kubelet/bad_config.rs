@@ -5,8 +5,8 @@ pub static CAUSE: Cause = Cause {
     title: "The kubelet rejects its configuration",
     explanation: "The kubelet exits at start over a flag that this version has dropped, a label that it may not set, \
         reservations larger than the machine, or a file that it cannot read.",
-    check: "`journalctl -u kubelet -n 30` names the setting. Look for it in /var/lib/kubelet/config.yaml, \
-        kubeadm-flags.env and /etc/default/kubelet.",
+    check: "`journalctl -u kubelet -n 30` names the setting. `systemctl cat kubelet` leads to the files that can \
+        hold it: each EnvironmentFile, and the one that `--config` names.",
     advice: "Remove or correct the setting, and restart the kubelet. Set role labels through the API instead.",
     recovered_by: &[recovery::REGISTERED, recovery::KUBELET_HEALTHY],
     patterns: &[

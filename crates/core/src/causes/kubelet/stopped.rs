@@ -1,5 +1,6 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
 use crate::diagnose::{Case, Stage};
+use crate::facts::host::{Host, KUBELITE, Unit, etcd};
 use crate::facts::question::KubeletReply;
 use crate::plan::Step;
 use crate::report::{Finding, Grade};
@@ -58,7 +59,10 @@ fn rule(case: &Case) -> Option<Finding> {
     let is_due = matches!(case.stage, Stage::Joined | Stage::Enrolling)
         || (host.exists("/etc/kubernetes/bootstrap-kubelet.conf")
             && host.running_join().is_some_and(|join| join.age > 3));
-    let agents = ["kubelet", "k3s-agent", "k3s", "rke2-agent", "rke2-server"];
+    if host.first_boot().is_some() {
+        return None;
+    }
+    let agents = ["kubelet", "k3s-agent", "k3s", "rke2-agent", "rke2-server", KUBELITE];
     // RKE2 installs two units, and uses one.
     let units = || agents.iter().filter_map(|name| host.service(name));
     let is_up = units().any(|unit| unit.is_running() || unit.is_starting());
@@ -81,9 +85,16 @@ fn rule(case: &Case) -> Option<Finding> {
             .symptom_of(if case.stage == Stage::Enrolling { &["agent.stopped"] } else { &[] }),
     };
     let step = Step::script("start", format!("Start {name}, now and at boot"), format!("start_service {name}\n"));
-    let grade = if unit.is_masked() { Grade::Consent } else { Grade::Safe };
+    let grade = grade_of_start(host, unit);
     let finding = finding.saw(&case.name, unit.describe()).saw_if(&case.name, last_words).add_mends(true);
     Some(finding.mend(&case.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
+}
+
+/// A masked unit was stopped on purpose. So may a datastore have been, for a restore, and these would start it.
+pub(crate) fn grade_of_start(host: &Host, unit: Unit) -> Grade {
+    let is_server = ["k3s", "rke2-server", KUBELITE].contains(&unit.name().trim_end_matches(".service"));
+    let starts_etcd = host.exists(etcd::MANIFEST) && !host.runs_etcd();
+    if unit.is_masked() || is_server || starts_etcd { Grade::Consent } else { Grade::Safe }
 }
 
 fn from_the_cluster(case: &Case) -> Option<Finding> {

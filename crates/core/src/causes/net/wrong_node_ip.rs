@@ -3,8 +3,7 @@ use crate::diagnose::Case;
 use crate::diagnose::links::Break;
 use crate::plan::kubelet_flags;
 use crate::report::Confidence::Likely;
-use crate::report::Link;
-use crate::report::{Finding, Grade};
+use crate::report::{Finding, Link};
 
 pub static CAUSE: Cause = Cause {
     name: "net.wrong-node-ip",
@@ -88,10 +87,8 @@ fn rule(case: &Case) -> Vec<Finding> {
     case.each_break(|broken| {
         let Break::WrongNodeIp { right } = broken.kind else { return None };
         let finding = broken.finding(&CAUSE, Likely, "it advertises an address that others cannot use");
-        let step = case
-            .host
-            .zip(right)
-            .and_then(|(host, right)| kubelet_flags::set_kubelet_flags(host, &[("node-ip", right.to_string())]));
-        Some(finding.mend(&case.name, Grade::Consent, step, None))
+        let finding = finding.add_mends(case.request().node_ip.is_some());
+        let Some((host, right)) = case.host.zip(right) else { return Some(finding) };
+        Some(kubelet_flags::with_fix(case, host, finding, kubelet_flags::node_ip_flag(host, right)))
     })
 }

@@ -1,3 +1,4 @@
+use crate::causes::kubelet::stopped::grade_of_start;
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
 use crate::diagnose::{Case, Stage};
 use crate::plan::Step;
@@ -69,15 +70,20 @@ pub static CAUSE: Cause = Cause {
 fn rule(case: &Case) -> Option<Finding> {
     let host = case
         .set_up_host()
-        .filter(|host| host.has_tool("kubeadm") || matches!(case.stage, Stage::Joined | Stage::Enrolling))?;
-    let name = if case.uses_containerd() { "containerd" } else { host.service("crio").map(|_| "crio")? };
+        .filter(|host| host.has_tool("kubeadm") || matches!(case.stage, Stage::Joined | Stage::Enrolling))
+        .filter(|host| host.first_boot().is_none())?;
+    let name = case.runtime()?.service();
     let finding = case
         .confirmed(&CAUSE, format!("has no container runtime: {name} does not run"))
         .add_mends(name == "containerd");
     let finding = finding.symptom_of(&["runtime.bad-config", "host.disk-full", "host.inotify-exhausted"]);
     let Some(unit) = host.service(name) else {
         return (!host.has_tool(name)).then(|| {
-            finding.saw(&case.name, "containerd is not installed").suggest("here", "Install it.", case.add_command())
+            let finding = finding.saw(&case.name, format!("{name} is not installed"));
+            match case.uses_containerd() {
+                true => finding.suggest("here", "Install it.", case.add_command()),
+                false => finding.advise(&case.name, "Install CRI-O, or point the kubelet at the runtime that it has."),
+            }
         });
     };
     if unit.is_running()
@@ -100,7 +106,7 @@ fn rule(case: &Case) -> Option<Finding> {
     let last_words = unit.is_crashing().then(|| host.last_run_log(name).lines().last().map(str::to_owned)).flatten();
     let step = Step::script("start", format!("Start {name}, now and at boot"), format!("start_service {name}\n"))
         .then_restart_kubelet();
-    let grade = if unit.is_masked() { Grade::Consent } else { Grade::Safe };
+    let grade = grade_of_start(host, unit);
     let finding = finding.saw(&case.name, unit.describe()).saw_if(&case.name, last_words);
     (!unit.is_running() && !unit.is_starting())
         .then(|| finding.mend(&case.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))

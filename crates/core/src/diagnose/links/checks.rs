@@ -5,6 +5,7 @@ use url::Url;
 use crate::cluster::{qualified_image, registry_of};
 use crate::diagnose::{Case, Stage};
 use crate::facts::Purpose;
+use crate::facts::host::first_boot::PULL_UNIT;
 use crate::facts::host::{Family, Host, settings};
 use crate::facts::probe::{Trust, Walk};
 use crate::facts::question::{Place, Question};
@@ -96,8 +97,11 @@ pub fn all(case: &Case) -> Vec<Check> {
     if case.facts.intent.purpose == Purpose::Remove {
         return Vec::new();
     }
-    if case.request().egress.offline || case.facts.intent.purpose == Purpose::Tunnel || case.stage == Stage::Enrolling {
+    if case.request().egress.offline || case.facts.intent.purpose == Purpose::Tunnel {
         return api(case);
+    }
+    if case.stage == Stage::Enrolling {
+        return api(case).into_iter().chain(first_boot_registry(case)).collect();
     }
     [api(case), packages(case), registries(case)].concat()
 }
@@ -107,9 +111,15 @@ pub fn api(case: &Case) -> Vec<Check> {
     let cluster_ca = case.cluster.and_then(|cluster| cluster.ca());
     let mut wanted = Vec::new();
     let has_own = matches!(case.stage, Stage::Joined | Stage::Enrolling) && (case.is_member() || !case.is_adding());
+    let bootstrap = host.kubelet_flag("bootstrap-kubeconfig").and_then(|path| {
+        host.join_attempts().into_iter().find(|attempt| attempt.source == path && attempt.endpoint.is_some())
+    });
     match case.credentials.as_ref().filter(|_| has_own) {
         Some(credentials) => wanted.extend(
             credentials.server.clone().map(|server| ("kubelet", server, credentials.ca.clone().or(cluster_ca))),
+        ),
+        None if case.stage == Stage::Enrolling && bootstrap.is_some() => wanted.extend(
+            bootstrap.and_then(|attempt| Some(("kubelet", attempt.endpoint?, attempt.ca.or(cluster_ca.clone())))),
         ),
         // Its agent's link is the way in.
         None if case.stage == Stage::Enrolling && !case.is_hosted() => {}
@@ -217,15 +227,42 @@ fn registries(case: &Case) -> Vec<Check> {
             .mirror_of(&registry)
             .and_then(|root| Some((format!("{}/v2/", root.split_once("/v2")?.0), false)));
         let (url, is_custom) = given.unwrap_or_else(|| registry_url(host, &registry));
-        if checks.len() < 4 && checks.iter().all(|check| check.walk.url != url) {
-            // hosts.toml can name its own CA and fall back to the upstream, so a failure there proves nothing.
-            checks.push(Check {
-                blocks: blocks && !is_custom,
-                ..check(case, host, Link::Registry, "containerd", url, Expect::Registry)
-            });
+        let is_known = |check: &Check| check.walk.url.starts_with(&url);
+        if checks.len() >= 4 || checks.iter().any(is_known) {
+            continue;
         }
+        // hosts.toml can name its own CA and fall back to the upstream, so a failure there proves nothing.
+        let to = |url| Check {
+            blocks: blocks && !is_custom,
+            ..check(case, host, Link::Registry, "containerd", url, Expect::Registry)
+        };
+        // registry.k8s.io answers /v2/ itself, and redirects every manifest to the host that really serves it.
+        let is_upstream = url == format!("{}/", crate::egress::upstream_of(&registry));
+        let mut needed = [pause.as_str()].into_iter().chain(cluster.essential_images());
+        let manifest = needed.find(|own| is_upstream && registry_of(own) == registry).and_then(manifest_url).map(to);
+        let root = to(url);
+        let is_saved_without = case.facts.answer(&root.question()).is_some();
+        checks.push(manifest.filter(|_| !is_saved_without).unwrap_or(root));
     }
     checks
+}
+
+/// The registry from which OpenShift's first boot pulls, while that fails. A mirror may stand in for it.
+fn first_boot_registry(case: &Case) -> Option<Check> {
+    let host = case.host?;
+    let boot = host.first_boot().filter(|boot| boot.pull_error().is_some() && !boot.has_mirrors())?;
+    Some(check(case, host, Link::Registry, PULL_UNIT, manifest_url(boot.image()?)?, Expect::Registry))
+}
+
+fn manifest_url(image: &str) -> Option<String> {
+    let image = qualified_image(image);
+    let (registry, name) = image.split_once('/')?;
+    let (repository, reference) = match name.split_once('@') {
+        Some((tagged, digest)) => (tagged.split(':').next()?, digest),
+        None => name.split_once(':')?,
+    };
+    let is_plain = image.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@[]".contains(c));
+    is_plain.then(|| format!("{}/{repository}/manifests/{reference}", crate::egress::upstream_of(registry)))
 }
 
 /// The first place that containerd tries, and whether a hosts.toml chose it.

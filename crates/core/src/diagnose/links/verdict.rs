@@ -71,7 +71,13 @@ fn is_good(check: &Check, reply: &Reply) -> bool {
         Expect::ApiServer => {
             is_kubernetes(reply) || [401, 403].contains(&reply.status) && !reply.body_start.contains('<')
         }
-        Expect::Registry => [200, 401].contains(&reply.status),
+        // A registry that does not serve this manifest, or not in this form, says so in JSON of its own.
+        Expect::Registry => {
+            [200, 401].contains(&reply.status)
+                || (check.walk.url.contains("/manifests/")
+                    && reply.status < 500
+                    && reply.body_start.contains("\"errors\""))
+        }
         Expect::File | Expect::Agent => reply.status == 200 && !reply.body_start.to_lowercase().contains("<html"),
         Expect::Upgrade => [101, 401].contains(&reply.status) || reply.body_start.contains("cluster not found"),
         Expect::Open | Expect::Server => reply.status < 500 && reply.status != 407,

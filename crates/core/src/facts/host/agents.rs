@@ -38,6 +38,8 @@ pub struct Agent {
     /// PEM.
     pub ca: Option<String>,
     pub major_version: Option<u32>,
+    /// The name that k3s or RKE2 registers under.
+    pub node_name: Option<String>,
     pub log: String,
 }
 
@@ -52,6 +54,7 @@ impl Agent {
             pin: field(text, "pin").filter(|pin| pin.chars().all(|c| c.is_ascii_hexdigit())).map(str::to_owned),
             ca: pem_field(text, "certificate-authority-data"),
             major_version: field(text, "version").and_then(|version| version.split('.').next()?.parse().ok()),
+            node_name: field(text, "node-name").map(str::to_lowercase),
             log: text.lines().filter_map(|line| line.strip_prefix("log: ")).map(|line| format!("{line}\n")).collect(),
         })
     }
@@ -75,6 +78,11 @@ impl Host {
 
     pub fn agent(&self, kind: AgentKind) -> Option<&Agent> {
         self.agents().iter().find(|agent| agent.kind == kind)
+    }
+
+    /// The agent of k3s or RKE2, which runs the kubelet and containerd itself.
+    pub fn supervisor(&self) -> Option<&Agent> {
+        self.agents().iter().find(|agent| matches!(agent.kind, AgentKind::K3s | AgentKind::Rke2))
     }
 
     /// What the node's own proxy for the API server leads to.

@@ -2,9 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::Value;
 
-use super::{Host, setting};
+use super::Host;
+use super::kubelet::flags;
 use crate::certs;
 use crate::facts::probe::Certificate;
 
@@ -53,15 +53,6 @@ pub(super) fn pem_field(text: &str, key: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(field(text, key)?).ok()?).ok()
 }
 
-/// The value of the last `--name=value` or `--name value`.
-fn flag(command: &str, name: &str) -> Option<String> {
-    let words: Vec<&str> = command.split_whitespace().map(|word| word.trim_matches(['"', '\''])).collect();
-    words.iter().enumerate().rev().find_map(|(index, word)| match word.strip_prefix("--")?.strip_prefix(name)? {
-        "" => words.get(index + 1).map(|value| (*value).to_owned()),
-        rest => rest.strip_prefix('=').map(|value| value.trim_matches(['"', '\'']).to_owned()),
-    })
-}
-
 impl JoinAttempt {
     fn parse(text: &str) -> Self {
         let command = text.lines().find(|line| line.starts_with("kubeadm ")).unwrap_or_default();
@@ -82,7 +73,7 @@ impl JoinAttempt {
                 .map(|(id, digest)| (id.to_owned(), digest.to_owned())),
             pins: pins.map(str::to_lowercase).collect(),
             ca: pem_field(text, "certificate-authority-data"),
-            node_name: flag(command, "node-name").filter(|name| !name.contains(['$', '`'])),
+            node_name: flags::of_command(command).remove("node-name").filter(|name| !name.contains(['$', '`'])),
         }
     }
 }
@@ -92,7 +83,8 @@ impl Host {
         let text = self.section("credentials");
         Some(Credentials {
             path: field(text, "path")?.to_owned(),
-            server: field(text, "server").map(str::to_owned),
+            // A file that names no server is no kubeconfig.
+            server: Some(field(text, "server")?.to_owned()),
             ca: pem_field(text, "certificate-authority-data"),
             client: pem_field(text, "client-certificate-data").and_then(|pem| certs::parse(&pem).into_iter().next()),
         })
@@ -136,22 +128,5 @@ impl Host {
     /// The script that reads the host runs a `kubelet --version` of its own.
     pub fn kubelet_process(&self) -> Option<Process<'_>> {
         self.process("kubelet").find(|process| !process.command.trim_end().ends_with(" --version"))
-    }
-
-    /// From the running kubelet, else from the files that its unit reads.
-    pub fn kubelet_flag(&self, name: &str) -> Option<String> {
-        if let Some(process) = self.kubelet_process() {
-            return flag(process.command, name);
-        }
-        let files = [
-            ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS"),
-            ("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS"),
-            (crate::plan::KUBELET_FLAGS, "KUBELET_KUBEADM_ARGS"),
-        ];
-        files.iter().find_map(|(path, variable)| flag(setting(self.file(path)?, variable)?, name))
-    }
-
-    pub fn kubelet_config(&self) -> Option<Value> {
-        self.file("/var/lib/kubelet/config.yaml").map(crate::yaml::parse).filter(Value::is_object)
     }
 }

@@ -2,10 +2,14 @@
 
 mod agents;
 pub mod etcd;
+pub mod first_boot;
+mod ip_output;
 mod join;
 mod kernel;
+mod kubelet;
 mod network;
 mod os;
+mod output;
 pub mod probes;
 mod services;
 mod software;
@@ -18,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use self::agents::{Agent, AgentKind};
 pub use self::join::{Credentials, JoinAttempt, Process};
 pub use self::kernel::Disk;
+pub use self::kubelet::{FIELDS as KUBELET_FIELDS_READ, FLAGS as KUBELET_FLAGS_READ, FileEdit, KUBELITE};
 pub use self::network::{Interface, Listener, Network, TableRoute};
 pub use self::os::{Family, Os};
 pub use self::services::Unit;
@@ -29,7 +34,7 @@ pub enum Scope {
     Host,
     /// The host, and the agents of other platforms on it.
     Platforms,
-    /// The network, the firewall and etcd alone.
+    /// The network, the firewall and etcd alone, and no file.
     Peer,
 }
 
@@ -40,7 +45,8 @@ pub fn script(scope: Scope, patience_seconds: u64) -> String {
         Scope::Platforms => ("platforms", include_str!("platforms.sh")),
         Scope::Peer => ("peer", ""),
     };
-    let parts = [crate::plan::LOCK_FUNCTIONS, etcd::FUNCTIONS, platforms, include_str!("collect.sh")];
+    let parts =
+        [crate::plan::LOCK_FUNCTIONS, etcd::FUNCTIONS, kubelet::FUNCTIONS, platforms, include_str!("collect.sh")];
     format!("scope={scope}\npatience={patience_seconds}\n{}", parts.concat())
 }
 
@@ -50,6 +56,11 @@ pub struct Host {
     pub files: BTreeMap<String, String>,
     /// Sections that hung or were cut short.
     pub unfinished: Vec<String>,
+    /// Sections, or named parts of one, whose command failed, with the reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed: BTreeMap<String, String>,
+    #[serde(skip)]
+    kubelet: OnceLock<Option<kubelet::Summary>>,
     #[serde(skip)]
     network: OnceLock<Network>,
     #[serde(skip)]
@@ -59,48 +70,8 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn from_output(output: &str) -> Self {
-        let mut host = Self::default();
-        for part in format!("\n{output}").split("\n@@joinctl ").skip(1) {
-            let (name, rest) = part.split_once('\n').unwrap_or((part, ""));
-            match rest.rsplit_once("\n@@joinctl-end").filter(|_| !rest.contains("@@joinctl-slow\n")) {
-                Some((text, _)) if name == "files" => host.files = split_files(text),
-                Some((text, _)) => drop(host.sections.insert(name.to_owned(), text.to_owned())),
-                None => host.unfinished.push(name.to_owned()),
-            }
-        }
-        host
-    }
-
-    /// Whether enough came back to say anything.
-    pub fn is_readable(&self) -> bool {
-        self.sections.contains_key("basics") && !self.files.is_empty()
-    }
-
-    /// A section that hung reads as "not there", and without these no rule or plan could be trusted.
-    pub fn is_whole(&self) -> bool {
-        let vital = [
-            "lock",
-            "paths",
-            "credentials",
-            "join",
-            "processes",
-            "units",
-            "proxies",
-            "packages",
-            "network",
-            "runtime_config",
-            "listeners",
-        ];
-        vital.iter().all(|name| self.has_section(name))
-    }
-
     pub fn section(&self, name: &str) -> &str {
         self.sections.get(name).map_or("", String::as_str)
-    }
-
-    pub fn has_section(&self, name: &str) -> bool {
-        self.sections.contains_key(name)
     }
 
     pub fn file(&self, path: &str) -> Option<&str> {
@@ -150,15 +121,15 @@ impl Host {
     }
 
     pub fn machine_id(&self) -> Option<&str> {
-        self.value("/etc/machine-id")
+        self.value("/etc/machine-id").or_else(|| self.basic("machine_id"))
     }
 
     pub fn product_uuid(&self) -> Option<&str> {
-        self.value("/sys/class/dmi/id/product_uuid")
+        self.value("/sys/class/dmi/id/product_uuid").or_else(|| self.basic("product_uuid"))
     }
 
     pub fn boot_id(&self) -> Option<&str> {
-        self.value("/proc/sys/kernel/random/boot_id")
+        self.value("/proc/sys/kernel/random/boot_id").or_else(|| self.basic("boot_id"))
     }
 
     pub fn network(&self) -> &Network {
@@ -167,15 +138,34 @@ impl Host {
 
     pub fn firewall(&self) -> &Firewall {
         self.firewall.get_or_init(|| {
-            Firewall::parse(&Dumps {
+            let firewall = Firewall::parse(&Dumps {
                 nft_json: self.section("nft_json"),
                 nft_text: self.section("nft_text"),
                 iptables_nft: self.section("iptables_nft"),
                 ip6tables_nft: self.section("ip6tables_nft"),
                 iptables_legacy: self.section("iptables_legacy"),
                 ip6tables_legacy: self.section("ip6tables_legacy"),
-            })
+            });
+            match self.unread_firewall_dump() {
+                Some(program) => firewall.with_unread(program),
+                None => firewall,
+            }
         })
+    }
+
+    /// The program that failed to list rules which no other listed either.
+    fn unread_firewall_dump(&self) -> Option<&'static str> {
+        // nft's JSON holds the rules of iptables-nft too. Its text shows whether there are others.
+        let lacks_json = self.section("nft_json").trim().is_empty();
+        let dumps = [
+            ("nft_text", "nft", lacks_json),
+            ("iptables_nft", "iptables-nft-save", lacks_json),
+            ("ip6tables_nft", "ip6tables-nft-save", lacks_json),
+            ("iptables_legacy", "iptables-legacy-save", true),
+            ("ip6tables_legacy", "ip6tables-legacy-save", true),
+        ];
+        let unread = dumps.into_iter().find(|(section, _, is_needed)| *is_needed && self.is_unknown(section));
+        unread.map(|(_, program, _)| program)
     }
 
     /// The last run of joinctl to take this host's lock, and whether it still holds it.
@@ -183,13 +173,6 @@ impl Host {
         let (state, run) = self.section("lock").trim().split_once(' ').unwrap_or(("free", "none"));
         (run, state == "held")
     }
-}
-
-/// Splits what `head -v` printed.
-fn split_files(text: &str) -> BTreeMap<String, String> {
-    let text = format!("\n{text}");
-    let files = text.split("\n==> /").skip(1).filter_map(|part| part.split_once(" <==\n"));
-    files.map(|(path, content)| (format!("/{path}"), content.to_owned())).collect()
 }
 
 /// The lines of a config file that say something, without a byte-order mark, comments or padding.

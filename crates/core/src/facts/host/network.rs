@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Host, settings};
+use super::{Host, ip_output, settings};
 
 #[derive(Clone, Debug, Default)]
 pub struct Network {
@@ -77,13 +77,40 @@ impl Interface {
         let prefixes = ["docker", "br-", "podman", "virbr", "lxcbr", "lxdbr", "cni", "nerdctl"];
         self.kind == "bridge" && prefixes.iter().any(|prefix| self.name.starts_with(prefix))
     }
+
+    /// Its addresses are those of Services, of pods or of a bridge that other hosts have too.
+    pub fn is_borrowed(&self) -> bool {
+        let prefixes = [
+            "antrea-",
+            "cali",
+            "cilium_",
+            "flannel",
+            "kube-",
+            "nodelocaldns",
+            "ovn-k8s-",
+            "tunl0",
+            "vxlan.cali",
+            "vxlan-v6.cali",
+            "weave",
+            "wg-v6.cali",
+            "wireguard.cali",
+        ];
+        self.is_local_bridge() || prefixes.iter().any(|prefix| self.name.starts_with(prefix))
+    }
+
+    /// keepalived and kube-vip put an address that moves between machines beside the interface's own, as a /32.
+    fn is_floating(&self, net: &IpNet) -> bool {
+        let is_wider = |other: &IpNet| other.addr().is_ipv4() && other.prefix_len() < 32;
+        net.addr().is_ipv4() && net.prefix_len() == 32 && self.addresses.iter().any(is_wider)
+    }
 }
 
 impl Network {
-    /// Reads three lines of JSON from `ip`: addresses, IPv4 routes, IPv6 routes.
+    /// Reads three lines of JSON from `ip`: addresses, IPv4 routes, IPv6 routes. Every host has an interface, so
+    /// one with none stands for output that could not be parsed.
     pub fn parse(output: &str) -> Self {
-        let lines: Vec<Value> = output.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-        let rows = || lines.iter().flat_map(list);
+        let listed = ip_output::rows(output).unwrap_or_default();
+        let rows = || listed.iter();
         let route = |value: &Value| TableRoute {
             to: parse_net(&text(&value["dst"])),
             kind: text(&value["type"]),
@@ -114,10 +141,11 @@ impl Network {
             .filter(|address| !address.is_loopback())
     }
 
-    /// Without those that other machines hold too: of local bridges, of Services, and of a shared load balancer.
+    /// Without those that other machines hold too: of local bridges, of pods, of Services, and of a shared load balancer.
     pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> + '_ {
-        let is_own = |one: &&Interface| one.name != "lo" && one.kind != "dummy" && !one.is_local_bridge();
-        self.interfaces.iter().filter(is_own).flat_map(|interface| &interface.addresses).map(IpNet::addr)
+        let is_own = |one: &&Interface| one.name != "lo" && one.kind != "dummy" && !one.is_borrowed();
+        let interfaces = self.interfaces.iter().filter(is_own);
+        interfaces.flat_map(|one| one.addresses.iter().filter(|net| !one.is_floating(net))).map(IpNet::addr)
     }
 
     /// The address of the interface that the default route leaves by, or else the first.
@@ -151,21 +179,24 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 impl Host {
-    pub fn listener(&self, port: u16) -> Option<Listener> {
+    pub(super) fn listeners(&self) -> impl Iterator<Item = Listener> + '_ {
         let parse = |line: &str| {
             let (address, port) = line.split_whitespace().nth(3)?.rsplit_once(':')?;
             let program = line.split('"').nth(1).unwrap_or_default().to_owned();
             Some(Listener { address: address.to_owned(), port: port.parse().ok()?, program })
         };
-        self.section("listeners")
-            .lines()
-            .filter_map(parse)
-            .filter(|listener| listener.port == port)
-            .min_by_key(Listener::is_loopback)
+        self.section("listeners").lines().filter_map(parse)
+    }
+
+    pub fn listener(&self, port: u16) -> Option<Listener> {
+        self.listeners().filter(|listener| listener.port == port).min_by_key(Listener::is_loopback)
     }
 
     /// `None` when the file is missing.
     pub fn name_servers(&self, resolv_conf: &str) -> Option<Vec<IpAddr>> {
+        if let Some(of_peer) = self.basic(&format!("name_servers:{resolv_conf}")) {
+            return Some(of_peer.split_whitespace().filter_map(|server| server.parse().ok()).collect());
+        }
         let servers = settings(self.file(resolv_conf)?).filter_map(|line| line.strip_prefix("nameserver"));
         Some(servers.filter_map(|rest| rest.split_whitespace().next()?.parse().ok()).collect())
     }

@@ -5,10 +5,18 @@
 agent_units() { # the units of k3s, RKE2 and Rancher that are in use; RKE2 installs two, and runs one
   [ -d /etc/rancher ] || [ -d /var/lib/rancher ] || return 0
   for unit in k3s k3s-agent rke2-agent rke2-server rancher-system-agent; do
-    case $unit:$(systemctl show --value -p ActiveState,LoadState,UnitFileState "$unit" | sort | tr '\n' ' ') in
+    case $unit:$(ask_systemd show --value -p ActiveState,LoadState,UnitFileState "$unit" | sort | tr '\n' ' ') in
       *:active* | *:activating* | *enabled* | *failed* | rancher-*loaded*) echo "$unit" ;;
     esac
   done 2>/dev/null
+}
+
+is_in_first_boot() { [ -e /etc/ignition-machine-config-encapsulated.json ]; } # OpenShift deletes it at the end
+
+proxied_units() {
+  agent_units
+  [ ! -d /opt/cycle/jetpack ] || echo jetpackd
+  ! is_in_first_boot || echo machine-config-daemon-pull
 }
 
 first_url() { grep -oE 'https?://[^"'"'"' ,;\\[:cntrl:]]+' | head -n 1 | sed -E 's,//[^/]*@,//,; s/^/server: /'; }
@@ -17,8 +25,8 @@ as_log() { cut -c 1-1500 | sed 's/^/log: /'; }
 
 unit_log() { # unit_log UNIT: what a running unit said lately, or the last words of one that does not run
   case $(systemctl show --value -p MainPID "$1") in
-    0 | '') limited journalctl -q -b -u "$1" -n 30 -o cat ;;
-    *) limited journalctl -q --since -2min -n 150 -o cat "_SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID "$1")" ;;
+    0 | '') required_for agent_log journalctl -q -b -u "$1" -n 30 -o cat ;;
+    *) required_for agent_log journalctl -q --since -2min -n 150 -o cat "_SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID "$1")" ;;
   esac | as_log
 }
 
@@ -31,17 +39,24 @@ describe_jetpack() {
   find logs/installation.log logs/initialize.log logs/jetpack.log logs/jetpackd.log -mmin -60 -exec tail -q -n 40 {} + 2>/dev/null | as_log
 }
 
+first_setting() { printf '%s\n' "$settings" | sed -nE "/^[^a-zA-Z#]*($1)/{s/^[^:=]*[:=][ \"']*([A-Za-z0-9._-]*).*/\\1/p; q}"; }
+
 describe_supervised() { # describe_supervised UNIT: flags outrank config files, and those the environment
   product=${1%%-*}
   settings=$(
-    systemctl show -p ExecStart "$1" | grep -oE -- ' (--server|-s|--token|-t)[= ][^ ]+' | sed 's/^ -*s[a-z]*./server: /'
-    cat "/etc/rancher/$product/config.yaml" "/etc/rancher/$product/config.yaml.d/"*.y*ml | tr ',{' '\n' | tac
+    ask_systemd show -p ExecStart "$1" | grep -oE -- ' (--server|-s|--token|-t|--node-name)[= ][^ ]+| --with-node-id(=[^ ]+)?' |
+      sed 's/^ -*s[a-z]*./server: /; s/^ --node-name./node-name: /; s/^ --with-node-id$/&=true/; s/^ --with-node-id=/with-node-id: /'
+    grep -hs '' "/etc/rancher/$product/config.yaml" "/etc/rancher/$product/config.yaml.d/"*.y*ml | tr ',{' '\n' | tac
     { systemctl show --value -p Environment "$1" | xargs -r printf '%s\n'
       systemctl show -p EnvironmentFiles "$1" | sed -n 's/^EnvironmentFiles=\([^ ]*\).*/\1/p' | xargs -r cat; } | tac
   ) 2>/dev/null
   echo "agent: $1"
   printf '%s\n' "$settings" | grep -E '^[^a-zA-Z#]*(server"?:|(K3S|RKE2)_URL=)' | first_url
   printf '%s\n' "$settings" | grep -v '^ *#' | grep -oE 'K10[0-9a-f]{64}::' | cut -c 4- | first_digest
+  node_name=$(first_setting 'node-name"?:|(K3S|RKE2)_NODE_NAME=')
+  [ -n "$node_name" ] || node_name=$(uname -n)
+  [ "$(first_setting 'with-node-id"?:')" != true ] || node_name=$node_name-$(head -n 1 /etc/rancher/node/id)
+  echo "node-name: $node_name"
   unit_log "$1"
 }
 
@@ -88,12 +103,30 @@ read_api_proxy() { # the servers behind the node's own proxy for the API server:
   } 2>/dev/null | grep -oE '([0-9.]+|\[[0-9a-fA-F:]+\]):[0-9]+'
 }
 
-read_bgp() { limited ss -Htn state established '( sport = :179 or dport = :179 )'; }
+read_bgp() { required ss -Htn state established '( sport = :179 or dport = :179 )'; }
 read_crio_log() { journal crio; }
+
+read_log_files() { # RKE2's kubelet, and its containerd and k3s's, write to files. One that is not being written says nothing of now
+  for folder in $(rancher_folders); do
+    for file in "$folder/agent/logs/kubelet.log" "$folder/agent/containerd/containerd.log"; do
+      [ -f "$file" ] || continue
+      printf '\n==> %s <==\n' "$file"
+      required find -L "$file" -mmin -10 -exec tail -n 100 {} + | cut -c 1-2000 | mask
+    done
+  done
+}
+
+read_first_boot() {
+  ask_systemd show -p ExecStart machine-config-daemon-pull | grep -oE '[a-zA-Z0-9._:/-]+@sha256:[0-9a-f]{64}' | sed 's/^/image: /;q'
+  ! grep -qsE '^\s*\[\[registry\.mirror' /etc/containers/registries.conf /etc/containers/registries.conf.d/*.conf || echo 'mirrors: yes'
+  required journalctl -q -b -u machine-config-daemon-pull -u machine-config-daemon-firstboot -n 40 -o cat | as_log
+}
 
 want_platforms() {
   want agents
   exists /etc/nginx || exists /etc/haproxy || exists /var/lib/rancher; want_if $? api_proxy
   exists /etc/kubernetes || exists /var/lib/kubelet; want_if $? bgp
   has crio; want_if $? crio_log
+  exists /etc/rancher || exists /var/lib/rancher; want_if $? log_files
+  is_in_first_boot; want_if $? first_boot
 }

@@ -1,5 +1,6 @@
 //! systemd units, their journals and their proxy settings.
 
+use super::output::split_files;
 use super::{Host, setting};
 use crate::proxy::ProxyEnv;
 
@@ -67,6 +68,9 @@ impl Host {
 
     /// What the service's latest process wrote, without systemd's own lines.
     pub fn last_run_log(&self, service: &str) -> String {
+        if let Some(log) = self.last_run_in_file(service).filter(|_| !self.runs(service)) {
+            return log;
+        }
         let is_own = |line: &&str| {
             writer(line).is_some_and(|writer| !writer.starts_with("systemd[") && !writer.starts_with('('))
         };
@@ -74,6 +78,31 @@ impl Host {
         let latest = lines.last().and_then(|line| writer(line));
         let messages = lines.iter().filter(|line| writer(line) == latest).filter_map(|line| line.split_once("]: "));
         messages.map(|(_, message)| format!("{message}\n")).collect()
+    }
+
+    /// The files that `kubelet` and `containerd` log to under k3s or RKE2, each with the program's name.
+    pub fn log_files(&self) -> Vec<(&'static str, &str)> {
+        let headers = self.section("log_files").lines();
+        let paths = headers.filter_map(|line| line.strip_prefix("==> ")?.strip_suffix(" <=="));
+        let with_program = |path: &'_ str| {
+            ["kubelet", "containerd"].into_iter().find(|program| path.ends_with(&format!("/{program}.log")))
+        };
+        paths.filter(|path| path.starts_with('/')).filter_map(|path| Some((with_program(path)?, path))).collect()
+    }
+
+    /// `None` unless the program has written to its file lately.
+    fn last_run_in_file(&self, program: &str) -> Option<String> {
+        let name = format!("/{program}.log");
+        let (_, log) = split_files(self.section("log_files"))
+            .into_iter()
+            .find(|(path, log)| path.ends_with(&name) && !log.trim().is_empty())?;
+        let latest = log.lines().rev().find_map(klog_process);
+        let is_earlier = |line: &&str| {
+            line.contains("msg=\"starting containerd\"") || klog_process(line).is_some_and(|pid| Some(pid) != latest)
+        };
+        let mut lines: Vec<&str> = log.lines().rev().take_while(|line| !is_earlier(line)).collect();
+        lines.reverse();
+        Some(lines.join("\n") + "\n")
     }
 
     /// The proxy variables of `kubelet`, `containerd`, `kubeadm` or a `shell`.
@@ -102,4 +131,9 @@ impl Host {
 /// `kubelet[374]:` in a line of `journalctl -o short-unix`.
 fn writer(line: &str) -> Option<&str> {
     line.split(' ').nth(2).filter(|word| word.ends_with("]:"))
+}
+
+/// `374` in `E0102 15:04:05.000000     374 run.go:72] ...`.
+fn klog_process(line: &str) -> Option<u32> {
+    line.strip_prefix(['I', 'W', 'E', 'F'])?.split_whitespace().nth(2)?.parse().ok()
 }
