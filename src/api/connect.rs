@@ -180,6 +180,7 @@ impl Api {
             server_ca,
             node_watch: Default::default(),
             kinds: Default::default(),
+            outages: Default::default(),
         })
     }
 }

@@ -67,6 +67,7 @@ pub fn node(node: Node) -> facts::Node {
     facts::Node {
         created: seconds(meta.creation_timestamp.as_ref()),
         name: meta.name.unwrap_or_default(),
+        uid: meta.uid.unwrap_or_default(),
         labels: meta.labels.unwrap_or_default(),
         annotations: meta.annotations.unwrap_or_default(),
         taints: taints.collect(),

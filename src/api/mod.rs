@@ -5,6 +5,8 @@ mod ask;
 mod connect;
 pub mod convert;
 pub mod kinds;
+mod nodes;
+mod outage;
 mod pods;
 mod read;
 mod records;
@@ -42,6 +44,11 @@ impl ApiError {
     pub fn is_silence(&self) -> bool {
         self.code.is_none() && self.message.starts_with(SILENCE)
     }
+
+    /// The server did not answer, is starting, or is overloaded. It did not refuse.
+    pub fn may_pass(&self) -> bool {
+        self.code.is_none_or(|code| code == 429 || code >= 500)
+    }
 }
 
 impl From<kube::Error> for ApiError {
@@ -72,16 +79,33 @@ pub struct Api {
     server_ca: Option<String>,
     node_watch: watch::NodeWatch,
     kinds: kinds::Kinds,
+    outages: outage::Outages,
 }
 
 impl Api {
     async fn bounded<T>(&self, limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
         let _turn = self.requests.acquire().await;
         let silence = || ApiError { code: None, message: format!("{SILENCE} in {:.1} s", limit.as_secs_f32()) };
-        Ok(tokio::time::timeout(limit, call).await.map_err(|_| silence())??)
+        let answer = tokio::time::timeout(limit, call).await.map_err(|_| silence())?;
+        if answer.as_ref().is_err_and(outage::is_connection_failure) {
+            self.outages.note();
+        }
+        Ok(answer?)
     }
 
     async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        limit: Duration,
+    ) -> Result<String, ApiError> {
+        let is_forbidden =
+            |answer: &Result<String, ApiError>| answer.as_ref().is_err_and(|error| error.code == Some(403));
+        self.past_startup(|| self.call_once(method.clone(), path, body, limit), is_forbidden).await
+    }
+
+    async fn call_once(
         &self,
         method: Method,
         path: &str,
@@ -130,6 +154,15 @@ impl Api {
     /// At once, and without complaint if it is gone already.
     pub async fn delete(&self, path: &str) -> Result<(), ApiError> {
         self.send(Method::DELETE, path, &serde_json::json!({"gracePeriodSeconds": 0})).await.or_absent().map(drop)
+    }
+
+    /// Deletes the object that was looked at, and never a later one of its name. With no `grace_seconds`, a pod gets its own.
+    pub async fn delete_with_uid(&self, path: &str, uid: &str, grace_seconds: Option<u32>) -> Result<(), ApiError> {
+        let options = serde_json::json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds});
+        match self.send(Method::DELETE, path, &options).await {
+            Err(error) if !matches!(error.code, Some(404 | 409)) => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -67,10 +67,9 @@ impl Api {
     /// A review is not stored, so this changes nothing.
     async fn review(&self, kind: &str, spec: Value) -> Result<bool, ApiError> {
         let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
-        let review = self
-            .send(Method::POST, &path, &json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec}))
-            .await?;
-        Ok(review["status"]["allowed"] == true)
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
+        let ask = || async { Ok(self.send(Method::POST, &path, &review).await?["status"]["allowed"] == true) };
+        self.past_startup(ask, |answer| matches!(answer, Ok(false))).await
     }
 
     /// A review that fails refuses nothing: the call itself will say.

@@ -5,7 +5,7 @@ mod login;
 mod peers;
 mod platforms;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +34,13 @@ const MOST_QUESTIONS: usize = 150;
 const QUESTION_TIME: Duration = Duration::from_secs(25);
 /// A cloud's command line is run several times over, and each run takes seconds.
 const CLOUD_TIME: Duration = Duration::from_secs(120);
+
+/// The seconds that each section of a host's facts gets: at first, after one has hung, and where everything is slow.
+const QUICK_READ: u64 = 3;
+const SECOND_READ: u64 = 12;
+const SLOW_HOST_READ: u64 = 60;
+/// One hung daemon holds up no more sections than this.
+const MOST_HUNG_SECTIONS: usize = 4;
 
 /// How old what the hosts of a fleet share may be: the cluster's facts, and a peer's.
 pub const SHARED_FOR: Duration = Duration::from_secs(10);
@@ -78,6 +85,8 @@ pub struct Collector {
     pub planned: Option<Arc<Cluster>>,
     /// Gives the Nodes, where they are already being watched.
     pub watched: Option<Box<dyn Fn() -> Vec<Node>>>,
+    /// How long to wait for an API server that is away. A diagnosis names that instead.
+    pub api_timeout: Duration,
     latest: RefCell<Option<(Instant, ClusterRead)>>,
 }
 
@@ -93,6 +102,7 @@ impl Collector {
             supply: None,
             planned: None,
             watched: None,
+            api_timeout: Duration::ZERO,
             latest: RefCell::default(),
         }
     }
@@ -113,12 +123,13 @@ impl Collector {
     pub fn read_cluster(&self) -> ClusterRead {
         let (api, wanted, planned) = (self.api.clone(), self.wanted.clone(), self.planned.clone());
         let nodes = self.watched.as_ref().map(|nodes| nodes());
+        let api_timeout = self.api_timeout;
         let read = async move {
             if let Some(planned) = planned {
                 return Ok(planned);
             }
             let api = api?;
-            let mut cluster = api.read(&wanted, nodes).await?;
+            let mut cluster = api.read_when_up(&wanted, nodes, api_timeout).await?;
             if wanted.approves && cluster.kubelet_config()["serverTLSBootstrap"] == true {
                 cluster.operator_lacks.extend(api.operator_lacks(&crate::api::rights::TO_APPROVE).await);
             }
@@ -135,6 +146,7 @@ impl Collector {
             machine: machine.clone(),
             progress: Progress::new(&machine.name, self.verbose),
             reached: Default::default(),
+            is_slow: Cell::new(false),
         }
     }
 }
@@ -145,6 +157,7 @@ pub struct Visit<'a> {
     pub machine: Machine,
     pub progress: Progress,
     reached: RefCell<Reached>,
+    is_slow: Cell<bool>,
 }
 
 impl Visit<'_> {
@@ -223,13 +236,19 @@ impl Visit<'_> {
         match host {
             Some(host) if as_root => {
                 self.progress.detail('$', "(one read-only script that collects the host's facts)");
-                let quick = read_host(&*host, scope, true, 3).await;
-                if quick.as_ref().is_ok_and(Host::is_whole) {
-                    return (quick, now);
+                if !self.is_slow.get() {
+                    let quick = read_host(&*host, scope, true, QUICK_READ).await;
+                    if quick.as_ref().is_ok_and(Host::is_whole) {
+                        return (quick, now);
+                    }
+                    let is_slow =
+                        |read: &Host| !read.has_section("paths") || read.unfinished.len() > MOST_HUNG_SECTIONS;
+                    self.is_slow.set(quick.as_ref().map_or(true, is_slow));
+                    self.progress.waiting("it is slow to read; trying once more");
                 }
-                self.progress.waiting("it is slow to read; trying once more");
+                let seconds = if self.is_slow.get() { SLOW_HOST_READ } else { SECOND_READ };
                 let now = clock::now();
-                (read_host(&*host, scope, true, 12).await, now)
+                (read_host(&*host, scope, true, seconds).await, now)
             }
             _ => (Err(absence), now),
         }

@@ -110,6 +110,7 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
     let (api, summary) = adopt(args, &visit, &destination).await?;
     let mut after = collector(Ok(Arc::new(api)));
     after.peers.known = inspection.by_node;
+    after.api_timeout = args.joining.node.wait_timeout;
     let pipeline = Pipeline::new(&after, &args.joining)?;
     let settle = |facts: &_| match create::settle(facts, &pod_network) {
         Ok(plan) => Decision::Proceed(plan, HostReport { host: first.machine.name.clone(), ..HostReport::default() }),

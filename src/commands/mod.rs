@@ -4,6 +4,7 @@ pub mod add;
 pub mod causes;
 pub mod cloud_init;
 pub mod create;
+mod drain_flags;
 pub mod dump;
 mod egress_flags;
 pub mod explain;

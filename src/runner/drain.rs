@@ -2,82 +2,129 @@
 
 use futures::future::join_all;
 use http::Method;
-use joinctl_core::facts::cluster::Pod;
+use joinctl_core::facts::cluster::{Node, Pod};
 use joinctl_core::plan::UPGRADING;
-use serde_json::json;
+use joinctl_core::plan::departure::{Departure, REMOVING};
+use joinctl_core::plan::drain::{self, Drain, Ending, Next};
+use joinctl_core::report::Loss;
+use serde_json::{Value, json};
 
 use super::{Failure, Runner, patiently};
-use crate::api::{OrAbsent, node_path, pod_path};
+use crate::api::{Api, ApiError, OrAbsent, node_path, pod_path};
 
 impl Runner<'_> {
-    pub(super) async fn cordon(&self) -> Result<(), Failure> {
-        self.api()?
-            .send(Method::PATCH, &node_path(&self.plan.node), &json!({"spec": {"unschedulable": true}}))
-            .await
-            .or_absent()?;
+    /// Patches the Node only if it is the one that the plan was made for. One that is gone needs no patch.
+    async fn patch_node(&self, uid: &str, mut patch: Value) -> Result<(), Failure> {
+        let api = self.api()?;
+        match api.node(&self.plan.node).await? {
+            Some(node) if node.uid != uid => return Err(Failure::Failed(drain::replaced(&node.name))),
+            Some(_) => patch["metadata"]["uid"] = json!(uid),
+            None => return Ok(()),
+        }
+        api.send(Method::PATCH, &node_path(&self.plan.node), &patch).await.or_absent()?;
         Ok(())
     }
 
-    /// One patch, so that no cordon of joinctl's is ever without its note. A `None` note is removed.
-    pub(super) async fn note_upgrade(&self, cordons: Option<bool>, note: Option<bool>) -> Result<(), Failure> {
-        let spec = cordons.map_or(json!({}), |cordons| json!({"unschedulable": cordons}));
-        let patch = json!({"metadata": {"annotations": {UPGRADING: note.map(|note| note.to_string())}}, "spec": spec});
-        self.until(async || {
-            patiently(self.api()?.send(Method::PATCH, &node_path(&self.plan.node), &patch).await.map(drop))
-        })
-        .await
+    pub(super) async fn cordon(&self, uid: &str) -> Result<(), Failure> {
+        self.patch_node(uid, json!({"spec": {"unschedulable": true}})).await
     }
 
-    /// On a machine that does not answer, no pod will ever be seen to end. Once the cluster too says that it is
-    /// not Ready, its pods count as unavailable already, and no budget is harmed by their going.
-    pub(super) async fn evict(&self, machine_answers: bool) -> Result<(), Failure> {
-        let api = self.api()?;
+    pub(super) async fn cordon_control_plane(&self, departure: &Departure) -> Result<(), Failure> {
+        let mark = json!({"metadata": {"annotations": {REMOVING: "true"}}, "spec": {"unschedulable": true}});
+        self.patch_node(&departure.node_uid, mark).await?;
+        let Some(obstacle) = departure.obstacle(&self.api()?.all_nodes().await?) else { return Ok(()) };
+        let unmark =
+            json!({"metadata": {"annotations": {REMOVING: null}}, "spec": {"unschedulable": departure.was_cordoned}});
+        self.patch_node(&departure.node_uid, unmark).await?;
+        Err(Failure::Failed(obstacle))
+    }
+
+    /// One patch, so that no cordon of joinctl's is ever without its note.
+    pub(super) async fn begin_upgrade(&self, uid: &str, uncordons: bool) -> Result<(), Failure> {
+        let note = json!({UPGRADING: uncordons.to_string()});
+        self.patch_node(uid, json!({"metadata": {"annotations": note}, "spec": {"unschedulable": true}})).await
+    }
+
+    pub(super) async fn end_upgrade(&self, uncordons: bool) -> Result<(), Failure> {
+        let spec = if uncordons { json!({"unschedulable": false}) } else { json!({}) };
+        let patch = json!({"metadata": {"annotations": {UPGRADING: null}}, "spec": spec});
+        self.api()?.send(Method::PATCH, &node_path(&self.plan.node), &patch).await?;
+        Ok(())
+    }
+
+    pub(super) async fn evict(&self, drain: &Drain) -> Result<(), Failure> {
         self.until(async || {
-            let (pods, node) =
-                match patiently(futures::try_join!(api.pods_on(&self.plan.node), api.node(&self.plan.node)))? {
-                    Ok((pods, Some(node))) => (pods, node),
-                    other => return Ok(other.map(drop)),
-                };
-            let is_dead = !machine_answers && !node.is_ready();
-            let staying: Vec<&Pod> = pods.iter().filter(|pod| !pod.is_node_bound() && !pod.has_finished()).collect();
-            let refusals =
-                join_all(staying.iter().filter(|pod| !pod.deleting && !is_dead).map(|pod| self.evict_pod(pod))).await;
-            let refusal = refusals.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next();
-            Ok(match (refusal, staying.first()) {
-                (Some(refusal), _) => Err(refusal),
-                (None, Some(pod)) if machine_answers => Err(format!("pod {} to end", pod.full_name())),
-                (None, None)
-                    if machine_answers
-                        && node.attached_volumes > 0
-                        && !pods.iter().any(|pod| pod.is_node_bound() && pod.has_claim) =>
-                {
-                    Err("its volumes to detach".to_owned())
+            let (node, pods) = match patiently(node_and_pods(self.api()?, &self.plan.node, drain).await)? {
+                Ok(Some(found)) => found,
+                other => return Ok(other.map(drop)),
+            };
+            match drain.next(&node, &pods) {
+                Next::Done => Ok(Ok(())),
+                Next::Stop(reason) => Err(Failure::Failed(reason)),
+                Next::Wait(reason) => Ok(Err(reason)),
+                Next::Evict(pods) => {
+                    let outcomes = join_all(pods.iter().map(|pod| self.evict_pod(pod))).await;
+                    let refusals = outcomes.into_iter().collect::<Result<Vec<_>, _>>()?;
+                    Ok(Err(refusals.into_iter().flatten().next().unwrap_or_else(|| "its pods to end".to_owned())))
                 }
-                (None, _) => Ok(()),
-            })
+            }
         })
         .await
     }
 
     /// Returns the reason when it has to wait.
     async fn evict_pod(&self, pod: &Pod) -> Result<Option<String>, Failure> {
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": {"preconditions": {"uid": pod.uid}}});
-        let outcome = self
-            .api()?
-            .send(Method::POST, &format!("{}/eviction", pod_path(&pod.namespace, &pod.name)), &eviction)
-            .await
-            .or_absent();
-        Ok(patiently(outcome)?.err().map(|reason| format!("leave to evict pod {}, from {reason}", pod.full_name())))
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        });
+        let path = format!("{}/eviction", pod_path(&pod.namespace, &pod.name));
+        match patiently(self.api()?.send(Method::POST, &path, &eviction).await.or_absent())? {
+            Ok(_) => {
+                self.note_losses(std::slice::from_ref(pod));
+                Ok(None)
+            }
+            Err(reason) => Ok(Some(format!("the eviction of pod {} to be allowed by {reason}", pod.full_name()))),
+        }
     }
 
-    /// The pods that are left would otherwise linger for a minute, and hold up a StatefulSet or the machine's next join.
-    pub(super) async fn delete_node(&self) -> Result<(), Failure> {
+    /// Each is printed at once, so that it is on record even if the run is killed.
+    fn note_losses(&self, pods: &[Pod]) {
+        for loss in drain::losses(pods) {
+            let loss = Loss { lost: true, ..loss };
+            if !self.losses.borrow().contains(&loss) {
+                self.progress.announce(loss.to_string());
+                self.losses.borrow_mut().push(loss);
+            }
+        }
+    }
+
+    pub(super) async fn delete_node(&self, drain: &Drain, pods_have_ended: bool) -> Result<(), Failure> {
         let api = self.api()?;
-        // Behind a load balancer, a control plane that has just gone may still get a request.
-        self.until(async || patiently(api.delete(&node_path(&self.plan.node)).await)).await?;
-        let paths: Vec<String> =
-            api.pods_on(&self.plan.node).await?.iter().map(|pod| pod_path(&pod.namespace, &pod.name)).collect();
-        join_all(paths.iter().map(|path| api.delete(path))).await.into_iter().collect::<Result<(), _>>()?;
+        let Some((node, pods)) = node_and_pods(api, &self.plan.node, drain).await? else { return Ok(()) };
+        drain.check(&node, &pods).map_err(Failure::Failed)?;
+        api.delete_with_uid(&node_path(&node.name), &node.uid, None).await?;
+        self.note_losses(&pods);
+        if !pods_have_ended {
+            return Ok(());
+        }
+        // They would otherwise linger for a minute, and hold up a StatefulSet or the machine's next join.
+        let deletions = pods
+            .iter()
+            .map(async |pod| api.delete_with_uid(&pod_path(&pod.namespace, &pod.name), &pod.uid, Some(0)).await);
+        join_all(deletions).await.into_iter().collect::<Result<(), _>>()?;
         Ok(())
     }
+}
+
+/// `None` once the Node is gone. The pods are read first, so that the Node's UID vouches for them.
+async fn node_and_pods(api: &Api, name: &str, drain: &Drain) -> Result<Option<(Node, Vec<Pod>)>, ApiError> {
+    let pods = api.pods_on(name).await?;
+    let node = match drain.ending {
+        Ending::PowerOff { lease_renewed: Some(_) } => api.node_with_lease(name).await?,
+        _ => api.node(name).await?,
+    };
+    Ok(node.map(|node| (node, pods)))
 }

@@ -12,7 +12,7 @@ use futures::future::{BoxFuture, FutureExt, Shared};
 use joinctl_core::facts::Facts;
 use joinctl_core::plan::remote::{self, Run};
 use joinctl_core::plan::{Action, Plan, Step};
-use joinctl_core::report::{StepReport, StepState};
+use joinctl_core::report::{Loss, StepReport, StepState};
 use joinctl_reach::Vantage;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -29,6 +29,9 @@ pub enum Failure {
     /// With what the step printed.
     #[error("{0}")]
     Failed(String),
+    /// It does not answer, is starting, or is overloaded.
+    #[error("the API server: {0}")]
+    ApiUnavailable(String),
     #[error("the SSH connection was lost")]
     ConnectionLost,
     #[error("another run of joinctl took the host over")]
@@ -40,8 +43,19 @@ pub enum Failure {
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
-        Self::Failed(format!("the API server: {error}"))
+        match error.may_pass() {
+            true => Self::ApiUnavailable(error.message),
+            false => Self::Failed(format!("the API server: {error}")),
+        }
     }
+}
+
+/// What a run did, whether or not it succeeded.
+pub struct Finished {
+    pub steps: Vec<StepReport>,
+    /// Notes on what could not be cleaned up.
+    pub left_behind: Vec<String>,
+    pub losses: Vec<Loss>,
 }
 
 /// An object that must not outlive the run, and the request that creates it.
@@ -60,6 +74,7 @@ pub struct Runner<'a> {
     supply: Option<Line>,
     reports: RefCell<Vec<StepReport>>,
     litter: RefCell<Vec<Litter>>,
+    losses: RefCell<Vec<Loss>>,
     waiting_since: Cell<Option<Instant>>,
     /// Every script of a run renews the lock.
     lock_touched: Cell<Instant>,
@@ -97,6 +112,7 @@ impl<'a> Runner<'a> {
             progress: &visit.progress,
             reports: RefCell::default(),
             litter: RefCell::default(),
+            losses: RefCell::default(),
             waiting_since: Cell::new(None),
             lock_touched: Cell::new(Instant::now()),
         };
@@ -119,7 +135,7 @@ impl<'a> Runner<'a> {
         match Self::begin(visit, facts, plan, wait).await {
             Ok(Some(runner)) => {
                 let outcome = runner.apply().await;
-                (runner.finish(outcome.is_ok()).await.0, outcome)
+                (runner.finish(outcome.is_ok()).await.steps, outcome)
             }
             Ok(None) => (Vec::new(), Err(Failure::LockLost)),
             Err(failure) => (Vec::new(), Err(failure)),
@@ -194,6 +210,19 @@ impl<'a> Runner<'a> {
         {
             self.waiting_since.set(Some(Instant::now()));
         }
+        // Every action is safe to repeat, so one that finds the API server away waits for it.
+        self.until(async || match self.act(step).await {
+            Err(failure @ Failure::ApiUnavailable(_)) => Ok(Err(failure.to_string())),
+            outcome => outcome.map(Ok),
+        })
+        .await?;
+        if let Some(report) = self.reports.borrow_mut().last_mut() {
+            report.state = StepState::Done;
+        }
+        Ok(())
+    }
+
+    async fn act(&self, step: &Step) -> Result<(), Failure> {
         match &step.action {
             Action::Script(commands) => self.script(step.name, commands, None).await?,
             Action::Join(commands) => self.join(step.name, commands, "").await?,
@@ -205,9 +234,9 @@ impl<'a> Runner<'a> {
             Action::OnPeer { node, commands } => drop(self.on_peer(node, commands).await?),
             Action::LookAgain => {}
             Action::Apply(objects) => self.apply_objects(objects).await?,
-            Action::BeginUpgrade { uncordons } => self.note_upgrade(Some(true), Some(*uncordons)).await?,
+            Action::BeginUpgrade { node_uid, uncordons } => self.begin_upgrade(node_uid, *uncordons).await?,
             Action::AwaitKubelet(version) => self.await_kubelet(*version).await?,
-            Action::EndUpgrade { uncordons } => self.note_upgrade(uncordons.then_some(false), None).await?,
+            Action::EndUpgrade { uncordons } => self.end_upgrade(*uncordons).await?,
             Action::DeleteTokens(ids) => {
                 for id in ids {
                     self.api()?.delete(&token::path(id)).await?;
@@ -220,14 +249,14 @@ impl<'a> Runner<'a> {
             Action::Verify { image, reads_log, patience } => self.verify(image, *reads_log, *patience).await?,
             Action::Annotate(key, value) => self.annotate(key, value).await?,
             Action::Record(machine) => self.record(machine).await?,
-            Action::Cordon => self.cordon().await?,
-            Action::Evict { machine_answers } => self.evict(*machine_answers).await?,
-            Action::DeleteNode => self.delete_node().await?,
-            Action::DeletePod { namespace, name } => self.api()?.delete(&api::pod_path(namespace, name)).await?,
+            Action::Cordon { node_uid } => self.cordon(node_uid).await?,
+            Action::CordonControlPlane(departure) => self.cordon_control_plane(departure).await?,
+            Action::Evict(drain) => self.evict(drain).await?,
+            Action::DeleteNode { drain, pods_have_ended } => self.delete_node(drain, *pods_have_ended).await?,
+            Action::DeletePod { namespace, name, uid } => {
+                self.api()?.delete_with_uid(&api::pod_path(namespace, name), uid, None).await?;
+            }
             Action::GrantBootstrap(right) => self.grant(*right).await?,
-        }
-        if let Some(report) = self.reports.borrow_mut().last_mut() {
-            report.state = StepState::Done;
         }
         Ok(())
     }
@@ -271,12 +300,11 @@ impl<'a> Runner<'a> {
         left
     }
 
-    /// Returns the steps that ran, and notes on anything left behind.
-    pub async fn finish(self, succeeded: bool) -> (Vec<StepReport>, Vec<String>) {
+    pub async fn finish(self, succeeded: bool) -> Finished {
         let was_joining = self.failed_step() == "join";
         let unlock = self.run.unlock(was_joining, succeeded && self.proves_node());
         let (left, _) = futures::join!(self.sweep(), timeout(TIDY_TIME, self.exec(unlock)));
-        (self.reports.take(), left)
+        Finished { steps: self.reports.take(), left_behind: left, losses: self.losses.take() }
     }
 
     /// Asks until it gets a value, showing each reason to wait. The last reason is the failure.
@@ -305,9 +333,7 @@ impl<'a> Runner<'a> {
 /// An API server that does not answer, or is overloaded, is a reason to wait. One that refuses is not.
 fn patiently<T>(result: Result<T, ApiError>) -> Result<Result<T, String>, Failure> {
     match result {
-        Err(error) if error.code.is_none_or(|code| code == 409 || code == 429 || code >= 500) => {
-            Ok(Err(format!("the API server: {error}")))
-        }
+        Err(error) if error.may_pass() || error.code == Some(409) => Ok(Err(format!("the API server: {error}"))),
         other => Ok(Ok(other?)),
     }
 }

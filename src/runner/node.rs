@@ -7,6 +7,7 @@ use http::Method;
 use joinctl_core::certs::{Machine, sha256_hex};
 use joinctl_core::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight, CsrState, Node, Taint};
 use joinctl_core::facts::question::KubeletReply;
+use joinctl_core::plan::drain::TEST_POD;
 use joinctl_core::version::Version;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -16,6 +17,7 @@ use super::{Failure, Runner, patiently};
 use crate::api::{self, OrAbsent, node_path};
 
 const NEW_KIND_PATIENCE: Duration = Duration::from_secs(30);
+const DENIAL_MEMORY: Duration = Duration::from_secs(45);
 
 impl Runner<'_> {
     pub(super) async fn mark_not_ready(&self) -> Result<(), Failure> {
@@ -144,9 +146,12 @@ impl Runner<'_> {
 
     /// The node works without it, so a lack of rights fails nothing.
     pub(super) async fn record(&self, machine: &Machine) -> Result<(), Failure> {
-        if let Err(error) = self.api()?.record_machine(machine, &self.registered().await?).await {
-            self.progress
-                .announce(format!("not recorded, so `watch --approve-csrs` will leave its requests pending: {error}"));
+        match self.api()?.record_machine(machine, &self.registered().await?).await {
+            Err(error) if error.may_pass() => return Err(error.into()),
+            Err(error) => self
+                .progress
+                .announce(format!("not recorded, so `watch --approve-csrs` will leave its requests pending: {error}")),
+            Ok(_) => {}
         }
         Ok(())
     }
@@ -154,7 +159,7 @@ impl Runner<'_> {
     pub(super) async fn verify(&self, image: &str, reads_log: bool, patience: Duration) -> Result<(), Failure> {
         let (api, node) = (self.api()?, &self.plan.node);
         // The same name each time, so that a pod left by a run that was killed is replaced.
-        let name = format!("joinctl-verify-{}", sha256_hex(node.as_bytes()).chars().take(10).collect::<String>());
+        let name = format!("{TEST_POD}{}", sha256_hex(node.as_bytes()).chars().take(10).collect::<String>());
         let path = api::pod_path("kube-system", &name);
         self.until(async || patiently(api.delete(&path).await)).await?;
         let (creator, pod) = (api.clone(), test_pod(&name, node, image, self.wait));
@@ -187,7 +192,9 @@ impl Runner<'_> {
                 Ok(KubeletReply::Failed(error)) => error,
                 Err(error) => error.message,
             };
-            let is_final = start.elapsed() > patience;
+            // A kubelet remembers for 30 s that an API server which was starting denied the request.
+            let was_away = Instant::now().checked_sub(DENIAL_MEMORY).is_some_and(|then| api.was_away_since(then));
+            let is_final = start.elapsed() > patience && !was_away;
             if is_final {
                 Err(Failure::Failed(format!("the API server cannot read the test pod's log: {reason}")))
             } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
 use joinctl_core::causes::join::unfinished;
-use joinctl_core::diagnose::{diagnose, finish};
+use joinctl_core::diagnose::{Case, diagnose, finish};
 use joinctl_core::facts::{Facts, Intent};
 use joinctl_core::plan::{Action, Plan};
 use joinctl_core::report::{Confidence, Finding, Grade, HostReport, Status};
@@ -125,6 +125,10 @@ impl Watcher {
         };
         self.counts.borrow_mut().diagnoses += 1;
         let mut report = diagnose(&facts);
+        // Without `nodes/proxy` the kubelet link is never checked, which must not keep an old cause on a working node.
+        if report.status == Status::Unknown && Case::new(&facts).works_as_a_node() {
+            report.status = Status::Ready;
+        }
         if listed.is_some() && report.node.is_none() && report.blockers().next().is_none() {
             let summary = format!(
                 "{name} is in the inventory and has not registered: nothing that joinctl could check is in its way"

@@ -19,7 +19,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(hosts: Vec<HostReport>) -> Self {
+    pub fn new(mut hosts: Vec<HostReport>) -> Self {
+        hosts.iter_mut().for_each(HostReport::redact);
         Self { schema: SCHEMA, groups: crate::groups::of(&hosts), hosts, summary: None }
     }
 
@@ -50,9 +51,49 @@ pub struct HostReport {
     /// Worth a look, and no finding: a log's most repeated errors, for example.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What a drain lost, or would lose.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    /// `namespace/name`.
+    pub pod: String,
+    pub uid: String,
+    pub kind: LossKind,
+    /// False for as long as it is only foreseen.
+    pub lost: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LossKind {
+    /// A pod that no controller will make again.
+    Pod,
+    EmptyDir,
+}
+
+impl std::fmt::Display for Loss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pod = &self.pod;
+        match (self.kind, self.lost) {
+            (LossKind::Pod, false) => write!(f, "pod {pod} has no controller, and will not come back"),
+            (LossKind::EmptyDir, false) => write!(f, "pod {pod} loses its emptyDir data"),
+            (LossKind::Pod, true) => write!(f, "Lost: the pod {pod}, which had no controller."),
+            (LossKind::EmptyDir, true) => write!(f, "Lost: the emptyDir data of the pod {pod}."),
+        }
+    }
 }
 
 impl HostReport {
+    /// Gives the losses as notes too, for those who read the report.
+    pub fn with_losses(mut self, losses: Vec<Loss>) -> Self {
+        self.notes.extend(losses.iter().map(ToString::to_string));
+        self.losses.extend(losses);
+        self
+    }
+
     pub fn blockers(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.severity == Severity::Blocker)
     }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
+use crate::diagnose::liveness::FRESH_LEASE_SECONDS;
 use crate::facts::cluster::Node;
 use crate::report::{Confidence, Finding, HostReport, Status};
 
 /// On a Node while it has a blocker.
 pub const CONDITION: &str = "JoinctlProblem";
-/// A kubelet renews its Lease every 10 s. This only calls for a look, so it can be soon.
-pub const LATE_LEASE: i64 = 14;
+/// A Lease that is no longer fresh calls for a diagnosis. The margin is for the watch that brings the renewals.
+pub const LATE_LEASE: i64 = FRESH_LEASE_SECONDS + 3;
 const STARTING: i64 = 60;
 const LONGEST_PAUSE: i64 = 300;
 const FIX_AGAIN: i64 = 3600;

@@ -37,6 +37,16 @@ fn announce_upgrade(first: &Host) {
     );
 }
 
+/// Starts an external etcd, and writes the config for it to `$T/config.yaml` of `first`.
+fn serve_etcd(etcd: &Host, first: &Host) {
+    etcd.install("etcd-server etcd-client");
+    etcd.sh("printf '%s\\n' ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379 ETCD_ADVERTISE_CLIENT_URLS=http://$IP:2379 >/etc/default/etcd; systemctl restart etcd");
+    first.desk(&format!(
+        "sed 's,local: .*,external: {{endpoints: [\"http://{}:2379\"]}},' {ROOT}/lab/files/created.yaml >$T/config.yaml",
+        etcd.ip
+    ));
+}
+
 fn names(hosts: &[&Host]) -> Vec<String> {
     hosts.iter().map(|host| host.name.clone()).collect()
 }
@@ -150,12 +160,7 @@ fn an_older_cluster_is_made_offline_gets_its_pod_network_later_and_upgrades_an_e
 fn an_external_etcd_keeps_its_members_and_a_control_plane_is_upgraded() {
     let _alone = ClusterChange::none();
     let [one, two, etcd] = &Host::apart();
-    etcd.install("etcd-server etcd-client");
-    etcd.sh("printf '%s\\n' ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379 ETCD_ADVERTISE_CLIENT_URLS=http://$IP:2379 >/etc/default/etcd; systemctl restart etcd");
-    one.desk(&format!(
-        "sed 's,local: .*,external: {{endpoints: [\"http://{}:2379\"]}},' {ROOT}/lab/files/created.yaml >$T/config.yaml",
-        etcd.ip
-    ));
+    serve_etcd(etcd, one);
     one.run(&format!("joinctl create $N --kubernetes-version 1.33.4 --kubeadm-config $T/config.yaml {}", overlay()))
         .exits(0);
     two.filter("from", "tcp dport 2379 drop");
@@ -174,4 +179,62 @@ fn an_external_etcd_keeps_its_members_and_a_control_plane_is_upgraded() {
     two.run("joinctl remove $N --yes").exits(0);
     assert_eq!(etcd.sh("etcdctl member list | wc -l"), "1");
     one.run("joinctl why $N -o json").ready();
+}
+
+#[test]
+fn an_unfinished_join_keeps_the_operators_files_and_never_endangers_etcd() {
+    let _alone = ClusterChange::none();
+    let [one, two] = &Host::apart();
+    one.run(&create(&[one], &format!("--control-plane 1 {}", overlay()))).exits(0);
+    let files = "/etc/kubernetes/pki/encryption.yaml /etc/kubernetes/manifests/kube-vip.yaml";
+    two.sh(&format!("mkdir -p /etc/kubernetes/{{pki,manifests}}; for file in {files}; do echo '{{}}' >$file; done"));
+    let add = "joinctl add $N --role control-plane";
+    // With no approver the join stays at its most dangerous: etcd counts on a member whose kubelet has no certificate.
+    let binding = "clusterrolebinding kubeadm:node-autoapprove-bootstrap";
+    one.desk(&format!("kubectl get {binding} -o yaml >$T/binding.yaml; kubectl delete {binding}"));
+    let restore = "kubectl delete csr --all; kubectl create -f $T/binding.yaml";
+
+    let mut interrupted = two.spawn(add);
+    interrupted.expect("[join]");
+    two.until("test -e /etc/kubernetes/manifests/etcd.yaml");
+    interrupted.signal("INT").finish().exits(1).says("Its join was undone");
+    assert_eq!(members(one), names(&[one]));
+    assert_eq!(two.sh("find /etc/kubernetes -type f ! -name .kubelet-keep | sort -r | xargs"), files);
+
+    // The Node of an earlier life, as a remove that was killed leaves it.
+    two.desk(
+        r#"jq -n '{apiVersion: "v1", kind: "Node", metadata: {name: env.N, labels: {"node-role.kubernetes.io/control-plane": ""}}}' | kubectl create -f -"#,
+    );
+    let ids = two.sh("jq -nc --arg id $(cat /etc/machine-id) --arg ip $IP '{status: {nodeInfo: {machineID: $id}, addresses: [{type: \"InternalIP\", address: $ip}]}}'");
+    two.desk(&format!("kubectl patch node $N --subresource status -p '{ids}'"));
+    let mut killed = two.spawn(add);
+    killed.expect("[join]");
+    two.until("test -e /etc/kubernetes/manifests/etcd.yaml");
+    killed.signal("KILL").finish();
+    let mut last = two.spawn(add);
+    last.expect("[leftovers]");
+    one.desk_until(restore);
+    last.finish().exits(0);
+    assert_eq!(members(one), names(&[one, two]));
+    two.sh(&format!("ls {files} /var/lib/kubelet/pki/kubelet-client-current.pem"));
+
+    two.run("joinctl remove $N --yes").exits(0).says("kube-vip.yaml");
+    assert_eq!(members(one), names(&[one]));
+}
+
+#[test]
+fn control_planes_leave_one_at_a_time_with_an_external_etcd_too() {
+    let _alone = ClusterChange::none();
+    let [one, two, etcd] = &Host::apart();
+    serve_etcd(etcd, one);
+    // As behind a load balancer, the endpoint depends on neither.
+    for host in [one, two] {
+        host.sh(&format!("printf '%s api.created.test\\n' {} {} >>/etc/hosts", one.ip, two.ip));
+    }
+    let flags = format!("--control-plane 2 --endpoint api.created.test --kubeadm-config $T/config.yaml {}", overlay());
+    run_through(&[one, two], &format!("joinctl create {} {} {flags}", one.name, two.name)).exits(0);
+    one.desk("kubectl config set-cluster joinctl --server https://$IP:6443");
+    one.run(&format!("joinctl remove {} $N --parallel 2 --yes --drain-timeout 20s", two.name)).exits(1);
+    let with_keys = [one, two].map(|host| host.try_sh("test -e /etc/kubernetes/pki/ca.key").code == Some(0));
+    assert_eq!(with_keys.iter().filter(|has_keys| **has_keys).count(), 1);
 }

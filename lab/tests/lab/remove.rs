@@ -40,7 +40,7 @@ fn removes_a_node_and_adds_it_again() {
     assert!(!host.has_node());
     assert_eq!(running_pods(&host), 0);
     let left = host.sh("ls -d /etc/kubernetes/{kubelet.conf,pki/ca.crt} /etc/cni/net.d/* /var/lib/cni/* /sys/class/net/cni0 2>/dev/null || true
-        ctr -n k8s.io task ls -q; nft list tables | grep kube-proxy || true");
+        ctr -n k8s.io task ls -q; nft list tables | grep kube-proxy || true; iptables-save | grep KUBE- || true");
     assert_eq!(left, "");
     host.assert_joins("");
 }

@@ -2,6 +2,8 @@
 
 use joinctl_lab::{ClusterChange, Host, cp1};
 
+use crate::data_loss::{lost, pods, start_bare_pod};
+
 /// joinctl installs the version that the cluster's config names.
 fn old_nodes<const COUNT: usize>(images: [&str; COUNT]) -> (ClusterChange, [Host; COUNT]) {
     let set = |from: &str, to: &str| {
@@ -128,4 +130,21 @@ fn the_first_failure_stops_the_roll_out_and_the_same_command_finishes_it() {
     first.run(&upgrade("--max-unavailable 2")).exits(0);
     assert!(hosts.iter().all(|host| version(host) == "v1.34.3"));
     assert!(!is_cordoned(first) && is_cordoned(second), "only joinctl's own cordon is lifted");
+}
+
+#[test]
+fn an_upgrade_loses_pods_and_data_only_with_consent() {
+    let (_alone, [host]) = old_nodes(["debian-13"]);
+    start_bare_pod(&host);
+    let (files, before) = (host.snapshot(), pods(&host));
+    host.dry_run("--upgrade").exits(0).says("has no controller").says("--force --delete-emptydir-data");
+    host.add("--upgrade --yes").blocked_by("drain.data-loss").says("--force --delete-emptydir-data");
+    let mut asked = host.spawn_on_terminal("joinctl add $N --upgrade");
+    asked.expect("loses its emptyDir data").answer("?", "n").finish().exits(1);
+    files.assert_unchanged();
+    assert!(pods(&host) == before && !is_cordoned(&host));
+
+    let upgraded = host.add("--upgrade --yes --force --delete-emptydir-data");
+    assert_eq!(lost(&upgraded.ready().host()), ["pod", "emptydir"]);
+    assert!(version(&host) == "v1.34.3" && !is_cordoned(&host));
 }

@@ -1,6 +1,7 @@
 //! `joinctl add`: join hosts, or bring them up to date.
 
 mod pipeline;
+mod roll_back;
 mod roll_out;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use joinctl_core::report::{HostReport, Report, Status, StepState};
 use joinctl_reach::Target;
 
 pub(super) use self::pipeline::{Job, Pipeline};
+use super::drain_flags::DrainFlags;
 use super::egress_flags::EgressFlags;
 use super::node_flags::NodeFlags;
 use super::tunnel::ReturnProxyFlag;
@@ -34,13 +36,15 @@ pub struct Args {
     /// How many workers an upgrade takes out at a time
     #[arg(long, value_name = "N", default_value_t = 1, requires = "upgrade", value_parser = clap::value_parser!(u16).range(1..))]
     max_unavailable: u16,
-    /// With --upgrade, do not ask before draining
+    /// With --upgrade, do not ask before draining. It does not agree to losing pods or data
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
     return_proxy: ReturnProxyFlag,
     #[command(flatten)]
     joining: Joining,
+    #[command(flatten)]
+    drain: DrainFlags,
     #[command(flatten)]
     cluster: api::Args,
 }
@@ -92,7 +96,7 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
         "--upgrade asks before it drains, and there is no terminal to ask on: pass --yes"
     );
     let (fleet, flags) = joining.read(&args.hosts)?;
-    let flags = Request { upgrade: args.upgrade, ..flags };
+    let flags = Request { upgrade: args.upgrade, consent: args.drain.consent(), ..flags };
     let role = args.role.map(|role| if matches!(role, RoleFlag::Worker) { Role::Worker } else { Role::ControlPlane });
     let jobs = fleet
         .chosen
@@ -110,6 +114,7 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
     let api = Api::connect(&args.cluster, &way).await?;
     let mut collector = Collector::new(way, Ok(Arc::new(api)), wanted, verbose);
     (collector.supply, collector.peers.known) = (Supply::new(&flags.egress)?, fleet.known);
+    collector.api_timeout = joining.node.wait_timeout;
 
     let cluster = collector.read_cluster();
     if args.return_proxy.is_given() {

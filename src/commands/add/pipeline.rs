@@ -8,8 +8,8 @@ use joinctl_core::causes::identity::duplicate_name;
 use joinctl_core::diagnose::diagnose;
 use joinctl_core::facts::{Facts, Intent};
 use joinctl_core::plan::request::Request;
-use joinctl_core::plan::{self, Decision, Plan, vigil::Vigil};
-use joinctl_core::report::{Confidence, Finding, HostReport, Status, StepReport, StepState};
+use joinctl_core::plan::{self, Action, Decision, Plan, drain, vigil::Vigil};
+use joinctl_core::report::{Confidence, Finding, HostReport, Loss, Status, StepReport, StepState};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
@@ -49,7 +49,7 @@ pub struct Pipeline<'a> {
 enum Ending {
     Finished(Box<HostReport>),
     /// The plan is stale or done in part, or the connection is gone.
-    LookAgain(Failure, Vec<StepReport>),
+    LookAgain(Failure, Vec<StepReport>, Vec<Loss>),
 }
 
 impl<'a> Pipeline<'a> {
@@ -102,6 +102,7 @@ impl<'a> Pipeline<'a> {
     ) -> HostReport {
         let (host, intent) = (&visit.machine.name, Intent::to_add(request.clone()));
         let (mut give_up, mut reconnects, mut stages, mut done) = (None, 0, 0, Vec::new());
+        let mut lost = Vec::new();
         let report = loop {
             let facts = tokio::select! {
                 biased;
@@ -117,13 +118,21 @@ impl<'a> Pipeline<'a> {
                 Decision::Proceed(plan, report) => {
                     let (failure, steps) = match self.carry_out(visit, &facts, &plan, report, may_drain).await {
                         Ending::Finished(report) => break *report,
-                        Ending::LookAgain(failure, steps) => (failure, steps),
+                        Ending::LookAgain(failure, steps, losses) => {
+                            lost.extend(losses);
+                            (failure, steps)
+                        }
                     };
                     done.extend(steps.into_iter().filter(|step| step.state == StepState::Done));
                     match failure {
                         Failure::ConnectionLost if reconnects < MOST_RECONNECTS => {
                             visit.progress.say("the SSH connection was lost; logging in again");
                             (reconnects, give_up) = (reconnects + 1, None);
+                        }
+                        Failure::ApiUnavailable(_) if reconnects < MOST_RECONNECTS => {
+                            visit.progress.say("the API server was away meanwhile; trying again");
+                            reconnects += 1;
+                            give_up = None;
                         }
                         Failure::LookAgain if stages < MOST_STAGES => {
                             (stages, give_up, pause) = (stages + 1, None, Duration::ZERO)
@@ -136,7 +145,7 @@ impl<'a> Pipeline<'a> {
             sleep(pause).await;
             cluster = self.collector.read_cluster();
         };
-        HostReport { steps: [done, report.steps].concat(), ..report }
+        HostReport { steps: [done, report.steps].concat(), ..report }.with_losses(lost)
     }
 
     async fn carry_out(
@@ -154,24 +163,35 @@ impl<'a> Pipeline<'a> {
         let status = if facts.intent.request.lacks_pod_network { Status::Unknown } else { Status::Ready };
         let ready = HostReport { node: Some(plan.node.clone()), status, notes: plan.notes.clone(), ..report.clone() };
         if plan.is_empty() {
-            return finished(ready);
+            // The roll-out decides whether this worker's turn comes, once the control planes have had theirs.
+            let losses = if may_drain || self.dry_run { Vec::new() } else { plan.losses.clone() };
+            return finished(HostReport { losses, ..ready });
         }
+        let unagreed = facts.intent.request.consent.missing_for(&plan.losses);
         if self.dry_run || (plan.upgrade().is_some() && !may_drain) {
             let status = if report.status == Status::Ready { Status::Ready } else { Status::Joinable };
             let steps = plan.steps().map(|step| step.report(StepState::Planned)).collect();
-            return finished(HostReport { status, steps, notes: plan.notes.clone(), ..report });
+            let planned = HostReport { status, steps, notes: plan.notes.clone(), ..report };
+            let mut planned = planned.with_losses(plan.losses.clone());
+            planned.notes.extend(drain::flags_note(&unagreed));
+            return finished(planned);
         }
+        if plan.upgrade().is_some() && !unagreed.is_empty() {
+            let refusal = broken(host, drain::refusal(host, &unagreed));
+            return finished(HostReport { node: ready.node, losses: unagreed, ..refusal });
+        }
+        let began = Instant::now();
         let runner = match Runner::begin(visit, facts, plan, self.wait).await {
             Ok(Some(runner)) => runner,
-            Ok(None) => return Ending::LookAgain(Failure::LockLost, Vec::new()),
-            Err(Failure::ConnectionLost) => return Ending::LookAgain(Failure::ConnectionLost, Vec::new()),
+            Ok(None) => return Ending::LookAgain(Failure::LockLost, Vec::new(), Vec::new()),
+            Err(Failure::ConnectionLost) => return Ending::LookAgain(Failure::ConnectionLost, Vec::new(), Vec::new()),
             Err(failure) => return finished(stopped_short(host, &[], &failure.to_string())),
         };
         // The cause is looked for before anything is cleaned up, while the evidence is still there.
         let work = async {
             tokio::select! {
                 outcome = runner.apply() => match outcome {
-                    Err(Failure::Failed(said)) => Err((self.find_cause(visit, facts, &runner, &said).await, Failure::Failed(said))),
+                    Err(Failure::Failed(said)) => Err(self.explain(visit, facts, &runner, said, began).await),
                     other => other.map_err(|failure| (None, failure)),
                 },
                 doomed = self.keep_vigil(visit, facts, &runner) => Err((Some(doomed), Failure::Failed(String::new()))),
@@ -186,20 +206,27 @@ impl<'a> Pipeline<'a> {
             }
         };
         self.running.update(|count| count - 1);
-        let (steps, left) = runner.finish(outcome.is_ok()).await;
-        let is_cordoned = outcome.is_err() && steps.iter().any(|step| step.name == "cordon");
+        let failed_step = runner.failed_step();
+        let ran = runner.finish(outcome.is_ok()).await;
+        let is_cordoned =
+            outcome.is_err() && plan.upgrade().is_some() && ran.steps.iter().any(|step| step.name == "cordon");
         let mut report = match outcome {
             Ok(()) => ready,
             Err((Some(diagnosed), _)) => diagnosed,
-            Err((None, Failure::Failed(said))) => stopped_short(host, &steps, &said),
-            Err((None, failure)) => return Ending::LookAgain(failure, steps),
+            Err((None, Failure::Failed(said))) => stopped_short(host, &ran.steps, &said),
+            Err((None, failure)) => return Ending::LookAgain(failure, ran.steps, ran.losses),
         };
-        report.steps = steps;
-        report.notes.extend(left);
+        report.steps = ran.steps;
+        report.notes.extend(ran.left_behind);
         report.notes.extend(
             is_cordoned.then(|| "It stays cordoned until the same command has finished its upgrade.".to_owned()),
         );
-        finished(report)
+        let is_half_joined =
+            plan.steps().any(|step| step.name == failed_step && matches!(step.action, Action::JoinControlPlane { .. }));
+        if is_half_joined {
+            super::roll_back::run(visit, &facts.intent, self.wait, &mut report).await;
+        }
+        finished(report.with_losses(ran.losses))
     }
 
     /// Two fresh machines with one host name would each find the name free.
@@ -220,33 +247,50 @@ impl<'a> Pipeline<'a> {
         )
     }
 
-    async fn find_cause(
+    /// The cause of a step's failure. One that failed while the API server was away is no fault of the node's.
+    async fn explain(
         &self,
         visit: &Visit<'_>,
         before: &Facts,
         runner: &Runner<'_>,
-        said: &str,
-    ) -> Option<HostReport> {
-        let intent = Intent { failed_step: Some(said.to_owned()), ..before.intent.clone() };
+        said: String,
+        began: Instant,
+    ) -> (Option<HostReport>, Failure) {
+        let intent = Intent { failed_step: Some(said.clone()), ..before.intent.clone() };
         let mut facts = visit.look_again(&intent).await;
         if self.collector.planned.is_some() {
             facts.cluster = Err("its API server does not run yet".to_owned());
+        } else if self.was_api_away_since(began) {
+            return match &facts.cluster {
+                Ok(_) => (None, Failure::ApiUnavailable(format!("it was away, and this step failed:\n{said}"))),
+                Err(reason) => (None, Failure::Failed(format!("{said}\n{reason}"))),
+            };
         }
-        plan::vigil::after_failure(diagnose(&facts), &runner.failed_step())
+        (plan::vigil::after_failure(diagnose(&facts), &runner.failed_step()), Failure::Failed(said))
+    }
+
+    fn was_api_away_since(&self, then: Instant) -> bool {
+        self.collector.api.as_ref().is_ok_and(|api| api.was_away_since(then))
     }
 
     /// Returns only when the wait cannot end well.
     async fn keep_vigil(&self, visit: &Visit<'_>, before: &Facts, runner: &Runner<'_>) -> HostReport {
         let (mut vigil, intent) =
             (Vigil::default(), Intent { failed_step: Some(String::new()), ..before.intent.clone() });
+        let mut last_check = Instant::now();
         loop {
             sleep(Duration::from_secs(1)).await;
             let first_look = (FIRST_LOOK * self.running.get()).min(LATEST_FIRST_LOOK);
             let Some(since) = runner.waiting_since().filter(|since| since.elapsed() >= first_look) else { continue };
             let turn = self.looks.acquire().await;
-            let report =
-                diagnose(&visit.look(self.collector.recent_cluster(Duration::from_millis(500)), &intent).await);
+            let facts = visit.look(self.collector.recent_cluster(Duration::from_millis(500)), &intent).await;
             drop(turn);
+            let is_restarting = facts.cluster.as_ref().is_ok_and(|cluster| cluster.may_be_restarting());
+            if is_restarting || self.was_api_away_since(last_check) {
+                vigil.note_outage(since.elapsed());
+            }
+            last_check = Instant::now();
+            let report = diagnose(&facts);
             if vigil.is_certain(&report, since.elapsed(), &intent.request) {
                 return report;
             }

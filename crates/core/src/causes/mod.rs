@@ -8,6 +8,7 @@ pub mod cloud;
 pub mod cluster;
 pub mod cni;
 pub mod dns;
+pub mod drain;
 pub mod etcd;
 pub mod host;
 pub mod identity;
@@ -193,6 +194,7 @@ pub static ALL: &[&Cause] = &[
     &agent::stopped::CAUSE,
     &cluster::not_kubeadm::CAUSE,
     &join::unfinished::CAUSE,
+    &drain::data_loss::CAUSE,
     &service::proxy_down::CAUSE,
     &node::not_ready::CAUSE,
 ];

@@ -60,14 +60,24 @@ impl<'a> Case<'a> {
 
     /// Whether `add` is to make it a control plane, which it is not yet. A worker cannot be made one.
     pub(crate) fn joins_control_plane(&self) -> bool {
-        let is_settled = self.is_member()
-            && (self.node.is_some_and(Node::is_control_plane)
-                || self.host.is_some_and(|host| !host.exists(JOINING_MARK)));
         self.is_adding()
             && self.request().is_control_plane()
-            && self.host.is_some()
-            && !is_settled
+            && self.host.is_some_and(|host| !self.has_finished_joining(host))
             && self.planned_cluster().is_none()
+    }
+
+    /// The Node's role proves nothing while the mark is there, because the Node may be left from an earlier join.
+    fn has_finished_joining(&self, host: &Host) -> bool {
+        if !self.is_member() || !host.exists(JOINING_MARK) {
+            return self.is_member();
+        }
+        let has_role = self.node.is_some_and(Node::is_control_plane);
+        let has_certificate = self.credentials.as_ref().is_some_and(|credentials| credentials.client.is_some());
+        let is_external = self.cluster.is_some_and(|cluster| cluster.external_etcd().is_some());
+        let is_voter = host.etcd_members().is_some_and(|members| {
+            members.iter().any(|member| !member.is_learner && host.etcd_setting("name") == Some(&member.name))
+        });
+        has_role && has_certificate && host.running_join().is_none() && (is_external || is_voter)
     }
 
     pub(crate) fn is_control_plane(&self) -> bool {
@@ -118,7 +128,12 @@ impl<'a> Case<'a> {
                 || host.is_some_and(|host| host.network().holder_of(address).is_some())
         };
         let name = node.map_or_else(|| self.node_name(), |node| node.name.clone());
-        member.address().is_some_and(holds)
+        // An address may have gone to another control plane since this Node last had it.
+        let is_anothers = self.cluster.map_or(&[][..], Cluster::nodes).iter().any(|other| {
+            let has_address = || member.address().is_some_and(|address| other.internal_ips.contains(&address));
+            other.name != name && (other.name == member.name || (host.is_none() && has_address()))
+        });
+        (member.address().is_some_and(holds) && !is_anothers)
             || member.name == name
             || host.and_then(|host| host.etcd_setting("name")) == Some(&member.name)
     }

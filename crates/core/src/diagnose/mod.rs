@@ -6,8 +6,11 @@ mod finding;
 mod fold;
 mod from_logs;
 mod identity;
+pub mod kubelet_port;
 pub(crate) mod links;
+pub mod liveness;
 mod questions;
+mod restart;
 mod stage;
 pub(crate) mod strain;
 pub mod survey;
@@ -60,6 +63,7 @@ pub fn diagnose(facts: &Facts) -> HostReport {
             .iter()
             .cloned()
             .chain(case.lineage().filter(|_| !is_broken).and_then(Lineage::notes))
+            .map(|note| redact::text(&note))
             .collect(),
         ..HostReport::default()
     }
@@ -122,12 +126,7 @@ pub fn finish(finding: &mut Finding) {
             finding.check.get_or_insert_with(|| cause.check.to_owned());
         }
     }
-    let evidence = finding.evidence.iter_mut().map(|evidence| &mut evidence.text);
-    for text in
-        evidence.chain(&mut finding.explains).chain(finding.fix.iter_mut().filter_map(|fix| fix.command.as_mut()))
-    {
-        *text = redact::text(text);
-    }
+    finding.redact();
 }
 
 /// With no blocker found: what the facts positively show.
@@ -159,9 +158,7 @@ fn unchecked(case: &Case) -> Vec<Unchecked> {
     match (case.unseen_because(), case.seen) {
         (Some(reason), _) => gaps.push(("the host, and the links from it".into(), reason)),
         (None, None) => {}
-        (_, Some(host)) => gaps.extend(host.unfinished.iter().map(|name| {
-            (format!("the host's {}", name.replace('_', " ")), "reading it hung, or gave over 4 MB".into())
-        })),
+        (_, Some(host)) => gaps.extend(case.unread_parts(host)),
     }
     if let Some(gap) = case.host.and_then(|host| host.firewall().gap()) {
         gaps.push(("its firewall".into(), gap.to_owned()));
@@ -170,6 +167,7 @@ fn unchecked(case: &Case) -> Vec<Unchecked> {
         gaps.push(("Kubernetes".into(), "this is a CycleCloud host with no kubelet".into()));
     }
     gaps.extend(vm::gaps(case));
+    gaps.extend(restart::gap(case));
     if let Some(lineage) = case.lineage() {
         let objects =
             [("its bootstrap config", &lineage.bootstrap), ("its infrastructure machine", &lineage.infrastructure)];

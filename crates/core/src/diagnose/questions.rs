@@ -18,6 +18,7 @@ pub fn next_probes(facts: &Facts) -> Vec<Question> {
         wanted.extend(node.iter().flat_map(|node| {
             [Question::Kubelet { node: node.name.clone() }, Question::Workload { node: node.name.clone() }]
         }));
+        wanted.extend(crate::plan::reset::question(&case));
     } else if facts.intent.purpose == Purpose::Tunnel {
         let checks = checks::all(&case).into_iter().filter(|check| check.walk.via.is_some());
         wanted.extend(checks.flat_map(|check| links::walked::questions(&case, &check)));
@@ -30,6 +31,9 @@ pub fn next_probes(facts: &Facts) -> Vec<Question> {
             wanted.push(Question::Workload { node: case.node_name() });
         }
         wanted.extend(checks::all(&case).iter().flat_map(|check| links::walked::questions(&case, check)));
+    }
+    if matches!(facts.intent.purpose, Purpose::Diagnose | Purpose::Remove) {
+        wanted.extend(super::kubelet_port::questions(&case));
     }
     wanted.extend(links::ssh::questions(&case));
     wanted.extend(super::control_plane::questions(&case));

@@ -63,7 +63,9 @@ pub(super) fn of(
 fn awaits_certificate(host: &Host, credentials: &Credentials, node: Option<&Node>) -> bool {
     let [own, bootstrap, _] = LEFTOVERS;
     let bootstraps = credentials.path == own || host.kubelet_flag("bootstrap-kubeconfig").is_some();
-    credentials.client.is_none() && bootstraps && (node.is_none() || host.exists(bootstrap))
+    // A Node may be left from an earlier join.
+    let is_joining = node.is_none() || host.exists(bootstrap) || host.exists(UNFINISHED_MARK);
+    credentials.client.is_none() && bootstraps && is_joining
 }
 
 /// A kubelet whose kubeconfig was not found has joined all the same, if its Node is of this very boot.

@@ -85,6 +85,7 @@ impl BootstrapRight {
 #[serde(default)]
 pub struct Node {
     pub name: String,
+    pub uid: String,
     pub created: i64,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
@@ -137,6 +138,11 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.suffers("Ready").is_some()
+    }
+
+    /// The node controller has given up on its kubelet.
+    pub fn has_stopped_reporting(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status == "Unknown")
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -95,6 +95,10 @@ pub enum Question {
     StopListening {
         pid: u32,
     },
+    /// The files that a reset would delete, other than these and the kubelet's own.
+    ForeignFiles {
+        own_files: Vec<String>,
+    },
 }
 
 impl Question {

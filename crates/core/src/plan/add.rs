@@ -1,12 +1,11 @@
 //! What `add` does with one host.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use super::request::Request;
 use super::{
-    Action, Plan, Step, Subject, UNFINISHED_MARK, address, control_plane, host_firewall, join, return_proxy, runtime,
-    upgrade,
+    Action, Plan, Step, Subject, UNFINISHED_MARK, address, control_plane, half_joined, host_firewall, join,
+    return_proxy, runtime, upgrade,
 };
 use crate::causes::{self, Cause};
 use crate::diagnose::{Case, diagnose};
@@ -23,6 +22,10 @@ const KUBELET_PATIENCE: Duration = Duration::from_secs(6);
 /// A new kubelet restarts the API server beside it. That denies all until it has read its roles, and the kubelet
 /// remembers a denial for 30 s.
 const CONTROL_PLANE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A `kubeadm join` that is older than this hangs, and is ended.
+const JOIN_SECONDS: i64 = 15;
+const CONTROL_PLANE_JOIN_SECONDS: i64 = 45;
 
 pub enum Decision {
     /// Something else is at work on the host. Look again in a moment.
@@ -46,7 +49,7 @@ pub(super) fn decide(case: &Case, plan: impl FnOnce(bool, bool) -> Result<Plan, 
     let mut report = diagnose(case.facts);
     let is_healthy = report.status == Status::Ready;
     let is_shut_out = report.blockers().any(|finding| finding.cause == causes::net::host_firewall::CAUSE.name);
-    let is_half_made = control_plane::is_half_joined(case) || super::create::is_half_founded(case);
+    let is_half_made = half_joined::is_half_joined(case) || super::create::is_half_founded(case);
     let is_expected = |finding: &Finding| {
         case.request().lacks_pod_network && finding.cause == causes::cni::not_configured::CAUSE.name
     };
@@ -82,8 +85,9 @@ fn other_actor(case: &Case, host: &Host) -> Option<Finding> {
         );
     }
     match host.running_join() {
-        // A join takes a few seconds. One that is older hangs, and is ended.
-        Some(join) if join.age < 15 => {
+        Some(join)
+            if join.age < if host.exists(super::JOINING_MARK) { CONTROL_PLANE_JOIN_SECONDS } else { JOIN_SECONDS } =>
+        {
             waiting(unfinished, "a kubeadm join has just started on it".into(), join.command.to_owned())
         }
         None if host.cloud_init_is_running() => waiting(
@@ -173,12 +177,14 @@ fn plan(case: &Case, is_healthy: bool, is_shut_out: bool) -> Result<Plan, Box<Fi
             Step::new("old-tokens", "Delete the token of a run that was killed", Action::DeleteTokens(tokens))
         }),
     );
-    if control_plane::is_half_joined(case) {
-        plan.then(control_plane::undo(case, host)?);
+    if half_joined::is_half_joined(case) {
+        half_joined::undo(case, host, &mut plan)?;
+        plan.then([Step::new("look-again", "Start the join again", Action::LookAgain)]);
         return Ok(plan);
     }
     control_plane::check_role(case, host)?;
-    let upgrade = upgrade::due(case, host, &subject, &mut plan.notes)?;
+    plan.then(half_joined::clear_mark(case, host));
+    let upgrade = upgrade::due(case, host, &subject, &mut plan)?;
     if member.is_none() {
         plan.then(join::clear_leftovers(host));
     }
@@ -206,7 +212,7 @@ fn plan(case: &Case, is_healthy: bool, is_shut_out: bool) -> Result<Plan, Box<Fi
             let pulls: Vec<Step> = plan.steps.extract_if(.., is_head_start).collect();
             plan.then(old_node.into_iter().chain([join::join(&subject, &identity)]).chain(pulls));
         }
-        Some(_) => plan.then(tend_kubelet(host, request, subject.address)),
+        Some(_) => plan.then(super::kubelet_flags::reconcile(case, host, subject.address)?),
     }
     upgrade.iter().for_each(|upgrade| upgrade.begin(&mut plan));
 
@@ -263,18 +269,6 @@ fn unfit_name(name: &str) -> Option<String> {
     super::request::node_name(name)
         .err()
         .or(is_placeholder.then(|| "every machine without a name has that one".to_owned()))
-}
-
-fn tend_kubelet(host: &Host, request: &Request, node_ip: Option<IpAddr>) -> Option<Step> {
-    let flags = [
-        ("node-ip", request.node_ip.as_ref().and(node_ip).map(|address| address.to_string())),
-        ("system-reserved", request.system_reserved.as_ref().map(|reserved| reserved.text.clone())),
-    ];
-    let flags: Vec<_> = flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-    let is_stopped = host.service("kubelet").is_some_and(|unit| !unit.is_running() || !unit.is_enabled());
-    super::kubelet_flags::set_kubelet_flags(host, &flags).or_else(|| {
-        is_stopped.then(|| Step::script("kubelet", "Start the kubelet, now and at boot", "start_service kubelet\n"))
-    })
 }
 
 pub(super) fn label(member: Option<&Node>, request: &Request) -> Option<Step> {

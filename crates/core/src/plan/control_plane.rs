@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::add::refusal;
-use super::{Action, JOINING_MARK, Plan, Step, Subject, join, offline, remove};
+use super::{Action, JOINING_MARK, Plan, Step, Subject, join, offline, remote, reset};
 use crate::causes::etcd::no_quorum;
 use crate::causes::host::{cpu_starved, memory_starved, stale_state};
 use crate::causes::join::unfinished;
@@ -21,11 +21,6 @@ type Refusal = Box<Finding>;
 /// What kubeadm's preflight asks of a control plane.
 const LEAST_CORES: u32 = 2;
 const LEAST_MEBIBYTES: u64 = 1700;
-
-/// joinctl began to make it a control plane, and kubeadm did not get to the end.
-pub(super) fn is_half_joined(case: &Case) -> bool {
-    case.joins_control_plane() && case.host.is_some_and(|host| host.exists(JOINING_MARK))
-}
 
 pub(super) fn check_size(case: &Case, host: &Host) -> Result<(), Refusal> {
     let too_small = |cause, seen: String| {
@@ -61,17 +56,6 @@ pub(super) fn check_role(case: &Case, host: &Host) -> Result<(), Refusal> {
     )))
 }
 
-/// A kubeadm that still runs could change the membership, so it is ended before anything is decided.
-pub(super) fn undo(case: &Case, host: &Host) -> Result<Vec<Step>, Refusal> {
-    let steps = match host.running_join() {
-        Some(_) => {
-            vec![Step::script("leftovers", "End the join that an earlier run left", join::abandon() + "sleep 1\n")]
-        }
-        None => leave(case)?.into_iter().chain([remove::reset(case, host)]).collect(),
-    };
-    Ok(steps.into_iter().chain([Step::new("look-again", "Start the join afresh", Action::LookAgain)]).collect())
-}
-
 fn unknown_members(case: &Case) -> Refusal {
     let summary = format!("joinctl changes nothing for {}: it could not read etcd's members", case.name);
     let finding = case.fellows().iter().fold(
@@ -105,7 +89,7 @@ pub(super) fn leave(case: &Case) -> Result<Option<Step>, Refusal> {
             Finding::new(&no_quorum::CAUSE, Confidence::Confirmed, summary).saw("joinctl", count),
             |finding, (member, health)| finding.saw_if(member.label(), health.as_ref().err()),
         );
-        return Err(Box::new(finding.advise("here", "First mend or remove the members that do not work.")));
+        return Err(Box::new(finding.advise("here", "First fix or remove the members that do not work.")));
     };
     // etcd refuses the change for some seconds after a member has connected.
     let commands = format!(
@@ -141,7 +125,7 @@ pub(super) fn check_dispensable(case: &Case, addresses: &[IpAddr]) -> Result<(),
     } else if !fellows.iter().filter_map(|fellow| fellow.node.and(fellow.host)).any(serves) {
         (
             "no other control plane is seen to run an API server".to_owned(),
-            "Mend another first. joinctl needs SSH to it, by its Node's name or address.",
+            "Fix another first. joinctl needs SSH to it, by its Node's name or address.",
         )
     } else if !resolved.is_empty() && resolved.iter().all(|address| addresses.contains(address)) {
         (
@@ -192,26 +176,14 @@ pub(super) fn join(
     let inputs = mounts
         .filter(|mount| mount["readOnly"] == true || mount["pathType"] == "File")
         .filter_map(|mount| mount["hostPath"].as_str());
-    let commands = format!(
-        r#"for path in {}; do
-  [ -n "$(ls -A "$path")" ] || {{ echo "the control plane reads $path: copy it to this host from {donor_word} first"; exit 1; }}
-done
-{}touch {JOINING_MARK}
-set -- $certificates
-for file in {files}; do
-  install -D -m 600 /dev/null "$file"
-  printf '%s' "$1" | base64 -d >"$file"
-  case $file in *.crt) chmod 644 "$file" ;; esac
-  shift
-done
-for _ in $(seq 80); do ss -Hltnp | grep -q systemd-socket || break; sleep 0.2; done
-{}rm {JOINING_MARK}
-"#,
-        shell::words(inputs),
-        offline::control_plane_images(subject),
-        join::commands(subject, identity),
-        donor_word = super::request::node_name(&donor).unwrap_or_default(),
-    );
+    let mut commands = vec![remote::body(reset::FILE_FUNCTIONS) + &remote::body(include_str!("join_control_plane.sh"))];
+    commands.push(format!("need_inputs {}", shell::words([donor.as_str()].into_iter().chain(inputs))));
+    commands.extend(reset::etcd_folder(&config).map(|folder| format!("need_no_etcd_data {}", shell::quote(folder))));
+    commands.push(offline::control_plane_images(subject));
+    commands.push(format!("begin_join {JOINING_MARK} {files}\nset -- $certificates"));
+    commands.push(format!("for shared in {files}; do\n  install_shared_file \"$shared\" \"$1\"\n  shift\ndone"));
+    commands.push(format!("await_free_ports\n{}rm {JOINING_MARK}\n", join::commands(subject, identity)));
+    let commands = commands.join("\n");
     plan.then(changes_host.then(|| Step::new("look-again", "Prove etcd's ports once more", Action::LookAgain)));
     plan.then(old_node);
     let title = format!("Join {} as a control plane, with the certificates of {donor}", subject.cluster.endpoint());
@@ -250,7 +222,7 @@ fn check_members(case: &Case, opens_firewall: bool) -> Result<(), Refusal> {
 }
 
 /// What all control planes have in common. kubeadm makes the rest.
-fn shared_files(config: &Value) -> Vec<String> {
+pub(super) fn shared_files(config: &Value) -> Vec<String> {
     let folder = config["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki");
     let external = &config["etcd"]["external"];
     let names = ["ca.crt", "ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key"];

@@ -12,6 +12,7 @@ use crate::{certs, shell};
 const CONFIG: &str = "/run/joinctl/join.yaml";
 const DISCOVERY: &str = "/run/joinctl/discovery.yaml";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
+const KUBELET_PKI: &str = "/var/lib/kubelet/pki/";
 /// Any one of these stops kubeadm's preflight.
 pub const LEFTOVERS: [&str; 3] =
     ["/etc/kubernetes/kubelet.conf", "/etc/kubernetes/bootstrap-kubelet.conf", "/etc/kubernetes/pki/ca.crt"];
@@ -96,14 +97,16 @@ kubeadm join --config {CONFIG}
     )
 }
 
-/// Ends the `kubeadm join` that joinctl started, if it still runs. The kubelet is stopped with it, so that
-/// its last words stay the ones that matter.
+/// Ends the `kubeadm join` that joinctl started, if it still runs.
 pub fn abandon() -> String {
-    format!(
-        "for file in $(grep -lx kubeadm /proc/[0-9]*/comm 2>/dev/null); do\n  \
-           if grep -qF {CONFIG} \"${{file%/comm}}/cmdline\"; then kill \"$(echo \"$file\" | cut -d/ -f3)\"; fi\ndone\n\
-         [ -e /var/lib/kubelet/pki/kubelet-client-current.pem ] || systemctl stop kubelet\nrm -f {CONFIG} {DISCOVERY} /etc/kubernetes/bootstrap-kubelet.conf\n"
-    )
+    format!("{}abandon_join {CONFIG} {DISCOVERY}\n", super::remote::body(include_str!("abandon_join.sh")))
+}
+
+/// The kubelet's own certificates and keys. It puts the time into the names of those that it renews.
+fn is_kubelet_certificate(path: &str) -> bool {
+    let name = path.strip_prefix(KUBELET_PKI).unwrap_or_default();
+    let is_renewed = ["kubelet-client-", "kubelet-server-"].iter().any(|start| name.starts_with(start));
+    (is_renewed && name.ends_with(".pem")) || ["kubelet.crt", "kubelet.key"].contains(&name)
 }
 
 /// For a machine that is not a working member: a join that failed or hangs, or credentials for a Node that is gone.
@@ -113,14 +116,15 @@ pub(super) fn clear_leftovers(host: &Host) -> Option<Step> {
     if present.is_empty()
         && hanging.is_none()
         && !host.runs("kubelet")
-        && host.paths_under("/var/lib/kubelet/pki/").next().is_none()
+        && !host.paths_under(KUBELET_PKI).any(is_kubelet_certificate)
     {
         return None;
     }
     let mut commands =
         hanging.map(|pid| format!("! grep -qsx kubeadm /proc/{pid}/comm || kill {pid}\n")).unwrap_or_default();
     commands += "systemctl stop kubelet 2>/dev/null || true\n";
-    commands += &format!("for file in {}; do\n  backup \"$file\"\n  rm -f \"$file\"\ndone\n", LEFTOVERS.join(" "));
-    commands += "rm -f /var/lib/kubelet/pki/kubelet*\n";
+    let files = LEFTOVERS.into_iter().chain(["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet.key"]);
+    commands += &format!("for file in {}; do\n  backup \"$file\"\n  rm -f \"$file\"\ndone\n", shell::words(files));
+    commands += &format!("rm -f {KUBELET_PKI}kubelet-client-*.pem {KUBELET_PKI}kubelet-server-*.pem\n");
     Some(Step::script("leftovers", "Clear what an earlier join left", commands))
 }

@@ -5,17 +5,22 @@ pub(crate) mod address;
 mod cloud_init;
 mod control_plane;
 pub mod create;
+pub mod departure;
+pub mod drain;
 pub(crate) mod egress;
+mod half_joined;
 pub(crate) mod host_firewall;
 pub(crate) mod join;
 pub(crate) mod kernel;
 pub(crate) mod kubelet_flags;
 mod offline;
 pub(crate) mod packages;
+mod pod_network;
 pub mod record;
 pub mod remote;
 mod remove;
 pub mod request;
+pub mod reset;
 mod return_proxy;
 pub(crate) mod runtime;
 mod step_report;
@@ -27,14 +32,18 @@ use std::time::Duration;
 
 pub use self::add::{Decision, add};
 pub use self::cloud_init::{FirstBoot, first_boot};
+use self::departure::Departure;
+use self::drain::Drain;
+pub use self::half_joined::roll_back;
 pub use self::offline::Supplies;
 pub(crate) use self::remove::node_to_remove;
-pub use self::remove::{Removal, remove};
+pub use self::remove::{Removal, RemoveOptions, Removing, remove};
 use self::request::Request;
 pub use self::upgrade::UPGRADING;
 use crate::certs::Machine;
 use crate::facts::cluster::{BootstrapRight, Cluster, Taint};
 use crate::facts::host::{Family, Host, Os};
+use crate::report::Loss;
 use crate::version::Version;
 
 pub(crate) const LOCK_FUNCTIONS: &str = include_str!("lock.sh");
@@ -54,6 +63,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// What is left for the operator to do or know afterwards.
     pub notes: Vec<String>,
+    /// What its drain would lose.
+    pub losses: Vec<Loss>,
     /// With `--offline`.
     pub supplies: Option<Supplies>,
 }
@@ -123,22 +134,32 @@ pub enum Action {
         /// How long the kubelet may fail to give the log.
         patience: Duration,
     },
-    Cordon,
+    /// Fails if a later Node has taken the name.
+    Cordon {
+        node_uid: String,
+    },
+    /// Cordons, unless another control plane is leaving.
+    CordonControlPlane(Departure),
     /// Cordons, and notes on the Node whether that is to be undone.
     BeginUpgrade {
+        node_uid: String,
         uncordons: bool,
     },
     AwaitKubelet(Version),
     EndUpgrade {
         uncordons: bool,
     },
-    Evict {
-        machine_answers: bool,
+    Evict(Drain),
+    DeleteNode {
+        drain: Drain,
+        /// The machine is off or was reset, so no pod has to be waited for.
+        pods_have_ended: bool,
     },
-    DeleteNode,
+    /// Within its grace period.
     DeletePod {
         namespace: String,
         name: String,
+        uid: String,
     },
     GrantBootstrap(BootstrapRight),
 }

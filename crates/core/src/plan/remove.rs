@@ -2,30 +2,53 @@
 
 use std::time::Duration;
 
-use super::create::FOUNDING_MARKS;
-use super::{Action, JOINING_MARK, Plan, REMOVED_MARK, Step, UNFINISHED_MARK, control_plane, host_firewall, join};
+use super::departure::Departure;
+use super::drain::{self, Consent, Drain, Ending};
+use super::{Action, Plan, Step, UNFINISHED_MARK, control_plane, host_firewall, join, reset};
 use crate::causes;
+use crate::diagnose::liveness::{Liveness, OUT_OF_SERVICE};
 use crate::diagnose::{Case, Stage, diagnose};
 use crate::facts::Facts;
 use crate::facts::cluster::Node;
 use crate::facts::host::Host;
-use crate::report::{Confidence, Finding, HostReport, Link, Status, Unchecked};
+use crate::report::{Confidence, Evidence, Finding, HostReport, Link, Status, Unchecked};
 use crate::shell;
 
-/// A kubelet renews its Lease every 10 s.
-const SILENT_SECONDS: i64 = 14;
-const LEASE_PATIENCE: Duration = Duration::from_secs(18);
-/// By default the node controller gives up on a kubelet after 50 s, and looks every 5 s.
-const READY_PATIENCE: Duration = Duration::from_secs(65);
+/// By default the node controller gives up on a kubelet after 50 s, and checks every 5 s.
+const NODE_CONTROLLER_TIMEOUT: Duration = Duration::from_secs(70);
+/// A kubelet that is alive renews its Lease in this time.
+const LEASE_TIMEOUT: Duration = Duration::from_secs(18);
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
+
+#[derive(Clone, Debug, Default)]
+pub struct RemoveOptions {
+    /// Allows a Node to go while its machine runs on.
+    pub skip_reset: bool,
+    pub consent: Consent,
+}
 
 pub enum Removal {
     Refuse(HostReport),
-    /// Nothing can reach the machine, and its Node looks alive: it has just died, or lives on. This long will tell.
-    /// The report is the refusal, for when it looks alive still.
-    Wait(Duration, HostReport),
-    /// The lines say what is lost, for the question that comes first.
-    Proceed(Plan, HostReport, Vec<String>),
+    /// Nothing on the machine answers, and it is too early to call it off. The report is the refusal for when
+    /// `timeout` has passed and that is still so.
+    Undecided {
+        timeout: Duration,
+        refusal: HostReport,
+    },
+    /// A step of another run, or of an earlier one, is still at work on the host.
+    Busy(HostReport),
+    Proceed(Box<Removing>),
+}
+
+pub struct Removing {
+    pub plan: Plan,
+    /// The result, once the plan has run.
+    pub report: HostReport,
+    /// Empty when the machine has no Node.
+    pub node_uid: String,
+    pub is_off: bool,
+    /// Control planes are removed one at a time, since each relies on the others.
+    pub is_control_plane: bool,
 }
 
 /// The Node that is meant. Its name, and a dead machine's address, may by now lead to some other machine.
@@ -33,53 +56,87 @@ pub(crate) fn node_to_remove<'a>(case: &Case<'a>) -> Option<&'a Node> {
     case.cluster?.node(&case.facts.target).or(case.node)
 }
 
-/// `skip_reset` allows a Node to go while its machine runs on.
-pub fn remove(facts: &Facts, skip_reset: bool) -> Removal {
+pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
     let case = Case::new(facts);
     let node = node_to_remove(&case);
     let is_its_machine = node.map(|node| &node.name) == case.node.map(|node| &node.name);
-    let own_machine = case.host.filter(|_| is_its_machine && !skip_reset);
-    let looks_alive = node.is_some_and(|node| {
-        node.is_ready() && node.lease_renewed.is_none_or(|renewed| case.age(renewed) <= SILENT_SECONDS)
-    });
-    let kubelet_answers = node.is_some_and(|node| case.kubelet_answers(&node.name));
-    let machine_answers = kubelet_answers || looks_alive;
-    let mut report = HostReport {
+    let to_reset = case.host.filter(|_| is_its_machine && !options.skip_reset);
+    let refused = |findings| HostReport {
         host: facts.target.clone(),
         node: node.map(|node| node.name.clone()),
         status: Status::Broken,
+        findings,
         ..HostReport::default()
     };
-
-    report.findings = objections(&case, node, own_machine, skip_reset);
-    if let Some(node) =
-        node.filter(|_| report.findings.is_empty() && machine_answers && own_machine.is_none() && !skip_reset)
-    {
-        // A kubelet makes its Lease up to 10 s after its Node, and an operator may have no right to read it.
-        let is_only_ready = !kubelet_answers && node.lease_renewed.is_none();
-        report.findings = [diagnosed(facts), vec![running(node, is_only_ready)]].concat();
-        let patience = if is_only_ready { READY_PATIENCE } else { LEASE_PATIENCE };
-        return if kubelet_answers { Removal::Refuse(report) } else { Removal::Wait(patience, report) };
+    if to_reset.is_some_and(|host| host.lock().1) {
+        let summary = format!("another run of joinctl is at work on {}", case.name);
+        let advice = "Let it finish, and run the same command again.";
+        return Removal::Busy(refused(vec![refusal(summary, "/run/joinctl/lock is held", advice)]));
     }
-    let addresses: Vec<_> = node.iter().flat_map(|node| node.addresses()).collect();
-    let leaving = (case.is_near_etcd() && report.findings.is_empty())
-        .then(|| control_plane::check_dispensable(&case, &addresses).and_then(|()| control_plane::leave(&case)));
-    let leave = leaving.unwrap_or(Ok(None)).unwrap_or_else(|finding| {
-        report.findings.push(*finding);
-        None
-    });
-    if !report.findings.is_empty() {
-        return Removal::Refuse(report);
+    let objections = objections(&case, node, to_reset, options);
+    if !objections.is_empty() {
+        return Removal::Refuse(refused(objections));
     }
+    let drained = match node.map(|node| ending(&case, node, to_reset, options).map(|ending| (node, ending))) {
+        None => None,
+        Some(Ok(drained)) => Some(drained),
+        Some(Err(Obstacle { finding, timeout })) => {
+            let refusal = refused([diagnosed(facts), vec![*finding]].concat());
+            return match timeout {
+                Some(timeout) => Removal::Undecided { timeout, refusal },
+                None => Removal::Refuse(refusal),
+            };
+        }
+    };
+    match removing(&case, drained, to_reset, options) {
+        Ok(removing) => Removal::Proceed(Box::new(removing)),
+        Err(finding) => Removal::Refuse(refused(vec![*finding])),
+    }
+}
 
+fn removing(
+    case: &Case,
+    drained: Option<(&Node, Ending)>,
+    to_reset: Option<&Host>,
+    options: &RemoveOptions,
+) -> Result<Removing, Box<Finding>> {
+    let node = drained.map(|(node, _)| node);
+    let is_control_plane = case.is_near_etcd() && (node.is_some_and(Node::is_control_plane) || to_reset.is_some());
+    let mut leave_etcd = None;
+    if is_control_plane {
+        let addresses: Vec<_> = node.iter().flat_map(|node| node.addresses()).collect();
+        control_plane::check_dispensable(case, &addresses)?;
+        leave_etcd = control_plane::leave(case)?;
+    }
     let mut plan = Plan { node: node.map_or_else(|| case.node_name(), |node| node.name.clone()), ..Plan::default() };
-    if node.is_some() {
-        plan.then([Step::new("cordon", "Cordon the Node", Action::Cordon)]);
-        plan.then([Step::new("evict", "Evict its pods", Action::Evict { machine_answers })]);
+    let mut report = HostReport {
+        host: case.facts.target.clone(),
+        node: node.map(|node| node.name.clone()),
+        status: Status::Joinable,
+        ..HostReport::default()
+    };
+    let drain =
+        drained.map(|(node, ending)| Drain { node_uid: node.uid.clone(), ending, consent: options.consent.clone() });
+    if let Some((node, drain)) = node.zip(drain.clone()) {
+        plan.losses = drain::losses(drain::known_pods(case)?);
+        let cordon = match is_control_plane {
+            true => Action::CordonControlPlane(departure(case, node)?),
+            false => Action::Cordon { node_uid: node.uid.clone() },
+        };
+        let title = match drain.ending {
+            Ending::Kubelet => "Evict its pods",
+            Ending::Reset => "Evict its pods; its kubelet does not work, so the reset will end them",
+            Ending::PowerOff { .. } => "Take its machine to be off, and give up its pods without waiting for them",
+        };
+        plan.then([Step::new("cordon", "Cordon the Node", cordon), Step::new("evict", title, Action::Evict(drain))]);
     }
-    plan.then(leave);
-    match own_machine {
-        Some(host) => plan.then((node.is_some() || has_state(host)).then(|| reset(&case, host))),
+    plan.then(leave_etcd);
+    match to_reset {
+        Some(host) if node.is_some() || has_state(host) => {
+            plan.then([reset::step(case, host, reset::Reason::Removal)]);
+            plan.notes.extend(reset::notes(case, host));
+        }
+        Some(_) => {}
         None => report.unchecked.push(Unchecked {
             what: "the machine".into(),
             reason:
@@ -87,12 +144,74 @@ pub fn remove(facts: &Facts, skip_reset: bool) -> Removal {
                     .into(),
         }),
     }
-    plan.then(node.map(|_| Step::new("delete-node", "Delete the Node", Action::DeleteNode)));
-    report.status = Status::Joinable;
-    if own_machine.is_some_and(|host| host.network().interface("cilium_host").is_some()) {
-        report.notes.push("Boot it again, to unload Cilium's programs.".to_owned());
+    let is_off = drain.as_ref().is_some_and(|drain| matches!(drain.ending, Ending::PowerOff { .. }));
+    if let Some(drain) = drain {
+        let pods_have_ended = is_off || to_reset.is_some();
+        plan.then([Step::new("delete-node", "Delete the Node", Action::DeleteNode { drain, pods_have_ended })]);
     }
-    Removal::Proceed(plan, report, losses(&case))
+    if let Some(Liveness::Off(evidence)) = node.map(|node| case.liveness(node)) {
+        let seen: Vec<&str> = evidence.iter().map(|seen| seen.text.as_str()).collect();
+        report
+            .notes
+            .push(format!("Its machine counts as off: its kubelet has stopped reporting; {}.", seen.join("; ")));
+    }
+    let node_uid = node.map(|node| node.uid.clone()).unwrap_or_default();
+    Ok(Removing { plan, report, node_uid, is_off, is_control_plane })
+}
+
+fn departure(case: &Case, node: &Node) -> Result<Departure, Box<Finding>> {
+    let nodes = case.cluster.map_or(&[][..], |cluster| cluster.nodes());
+    let departure = Departure::new(node, nodes);
+    match departure.obstacle(nodes) {
+        None => Ok(departure),
+        Some(seen) => {
+            let summary = format!("{} cannot be removed now: control planes leave one at a time", case.name);
+            Err(Box::new(refusal(summary, &seen, "Run the same command again afterwards.")))
+        }
+    }
+}
+
+/// Why a Node's pods cannot be ended. With a timeout, that may change by itself.
+struct Obstacle {
+    finding: Box<Finding>,
+    timeout: Option<Duration>,
+}
+
+/// What will end the Node's pods. Deleting a Node frees their names and volumes, so they must not outlive it.
+fn ending(case: &Case, node: &Node, to_reset: Option<&Host>, options: &RemoveOptions) -> Result<Ending, Obstacle> {
+    let liveness = case.liveness(node);
+    if matches!(liveness, Liveness::Off(_)) {
+        return Ok(Ending::PowerOff { lease_renewed: node.lease_renewed });
+    }
+    if let Some(host) = to_reset {
+        let is_runtime_down = case.uses_containerd() && !host.runs("containerd");
+        let can_end_pods = host.kubelet_process().is_some() && !node.has_stopped_reporting() && !is_runtime_down;
+        return Ok(if can_end_pods { Ending::Kubelet } else { Ending::Reset });
+    }
+    let is_reporting =
+        case.has_fresh_lease(node) || (case.kubelet_answers(&node.name) && !node.has_stopped_reporting());
+    // An operator may have no right to read Leases. The drain then shows whether the kubelet works.
+    if options.skip_reset && (is_reporting || (node.lease_renewed.is_none() && node.is_ready())) {
+        return Ok(Ending::Kubelet);
+    }
+    if options.skip_reset && !has_pods_to_end(case) {
+        return Ok(Ending::Reset);
+    }
+    let timeout = match liveness {
+        Liveness::Running(_) if case.machine_answers(node) => None,
+        Liveness::Running(_) => Some(LEASE_TIMEOUT),
+        _ => (!node.has_stopped_reporting()).then_some(NODE_CONTROLLER_TIMEOUT),
+    };
+    let finding = match liveness {
+        Liveness::Running(seen) if is_reporting => running(node, seen),
+        Liveness::Running(seen) => running_without_kubelet(node, seen),
+        Liveness::Unknown(seen) | Liveness::Off(seen) => not_shown_to_be_off(case, node, seen),
+    };
+    Err(Obstacle { finding: Box::new(finding), timeout })
+}
+
+fn has_pods_to_end(case: &Case) -> bool {
+    case.workload().is_none_or(|(pods, _)| pods.iter().any(drain::is_drained))
 }
 
 fn refusal(summary: String, seen: &str, advice: &str) -> Finding {
@@ -101,15 +220,41 @@ fn refusal(summary: String, seen: &str, advice: &str) -> Finding {
         .advise("here", advice)
 }
 
-fn running(node: &Node, is_only_ready: bool) -> Finding {
-    let (confidence, runs, seen) = if is_only_ready {
-        (Confidence::Likely, "seems to be running", "its Node stays Ready; no Lease of it could be read")
-    } else {
-        (Confidence::Confirmed, "is running", "its kubelet is in touch with the API server")
-    };
+fn running(node: &Node, seen: Evidence) -> Finding {
+    let summary = format!("{} is running, and cannot be reset over SSH", node.name);
     let advice =
-        "Mend SSH to it. Or pass --skip-reset, and run kubeadm reset on it yourself, or it will register again.";
-    Finding { confidence, ..refusal(format!("{} {runs}, and cannot be reset over SSH", node.name), seen, advice) }
+        "Fix SSH to it. Or pass --skip-reset, and run kubeadm reset on it yourself, or it will register again.";
+    let mut finding = refusal(summary, "its kubelet is in touch with the API server", advice);
+    finding.evidence.push(seen);
+    finding
+}
+
+fn running_without_kubelet(node: &Node, seen: Evidence) -> Finding {
+    let summary = format!("{} is running, and nothing can end its pods", node.name);
+    let advice = "Let joinctl log in and reset it, or start its kubelet, or turn the machine off. Then run the same \
+        command again.";
+    let mut finding = refusal(summary, "its kubelet does not report, and its pods may still run", advice);
+    finding.evidence.push(seen);
+    finding.suggest(
+        "here",
+        "Only if its machine is gone, and another now answers at its address, delete the Node yourself.",
+        format!("kubectl delete node {}", shell::quote(&node.name)),
+    )
+}
+
+fn not_shown_to_be_off(case: &Case, node: &Node, seen: Vec<Evidence>) -> Finding {
+    let summary =
+        format!("{} may still be running: joinctl cannot reach it, and nothing shows that it is off", node.name);
+    let mut finding = Finding::new(&causes::join::unfinished::CAUSE, Confidence::Likely, summary);
+    let ready = node.condition("Ready").map_or("not set", |ready| &ready.status);
+    finding = finding.saw("cluster", format!("its Ready condition is {ready}"));
+    finding.evidence.extend(case.last_renewal(node).into_iter().chain(seen));
+    finding.check = Some("Look at the machine's power state in its cloud or hypervisor.".to_owned());
+    finding.advise("here", "If it runs, fix SSH to it.").suggest(
+        "here",
+        "If you know that it is off, tell Kubernetes so, which then deletes its pods, and run the same command again.",
+        format!("kubectl taint node {} {OUT_OF_SERVICE}=nodeshutdown:NoExecute", shell::quote(&node.name)),
+    )
 }
 
 /// The findings that bear on a removal: no way in, no right, or the wrong cluster.
@@ -121,10 +266,10 @@ fn diagnosed(facts: &Facts) -> Vec<Finding> {
     diagnose(facts).blockers().filter(bears).cloned().collect()
 }
 
-fn objections(case: &Case, node: Option<&Node>, own_machine: Option<&Host>, skip_reset: bool) -> Vec<Finding> {
+fn objections(case: &Case, node: Option<&Node>, to_reset: Option<&Host>, options: &RemoveOptions) -> Vec<Finding> {
     let name = &case.name;
     let lacks_rights = case.cluster.is_some_and(|cluster| !cluster.operator_lacks.is_empty());
-    let is_elsewhere = case.stage == Stage::OtherCluster && !(skip_reset && node.is_some());
+    let is_elsewhere = case.stage == Stage::OtherCluster && !(options.skip_reset && node.is_some());
     if let Some(reason) = case.blind_spot().filter(|_| !lacks_rights) {
         vec![refusal(format!("joinctl cannot tell which Node {name} is"), &reason, "Run the same command again.")]
     } else if lacks_rights || is_elsewhere || (node.is_none() && case.host.is_none()) {
@@ -137,7 +282,7 @@ fn objections(case: &Case, node: Option<&Node>, own_machine: Option<&Host>, skip
         };
         Some(diagnosed(case.facts)).filter(|found| !found.is_empty()).unwrap_or_else(|| vec![unread()])
     } else if let Some(sign) =
-        own_machine.filter(|host| node.is_none() && !host.exists(CA)).and_then(Host::control_plane_sign)
+        to_reset.filter(|host| node.is_none() && !host.exists(CA)).and_then(Host::control_plane_sign)
     {
         let advice = "If its data is to go, run kubeadm reset on it yourself.";
         vec![refusal(
@@ -145,7 +290,7 @@ fn objections(case: &Case, node: Option<&Node>, own_machine: Option<&Host>, skip
             &sign,
             advice,
         )]
-    } else if own_machine.is_some() && case.cluster.is_some_and(|cluster| cluster.lacks_config_map("kubeadm-config")) {
+    } else if to_reset.is_some() && case.cluster.is_some_and(|cluster| cluster.lacks_config_map("kubeadm-config")) {
         let advice =
             "Pass --skip-reset to drain and delete the Node, and clean the machine with the cluster's own tool.";
         vec![refusal(
@@ -162,60 +307,4 @@ fn has_state(host: &Host) -> bool {
     join::LEFTOVERS.iter().chain([&UNFINISHED_MARK]).any(|path| host.exists(path))
         || host_firewall::was_opened(host)
         || host.return_proxy().is_some()
-}
-
-fn losses(case: &Case) -> Vec<String> {
-    let evicted = case.pods().iter().filter(|pod| !pod.is_node_bound() && !pod.has_finished());
-    let loss = evicted.filter_map(|pod| match (&pod.owner, pod.has_empty_dir) {
-        (None, _) => Some(format!("pod {} has no controller, and will not come back", pod.full_name())),
-        (_, true) => Some(format!("pod {} loses its emptyDir data", pod.full_name())),
-        _ => None,
-    });
-    loss.collect()
-}
-
-pub(super) fn reset(case: &Case, host: &Host) -> Step {
-    let pod_ranges = case.pod_ranges();
-    let known = [
-        "cni0",
-        "flannel",
-        "vxlan.calico",
-        "vxlan-v6.calico",
-        "cilium_",
-        "kube-ipvs0",
-        "kube-bridge",
-        "nodelocaldns",
-        "weave",
-    ];
-    let links = host.network().interfaces.iter().filter(|interface| {
-        let in_pod_range =
-            interface.addresses.iter().any(|net| pod_ranges.iter().any(|range| range.contains(&net.addr())));
-        let carries_node = case
-            .node
-            .iter()
-            .flat_map(|node| node.addresses())
-            .any(|address| interface.addresses.iter().any(|net| net.addr() == address));
-        let is_pod_tunnel = in_pod_range && ["vxlan", "geneve"].contains(&interface.kind.as_str());
-        !carries_node && (is_pod_tunnel || known.iter().any(|start| interface.name.starts_with(start)))
-    });
-    let socket =
-        if case.uses_containerd() { format!(" --cri-socket {}", crate::containerd::SOCKET) } else { String::new() };
-    // kubeadm's own phase would empty /var/lib/etcd on any host, whoever's etcd lives there.
-    let etcd_data = case.cluster.filter(|cluster| cluster.external_etcd().is_none()).and_then(|cluster| {
-        let folder =
-            cluster.kubeadm_config()["etcd"]["local"]["dataDir"].as_str().unwrap_or("/var/lib/etcd").to_owned();
-        (host.control_plane_sign().is_some() || host.exists(JOINING_MARK))
-            .then(|| format!("rm -rf {}/member\n", shell::quote(&folder)))
-    });
-    let commands = format!(
-        "pod_ranges={}\nlinks={}\nreset_options={}\n{}{}{}mkdir -p /var/lib/joinctl\ntouch {REMOVED_MARK}\nrm -f {UNFINISHED_MARK} {JOINING_MARK} {}\n",
-        shell::quote(&pod_ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
-        shell::quote(&links.map(|interface| interface.name.as_str()).collect::<Vec<_>>().join(" ")),
-        shell::quote(&format!("--force{socket} --skip-phases remove-etcd-member")),
-        super::remote::body(include_str!("reset.sh")),
-        etcd_data.unwrap_or_default(),
-        host_firewall::close() + &super::return_proxy::uninstall(),
-        FOUNDING_MARKS.join(" "),
-    );
-    Step::script("reset", "Reset the machine, and clean up its pod network", commands)
 }

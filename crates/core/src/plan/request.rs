@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
+use super::drain::Consent;
 use crate::egress::Egress;
 use crate::facts::cluster::Taint;
 use crate::tunnel::Tunnel;
@@ -20,6 +21,8 @@ pub struct Request {
     pub wait_seconds: u64,
     pub role: Role,
     pub upgrade: bool,
+    /// What a drain may lose.
+    pub consent: Consent,
     pub egress: Egress,
     pub return_proxy: Option<Tunnel>,
     /// The machines that `create` is setting up beside this one, and the role of each.

@@ -1,29 +1,100 @@
 #!/bin/sh
-# shellcheck disable=SC2154,SC2086 # the plan sets $pod_ranges, $links and $reset_options, which are lists
-systemctl -q disable --now kubelet 2>/dev/null || true
-! command -v kubeadm >/dev/null || kubeadm reset $reset_options
-rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/pki/ca.crt
-for file in /etc/cni/net.d/*; do
-  case $file in *podman* | *nerdctl*) continue ;; esac
-  [ -f "$file" ] || continue
-  network=$(grep -oE '"name" *: *"[A-Za-z0-9][A-Za-z0-9._-]*"' "$file" | head -n 1 | cut -d'"' -f4)
-  [ -z "$network" ] || rm -rf "/var/lib/cni/networks/$network" "/var/lib/cni/results/$network"-*
-  backup "$file"
-  rm "$file"
-done
-rm -rf /run/flannel /var/lib/cni/flannel /var/lib/calico
-rmdir /var/lib/cni/networks /var/lib/cni/results /var/lib/cni 2>/dev/null || true
-for link in $links; do ip link delete "$link" 2>/dev/null || true; done
-for range in $pod_ranges; do
-  ip route flush root "$range" proto bird 2>/dev/null || true
-  ip address flush dev tunl0 to "$range" 2>/dev/null || true
-done
-for family in ip ip6; do
-  nft delete table $family kube-proxy 2>/dev/null || true
-  ours='KUBE-|cali[-:]|CILIUM|FLANNEL|WEAVE'
-  rules=$(${family}tables-save 2>/dev/null) || continue
-  # The restore is atomic: where it refuses, the rules stay as they were.
-  if printf '%s\n' "$rules" | grep -qE "$ours"; then
-    printf '%s\n' "$rules" | grep -vE "$ours" | ${family}tables-restore || true
+# The parts of a reset. Each removes only what Kubernetes made, by its exact name, and backs up anything else first.
+# shellcheck disable=SC2317,SC2329 # some are called through each_entry
+
+backups=/var/lib/joinctl/backup
+kept=/var/lib/joinctl/kept
+pod_list=/run/joinctl/pods
+
+copy_entry() { # copy_entry FROM TO [OPTION]
+  mkdir -p "${2%/*}"
+  cp -a -x -T ${3:+"$3"} "$1" "$2"
+}
+
+back_up_entry() {
+  ! is_kubernetes_file "$1" || return 0
+  install -d -m 700 "$backups"
+  copy_entry "$1" "$backups$1" --backup=numbered
+  echo "backed up $1"
+}
+
+# After a join that did not finish, the operator's files go back where they were. $1 lists what was there before it.
+keep_entries() {
+  before=$1
+  put_entries_back
+  rm -rf "$kept.new"
+  install -d -m 700 "$kept.new"
+  each_entry '' keep_entry
+  mv "$kept.new" "$kept"
+}
+
+keep_entry() {
+  if ! is_kubernetes_file "$1" || grep -qsxF -- "$1" "$before"; then copy_entry "$1" "$kept.new$1"; fi
+}
+
+put_entries_back() {
+  each_entry "$kept" put_entry_back
+  rm -rf "$kept"
+}
+
+put_entry_back() { copy_entry "$kept$1" "$1" --remove-destination; }
+
+reset_node() { # reset_node KUBEADM-OPTION...
+  # A pod's cgroup is named for its UID, with dashes or with underscores.
+  for pod in /var/lib/kubelet/pods/*; do
+    [ ! -d "$pod" ] || printf 'pod%s\n' "${pod##*/}" "$(echo "${pod##*/}" | tr - _)"
+  done >>"$pod_list"
+  # kubeadm's own phase for etcd would empty /var/lib/etcd on any host, whoever's etcd lives there.
+  if command -v kubeadm >/dev/null; then
+    kubeadm reset --force --skip-phases remove-etcd-member --cert-dir /etc/kubernetes/pki "$@"
   fi
-done
+  end_pods
+  rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/pki/ca.crt
+}
+
+# kubeadm only warns when the runtime is down or has lost track of its containers, and those would run on.
+end_pods() {
+  for signal in TERM 0 0 0 0 KILL 0 0 0 0 last; do
+    left=$(grep -lsF -f "$pod_list" /proc/[0-9]*/cgroup | cut -d/ -f3)
+    [ -n "$left" ] || { rm -f "$pod_list" && return; }
+    [ "$signal" = last ] || echo "$left" | xargs sh -c 'kill -s "$0" "$@"' "$signal" 2>/dev/null || true
+    sleep 1
+  done
+  echo "these processes of its pods do not end: $(echo "$left" | xargs)"
+  return 1
+}
+
+remove_cni_config() { # remove_cni_config FILE [NETWORK]
+  backup "$1"
+  rm -f "$1"
+  [ -z "${2:-}" ] || rm -rf "/var/lib/cni/networks/$2"
+}
+
+remove_pod_routes() { # remove_pod_routes RANGE...
+  for range; do
+    ip route flush root "$range" proto bird 2>/dev/null || true
+    ip address flush dev tunl0 to "$range" 2>/dev/null || true
+  done
+}
+
+remove_devices() {
+  for device; do ip link delete "$device" 2>/dev/null || true; done
+}
+
+# The changes go in without a flush, so that no other rule is rewritten, nor its counters reset.
+remove_firewall_rules() { # remove_firewall_rules AWK-PROGRAM
+  for family in ip ip6; do
+    nft delete table "$family" kube-proxy 2>/dev/null || true
+    for tool in "${family}tables-nft" "${family}tables-legacy" "${family}tables"; do
+      # Asking a back end that has no tables would load its modules.
+      case $tool in *-legacy) grep -qs . "/proc/net/${family}_tables_names" || continue ;; esac
+      rules=$("$tool-save" 2>/dev/null) || continue
+      changes=$(printf '%s\n' "$rules" | awk "$1")
+      [ -n "$changes" ] || continue
+      printf '%s\n' "$rules" >"/run/joinctl/$tool.rules"
+      install -d -m 700 "$backups"
+      cp --backup=numbered "/run/joinctl/$tool.rules" "$backups/"
+      printf '%s\n' "$changes" | "$tool-restore" --noflush || echo "$tool kept the rules of Kubernetes; a reboot clears them"
+    done
+  done
+}

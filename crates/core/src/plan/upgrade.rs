@@ -1,6 +1,7 @@
 //! Brings a node's kubelet level with the control plane.
 
 use super::add::refusal;
+use super::drain::{self, Drain, Ending};
 use super::packages::{self, Needs, oldest_containerd};
 use super::{Action, Plan, Step, Subject, offline, runtime};
 use crate::causes::kubelet::version_skew;
@@ -17,6 +18,7 @@ const PACKAGED_KUBELET: [&str; 2] = ["/usr/bin/kubelet", "/bin/kubelet"];
 pub(super) struct Upgrade<'a> {
     /// At the new version.
     subject: Subject<'a>,
+    node_uid: String,
     from: Version,
     is_control_plane: bool,
     pub uncordons: bool,
@@ -27,7 +29,7 @@ pub(super) fn due<'a>(
     case: &Case<'a>,
     host: &Host,
     subject: &Subject<'a>,
-    notes: &mut Vec<String>,
+    plan: &mut Plan,
 ) -> Result<Option<Upgrade<'a>>, Box<Finding>> {
     let Some((node, from)) =
         case.node.filter(|_| case.is_member()).and_then(|node| Some((node, Version::find_in(&node.kubelet_version)?)))
@@ -42,16 +44,20 @@ pub(super) fn due<'a>(
     let to = if node.is_control_plane() { newest } else { subject.version };
     let begun = node.annotations.get(UPGRADING).filter(|_| from <= to);
     let is_due = from < to || begun.is_some();
+    // A worker that has to wait for the control planes is drained later in the same run.
+    if subject.request.upgrade && (is_due || from < newest) {
+        plan.losses = drain::losses(drain::known_pods(case)?);
+    }
     if !is_due || !subject.request.upgrade {
         let next = if is_due {
             format!("{} --upgrade", case.add_command())
         } else {
             "upgrade the control planes first".to_owned()
         };
-        notes.extend(
+        plan.notes.extend(
             (from < newest).then(|| format!("Its kubelet is {from}, behind the control plane's {newest}: {next}")),
         );
-        notes.extend(begun.filter(|_| from >= newest).map(|_| format!("Its upgrade was interrupted: {next}")));
+        plan.notes.extend(begun.filter(|_| from >= newest).map(|_| format!("Its upgrade was interrupted: {next}")));
         return Ok(None);
     }
     if let Some(seen) = origin_doubt(host).filter(|_| begun.is_none()) {
@@ -84,6 +90,7 @@ pub(super) fn due<'a>(
     let uncordons = begun.map_or(!node.unschedulable, |value| value == "true");
     Ok(Some(Upgrade {
         subject: Subject { version: to, ..subject.clone() },
+        node_uid: node.uid.clone(),
         from,
         is_control_plane: node.is_control_plane(),
         uncordons,
@@ -119,9 +126,15 @@ impl Upgrade<'_> {
             packages::raise(subject, "kubeadm"),
             packages::raise(subject, "kubelet")
         );
+        let cordon = Action::BeginUpgrade { node_uid: self.node_uid.clone(), uncordons: self.uncordons };
+        let drain = Drain {
+            node_uid: self.node_uid.clone(),
+            ending: Ending::Kubelet,
+            consent: subject.request.consent.clone(),
+        };
         plan.then([
-            Step::new("cordon", "Cordon the Node", Action::BeginUpgrade { uncordons: self.uncordons }),
-            Step::new("evict", "Evict its pods", Action::Evict { machine_answers: true }),
+            Step::new("cordon", "Cordon the Node", cordon),
+            Step::new("evict", "Evict its pods", Action::Evict(drain)),
             Step::script("upgrade", format!("Upgrade from {} to {to}", self.from), commands),
             Step::new("version", format!("Wait for the kubelet to report {to}"), Action::AwaitKubelet(to)),
         ]);

@@ -9,15 +9,28 @@ use crate::report::{Confidence, HostReport, Severity};
 /// Something that is only likely may be a slow start, and is given this long to pass.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// After the control plane is back, its controllers and the kubelet need this long to catch up.
+const RECOVERY: Duration = Duration::from_secs(30);
+
 /// A node that is coming up passes through states that would be faults if they lasted.
 #[derive(Default)]
 pub struct Vigil {
     first_seen: BTreeMap<String, Duration>,
+    last_outage: Option<Duration>,
 }
 
 impl Vigil {
+    /// The control plane is away or has just come back, so that for a while nothing is the node's fault.
+    pub fn note_outage(&mut self, waited: Duration) {
+        self.last_outage = Some(waited);
+    }
+
     /// Takes each diagnosis in turn, with the time waited so far.
     pub fn is_certain(&mut self, report: &HostReport, waited: Duration, request: &Request) -> bool {
+        if self.last_outage.is_some_and(|outage| waited < outage + RECOVERY) {
+            self.first_seen.clear();
+            return false;
+        }
         // A control plane's own API server and etcd take a while to listen.
         let settling = if request.is_control_plane() { PATIENCE } else { Duration::from_nanos(1) };
         self.first_seen.retain(|cause, _| report.blockers().any(|finding| finding.cause == *cause));
@@ -74,5 +87,15 @@ mod tests {
         let verdicts =
             looks.map(|(seen, second)| vigil.is_certain(seen, Duration::from_secs(second), &Request::default()));
         assert_eq!(verdicts, [false, false, false, true, false, false, true]);
+    }
+
+    #[test]
+    fn nothing_is_blamed_on_the_node_until_the_control_plane_has_recovered() {
+        let swap = report(vec![Finding::new(&swap_on::CAUSE, Confidence::Confirmed, "")]);
+        let mut vigil = Vigil::default();
+        vigil.note_outage(Duration::from_secs(10));
+        let verdicts = [11, 20, 39, 41, 43]
+            .map(|second| vigil.is_certain(&swap, Duration::from_secs(second), &Request::default()));
+        assert_eq!(verdicts, [false, false, false, false, true]);
     }
 }

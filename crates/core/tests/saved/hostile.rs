@@ -41,7 +41,7 @@ proptest! {
         let facts: Facts = serde_json::from_value(value).unwrap();
         prop_assert!(diagnose(&facts).blockers().all(|finding| !finding.fix.is_empty()));
         next_probes(&facts).iter().chain(facts.answers.iter().map(|(question, _)| question)).for_each(|question| drop(probes::read(question, &junk)));
-        drop((plan::add(&facts), plan::remove(&facts, false)));
+        drop((plan::add(&facts), plan::remove(&facts, &plan::RemoveOptions::default())));
         let mut facts = facts;
         facts.intent = Intent::to_add(Request { role: Role::ControlPlane, upgrade: true, egress: Egress { offline: true, ..Egress::default() }, ..Request::default() });
         drop((next_probes(&facts), plan::add(&facts)));

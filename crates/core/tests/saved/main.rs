@@ -1,8 +1,10 @@
 //! Diagnosis and planning, over facts that were saved from real faults in the lab.
 
 mod bundles;
+mod drains;
 mod faults;
 mod hostile;
+mod kubelet_port;
 mod packages;
 mod plans;
 mod platforms;

@@ -1,41 +1,244 @@
-//! When `remove` takes a machine that nothing reaches for dead.
+//! When a machine counts as running, off or unknown, and what `remove` makes of that.
 
-use joinctl_core::facts::Facts;
-use joinctl_core::plan::{self, Removal};
-use joinctl_core::report::Confidence;
+use joinctl_core::diagnose::liveness::{Liveness, OUT_OF_SERVICE};
+use joinctl_core::diagnose::{Case, diagnose};
+use joinctl_core::facts::cluster::{Node, Pod, Taint};
+use joinctl_core::facts::probe::DialFailure;
+use joinctl_core::facts::question::{Answer, KubeletReply, Question};
+use joinctl_core::facts::ssh::{SshFailure, SudoProblem};
+use joinctl_core::facts::{Facts, Purpose};
+use joinctl_core::plan::drain::Ending;
+use joinctl_core::plan::{self, Action, Removal, RemoveOptions, Removing};
 
-use crate::cluster;
+use crate::{blockers, cluster};
+
+const TUNNEL_ERROR: &str = "proxy error from 127.0.0.1:9345 while dialing 10.0.0.5:10250, code 502: 502 Bad Gateway";
 
 #[cfg(test)]
+fn node(facts: &mut Facts) -> &mut Node {
+    let name = facts.target.clone();
+    cluster(facts).nodes.iter_mut().flatten().find(|node| node.name == name).unwrap()
+}
+
+#[cfg(test)]
+fn set_heartbeat(facts: &mut Facts, ready: &str, lease_age: Option<i64>) {
+    let now = cluster(facts).now;
+    let node = node(facts);
+    node.lease_renewed = lease_age.map(|age| now - age);
+    node.is_lease_timed_by_server = true;
+    ready.clone_into(&mut node.conditions.iter_mut().find(|condition| condition.kind == "Ready").unwrap().status);
+}
+
+/// Neither SSH nor the API server gets an answer.
 fn unplugged(ready: &str, lease_age: Option<i64>) -> Facts {
     let mut facts = crate::facts("cable-pulled");
-    let name = facts.target.clone();
-    let cluster = cluster(&mut facts);
-    let node = cluster.nodes.iter_mut().flatten().find(|node| node.name == name).unwrap();
-    node.lease_renewed = lease_age.map(|age| cluster.now - age);
-    ready.clone_into(&mut node.conditions.iter_mut().find(|condition| condition.kind == "Ready").unwrap().status);
+    set_heartbeat(&mut facts, ready, lease_age);
+    set_pods(&mut facts, vec![stateful_pod()]);
     facts
 }
 
+fn stateful_pod() -> Pod {
+    let owner = Some(("StatefulSet".to_owned(), "db".to_owned()));
+    Pod { namespace: "default".into(), name: "db-0".into(), phase: "Running".into(), owner, ..Pod::default() }
+}
+
+fn set_answer(facts: &mut Facts, question: Question, answer: Answer) {
+    facts.answers.retain(|(asked, _)| *asked != question);
+    facts.answers.push((question, answer));
+}
+
+fn set_pods(facts: &mut Facts, pods: Vec<Pod>) {
+    let question = Question::Workload { node: facts.target.clone() };
+    set_answer(facts, question, Answer::Workload { pods, events: Vec::new() });
+}
+
+fn set_kubelet(facts: &mut Facts, answer: Answer) {
+    set_answer(facts, Question::Kubelet { node: facts.target.clone() }, answer);
+}
+
 #[cfg(test)]
-fn wait(facts: &Facts) -> (u64, Confidence) {
-    let Removal::Wait(patience, report) = plan::remove(facts, false) else { panic!("it did not wait") };
-    (patience.as_secs(), report.findings.last().unwrap().confidence)
+fn set_ssh(facts: &mut Facts, failure: SshFailure) {
+    facts.ssh.as_mut().unwrap().failure.as_mut().unwrap().failure = failure;
+}
+
+fn liveness(facts: &mut Facts) -> &'static str {
+    let node = node(facts).clone();
+    match Case::new(facts).liveness(&node) {
+        Liveness::Running(_) => "running",
+        Liveness::Off(_) => "off",
+        Liveness::Unknown(_) => "unknown",
+    }
+}
+
+fn removal(facts: &Facts, options: &RemoveOptions) -> Removal {
+    let mut facts = facts.clone();
+    facts.intent.purpose = Purpose::Remove;
+    plan::remove(&facts, options)
+}
+
+#[cfg(test)]
+fn proceeds(facts: &Facts) -> Removing {
+    match removal(facts, &RemoveOptions::default()) {
+        Removal::Proceed(removing) => *removing,
+        Removal::Refuse(report) | Removal::Undecided { refusal: report, .. } | Removal::Busy(report) => {
+            panic!("{report:#?}")
+        }
+    }
+}
+
+#[cfg(test)]
+fn ending(removing: &Removing) -> Ending {
+    let ending = |step: &plan::Step| if let Action::Evict(drain) = &step.action { Some(drain.ending) } else { None };
+    removing.plan.steps().find_map(ending).unwrap()
+}
+
+#[cfg(test)]
+fn refusal(facts: &Facts, options: &RemoveOptions) -> String {
+    let Removal::Refuse(report) = removal(facts, options) else { panic!("it was not refused") };
+    report.findings.last().unwrap().summary.clone()
+}
+
+fn skip_reset() -> RemoveOptions {
+    RemoveOptions { skip_reset: true, ..RemoveOptions::default() }
 }
 
 #[test]
-fn a_missed_renewal_or_a_node_that_is_not_ready_means_dead() {
-    for facts in [unplugged("True", Some(20)), unplugged("Unknown", None)] {
-        assert!(matches!(plan::remove(&facts, false), Removal::Proceed(..)));
+fn silence_everywhere_and_a_kubelet_that_stopped_reporting_mean_off() {
+    for lease_age in [Some(60), None] {
+        let mut facts = unplugged("Unknown", lease_age);
+        assert_eq!(liveness(&mut facts), "off");
+        assert!(matches!(ending(&proceeds(&facts)), Ending::PowerOff { .. }));
     }
 }
 
 #[test]
-fn a_fresh_lease_is_watched_for_one_renewal() {
-    assert_eq!(wait(&unplugged("True", Some(3))), (18, Confidence::Confirmed));
+fn a_machine_that_has_just_gone_silent_is_waited_for() {
+    for (lease_age, state, seconds) in [(Some(3), "running", 18), (Some(20), "unknown", 70), (None, "unknown", 70)] {
+        let mut facts = unplugged("True", lease_age);
+        assert_eq!(liveness(&mut facts), state);
+        let Removal::Undecided { timeout, .. } = removal(&facts, &RemoveOptions::default()) else { panic!() };
+        assert_eq!(timeout.as_secs(), seconds);
+    }
 }
 
 #[test]
-fn with_no_lease_the_node_controller_decides() {
-    assert_eq!(wait(&unplugged("True", None)), (65, Confidence::Likely));
+fn any_answer_over_ssh_means_running_for_remove_and_for_why() {
+    let answers = [
+        SshFailure::LoginRefused { tried: Vec::new(), skipped: Vec::new(), server_allows: Vec::new() },
+        SshFailure::HostKeyUnknown { name: String::new(), key: String::new() },
+        SshFailure::SudoDenied { why: SudoProblem::NotAllowed, said: String::new() },
+        SshFailure::ClosedEarly { said: String::new() },
+        SshFailure::NoGreeting,
+        SshFailure::Dial(DialFailure::Refused),
+    ];
+    for failure in answers {
+        let mut facts = unplugged("Unknown", Some(600));
+        set_ssh(&mut facts, failure.clone());
+        assert_eq!(liveness(&mut facts), "running", "{failure}");
+        for options in [RemoveOptions::default(), skip_reset()] {
+            assert!(refusal(&facts, &options).contains("is running, and nothing can end its pods"), "{failure}");
+        }
+        assert!(!blockers(&diagnose(&facts)).contains(&"host.down"), "{failure}");
+    }
+}
+
+#[test]
+fn a_refused_kubelet_port_or_a_fresh_lease_of_a_node_that_is_not_ready_means_running() {
+    let mut refused = unplugged("Unknown", Some(600));
+    let error = "error trying to reach service: dial tcp 10.0.0.5:10250: connect: connection refused";
+    set_kubelet(&mut refused, Answer::Kubelet(KubeletReply::Failed(error.to_owned())));
+    for mut facts in [refused, unplugged("False", Some(2))] {
+        assert_eq!(liveness(&mut facts), "running");
+        assert!(!matches!(removal(&facts, &RemoveOptions::default()), Removal::Proceed(_)));
+    }
+}
+
+#[test]
+fn a_machine_that_could_not_be_asked_is_unknown_until_the_operator_says_that_it_is_off() {
+    let tunnel = Answer::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned()));
+    for kubelet in [Answer::Unknown("forbidden".to_owned()), tunnel] {
+        let mut facts = unplugged("Unknown", Some(600));
+        set_ssh(&mut facts, SshFailure::Dial(DialFailure::NameUnknown));
+        set_kubelet(&mut facts, kubelet);
+        assert_eq!(liveness(&mut facts), "unknown");
+        assert!(refusal(&facts, &skip_reset()).contains("may still be running"));
+
+        node(&mut facts).taints.push(Taint { key: OUT_OF_SERVICE.to_owned(), ..Taint::default() });
+        assert_eq!(liveness(&mut facts), "off");
+    }
+}
+
+#[test]
+fn a_tunnel_with_no_way_to_a_silent_node_is_a_likely_host_down() {
+    let mut facts = unplugged("Unknown", Some(600));
+    facts.ssh = None;
+    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned())));
+    assert_eq!(blockers(&diagnose(&facts)), ["host.down"]);
+}
+
+#[test]
+fn what_answers_at_an_address_that_a_later_node_took_is_not_the_old_machine() {
+    let mut facts = unplugged("Unknown", Some(600));
+    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Answered));
+    assert_eq!(liveness(&mut facts), "running");
+    let now = cluster(&mut facts).now;
+    let later = Node {
+        name: "later".into(),
+        boot_id: "another".into(),
+        created: now - 60,
+        lease_renewed: Some(now),
+        ..node(&mut facts).clone()
+    };
+    cluster(&mut facts).nodes.as_mut().unwrap().push(later);
+    assert_eq!(liveness(&mut facts), "off");
+}
+
+#[test]
+fn with_a_login_and_no_kubelet_the_pods_are_evicted_and_the_reset_ends_them() {
+    let mut facts = crate::facts("kubelet-stopped");
+    set_heartbeat(&mut facts, "Unknown", Some(600));
+    set_pods(&mut facts, vec![stateful_pod()]);
+    let removing = proceeds(&facts);
+    assert_eq!(ending(&removing), Ending::Reset);
+    assert_eq!(
+        removing.plan.steps().map(|step| step.name).collect::<Vec<_>>(),
+        ["cordon", "evict", "reset", "delete-node"]
+    );
+    assert!(refusal(&facts, &skip_reset()).contains("nothing can end its pods"));
+}
+
+#[test]
+fn pods_that_could_not_be_listed_are_not_taken_for_none() {
+    let mut facts = unplugged("Unknown", Some(600));
+    let question = Question::Workload { node: facts.target.clone() };
+    set_answer(&mut facts, question, Answer::Unknown("no answer".to_owned()));
+    assert!(refusal(&facts, &RemoveOptions::default()).contains("could not list its pods"));
+}
+
+#[test]
+fn a_reset_takes_only_the_clusters_cni_config() {
+    let mut facts = crate::facts("kubelet-stopped");
+    let bridge = r#"{"name": "nomad", "type": "bridge", "ipam": {"subnet": "172.26.64.0/20"}}"#;
+    crate::put_file(&mut facts, "/etc/cni/net.d/50-nomad.conf", bridge);
+    let plan = proceeds(&facts).plan;
+    let commands = plan.steps().find_map(|step| step.commands()).unwrap();
+    let removals: Vec<_> = commands.lines().filter(|line| line.starts_with("remove_cni_config ")).collect();
+    assert_eq!(removals, ["remove_cni_config /etc/cni/net.d/10-overlay.conflist overlay"]);
+    assert!(commands.lines().any(|line| line == "remove_devices vx0"), "cni0 is Nomad's too");
+    assert!(plan.notes.iter().any(|note| note.contains("leaves /etc/cni/net.d/50-nomad.conf")));
+}
+
+#[test]
+fn a_late_lease_is_not_the_nodes_fault_while_the_control_plane_restarts() {
+    let mut facts = unplugged("True", Some(30));
+    facts.ssh = None;
+    facts.answers.clear();
+    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Answered));
+    node(&mut facts).created -= 3600;
+    assert_eq!(blockers(&diagnose(&facts)), ["node.not-ready"]);
+    let cluster = cluster(&mut facts);
+    cluster.controller_renewed = Some(cluster.now - 25);
+    let report = diagnose(&facts);
+    assert_eq!(report.status, joinctl_core::report::Status::Unknown);
+    assert!(report.unchecked.iter().any(|gap| gap.reason.contains("just restarted")));
 }

@@ -96,7 +96,7 @@ fn rule(case: &Case) -> Option<Finding> {
         let step = Step::new(
             "restart-agent",
             "Restart the pod that writes it",
-            Action::DeletePod { namespace: agent.namespace.clone(), name: agent.name.clone() },
+            Action::DeletePod { namespace: agent.namespace.clone(), name: agent.name.clone(), uid: agent.uid.clone() },
         );
         let finding = finding.saw("cluster", format!("{} runs", agent.full_name())).add_mends(true);
         return (case.age(agent.created) > 4)

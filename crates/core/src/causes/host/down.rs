@@ -1,9 +1,7 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage, ago};
+use crate::diagnose::liveness::Liveness;
+use crate::diagnose::{Case, Stage};
 use crate::facts::cloud::{Cloud, VmState};
-use crate::facts::probe::DialFailure;
-use crate::facts::question::KubeletReply;
-use crate::facts::ssh::SshFailure;
 use crate::report::Finding;
 use crate::shell;
 
@@ -50,6 +48,9 @@ fn rule(case: &Case) -> Option<Finding> {
 
 fn by_the_cloud(case: &Case) -> Option<Finding> {
     let (id, vm) = case.silent_vm()?;
+    if case.node.is_some_and(|node| matches!(case.liveness(node), Liveness::Running(_))) {
+        return None;
+    }
     let (cloud, name) = (id.cloud.name(), shell::quote(&id.id));
     let region = id.region_flag();
     let finding = match (vm.state, id.cloud) {
@@ -83,45 +84,17 @@ fn by_the_cloud(case: &Case) -> Option<Finding> {
 
 fn by_its_silence(case: &Case) -> Option<Finding> {
     let node = case.node.filter(|_| case.stage == Stage::Unseen)?;
-    // A Lease is renewed every 10 s, and a Node stays Ready for about 50 s more.
-    let renewed = node.lease_renewed.filter(|renewed| case.age(*renewed) > 11);
-    let is_missed = renewed.is_some() || node.condition("Ready").is_some_and(|ready| ready.status == "Unknown");
-    let kubelet = match case.kubelet_reply(&node.name) {
-        Some(KubeletReply::Silent(_)) => Some("the API server gets no answer from its kubelet".to_owned()),
-        Some(KubeletReply::Failed(error))
-            if ["no route", "unreachable", "i/o timeout", "No agent"].iter().any(|words| error.contains(words)) =>
-        {
-            Some(error.clone())
-        }
-        Some(_) => return None,
-        None => None,
-    };
-    let at_host = case.failed_hop().filter(|failed| failed.is_host);
-    let ssh = match at_host.as_ref().map(|failed| failed.failure) {
-        Some(SshFailure::Dial(failure @ (DialFailure::Unanswered(_) | DialFailure::HostUnreachable))) => {
-            Some(format!("SSH to it: {failure}"))
-        }
-        Some(SshFailure::Dial(DialFailure::Refused)) => return None,
-        Some(SshFailure::Dial(_)) | None if case.facts.host.is_err() => None,
-        _ => return None,
-    };
-    let finding = case
-        .likely(&CAUSE, "is down, or cut off from the network")
-        .saw_if("cluster", renewed.map(|renewed| format!("it last renewed its Lease {}", ago(case.now(), renewed))));
-    let finding = finding
-        .saw_if("cluster", kubelet.as_ref())
-        .saw_if(at_host.as_ref().map_or("here", |failed| failed.dialler), ssh.as_ref());
-    let running = case.vm().filter(|(_, vm)| vm.state == VmState::Running);
-    let finding = match running {
-        Some((id, vm)) => finding.saw(id.cloud.name(), format!("{}: {}", vm.name, vm.said)),
-        None => finding,
-    };
+    let (Liveness::Off(silences) | Liveness::Unknown(silences)) = case.liveness(node) else { return None };
+    // With no Lease to read, only the node controller can tell that the kubelet has gone quiet.
+    if silences.is_empty() || (node.lease_renewed.is_none() && !node.has_stopped_reporting()) {
+        return None;
+    }
+    let mut finding = case.likely(&CAUSE, "is down, or cut off from the network");
+    finding.evidence.extend(case.last_renewal(node).into_iter().chain(silences));
+    if let Some((id, vm)) = case.vm().filter(|(_, vm)| vm.state == VmState::Running) {
+        finding = finding.saw(id.cloud.name(), format!("{}: {}", vm.name, vm.said));
+    }
+    let remove = format!("joinctl remove {}", shell::quote(&node.name));
     let finding = finding.advise("its console", "Check that it is powered on, and that its network is up.");
-    (is_missed && (kubelet.is_some() || ssh.is_some())).then(|| {
-        finding.suggest(
-            "here",
-            "If it is gone for good, remove it.",
-            format!("joinctl remove {}", shell::quote(&node.name)),
-        )
-    })
+    Some(finding.suggest("here", "If it is gone for good, remove it.", remove))
 }

@@ -73,7 +73,7 @@ fn against_its_machine(case: &Case) -> Option<Finding> {
 
 /// An approver such as kubelet-csr-approver denies, and says why.
 fn denied(case: &Case) -> Option<Finding> {
-    let node = case.live_node().filter(|node| !case.kubelet_answers(&node.name))?;
+    let node = case.live_node().filter(|node| case.kubelet_fails(&node.name))?;
     let requester = format!("system:node:{}", node.name);
     let filed =
         case.cluster?.csrs.iter().flatten().filter(|csr| csr.signer == SERVING_SIGNER && csr.requester == requester);
@@ -87,7 +87,7 @@ fn denied(case: &Case) -> Option<Finding> {
 /// A node's request is for a serving certificate, which only the kubelet link needs.
 pub(super) fn of_its_kind(case: &Case, finding: Finding) -> Finding {
     match case.live_node() {
-        Some(node) => finding.on_link(Link::Kubelet).blocks_if(!case.kubelet_answers(&node.name)),
+        Some(node) => finding.on_link(Link::Kubelet).blocks_if(case.kubelet_fails(&node.name)),
         None => finding,
     }
 }

@@ -124,6 +124,14 @@ fn is_unbound(cluster: &Cluster) -> bool {
 fn client(case: &Case, cluster: &Cluster, state: Option<String>) -> Option<Finding> {
     let is_unbound = is_unbound(cluster);
     let finding = match &state {
+        Some(_) if !is_unbound && cluster.may_be_restarting() => case
+            .likely(
+                &CAUSE,
+                "has no credentials yet: kube-controller-manager, which approves them, stopped a moment ago",
+            )
+            .advise("here", "If the control plane is restarting, wait a minute and try again.")
+            .advise("a control plane", "Otherwise, read the log of kube-controller-manager, and start it again.")
+            .add_mends(case.facts.intent.failed_step.is_none()),
         Some(_) => case
             .confirmed(&CAUSE, "has no credentials: nobody approves its request for a certificate")
             .add_mends(case.facts.intent.failed_step.is_none()),
@@ -152,7 +160,7 @@ fn serving(case: &Case, node: &Node, csr: &Csr, state: String) -> Option<Finding
     let finding = case
         .confirmed(&CAUSE, "has a serving certificate that nobody approves: logs and exec need it")
         .saw("cluster", state);
-    let finding = finding.on_link(Link::Kubelet).blocks_if(!case.kubelet_answers(&node.name)).add_mends(true);
+    let finding = finding.on_link(Link::Kubelet).blocks_if(case.kubelet_fails(&node.name)).add_mends(true);
     if case.host.is_none() || csr.state != CsrState::Pending {
         return Some(finding.suggest(
             "here",

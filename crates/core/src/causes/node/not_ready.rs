@@ -14,8 +14,8 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(case: &Case) -> Option<Finding> {
-    let node =
-        case.live_node().filter(|node| !case.is_starting(node) && (!node.is_ready() || case.lease_is_stale(node)))?;
+    let is_late = |node| case.lease_is_stale(node) && !case.control_plane_may_be_restarting();
+    let node = case.live_node().filter(|node| !case.is_starting(node) && (!node.is_ready() || is_late(node)))?;
     let condition = node
         .condition("Ready")
         .filter(|_| !node.is_ready())

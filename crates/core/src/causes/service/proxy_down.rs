@@ -34,7 +34,8 @@ fn rule(case: &Case) -> Option<Finding> {
             .on_link(Link::Service)
             .saw("cluster", format!("{} is not ready, after {} restarts", pod.full_name(), pod.restarts)),
         (Some(pod), Some(broken)) => {
-            let restart = Action::DeletePod { namespace: pod.namespace.clone(), name: pod.name.clone() };
+            let restart =
+                Action::DeletePod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() };
             let step = Step::new("restart-proxy", "Restart kube-proxy, which writes its rules again", restart);
             let by_hand = format!("kubectl -n {} delete pod {}", shell::quote(&pod.namespace), shell::quote(&pod.name));
             broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for it").mend(

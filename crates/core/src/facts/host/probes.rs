@@ -63,6 +63,7 @@ pub fn script(question: &Question) -> Option<(Place, String)> {
             quote(&SocketAddr::new(*address, PEER_PORT).to_string()),
         ),
         Question::StopListening { pid } => format!("! grep -qs {LISTENER} /proc/{pid}/cmdline || kill {pid}\n"),
+        Question::ForeignFiles { own_files } => crate::plan::reset::listing(own_files),
         _ => return None,
     };
     Some((Place::Host, script))

@@ -1,0 +1,191 @@
+//! Whether a Node's machine is running, off or unknown. `remove`, `why` and `watch` all go by this one rule.
+//!
+//! A machine counts as running until it is shown to be off, because the pods of one that is off are deleted without
+//! waiting for them to end.
+
+use super::kubelet_port::PortState;
+use super::links::konnectivity::is_tunnel_error;
+use super::{Case, ago};
+use crate::facts::cluster::Node;
+use crate::facts::probe::DialFailure;
+use crate::facts::question::KubeletReply;
+use crate::facts::ssh::SshFailure;
+use crate::report::Evidence;
+
+/// A kubelet renews its Lease every 10 s, and the API server notes the time in whole seconds.
+pub const FRESH_LEASE_SECONDS: i64 = 11;
+/// With this taint, an operator tells Kubernetes that a machine is shut down.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+const SHUT_DOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Liveness {
+    /// Something on the machine answered, or its Lease is fresh.
+    Running(Evidence),
+    Off(Vec<Evidence>),
+    /// Nothing answered, and this evidence is not enough to call it off.
+    Unknown(Vec<Evidence>),
+}
+
+/// What one way of reaching the machine showed.
+enum Sign {
+    Answer(Evidence),
+    /// It is enough by itself, once the kubelet has stopped reporting.
+    Absence(Evidence),
+    /// A running machine can give this too.
+    Silence(Evidence),
+}
+
+impl Case<'_> {
+    pub fn liveness(&self, node: &Node) -> Liveness {
+        let signs = self.signs(node);
+        let mut evidence = Vec::new();
+        let mut is_absent = false;
+        for sign in signs {
+            match sign {
+                Sign::Answer(answer) => return Liveness::Running(answer),
+                Sign::Absence(seen) => {
+                    is_absent = true;
+                    evidence.push(seen);
+                }
+                Sign::Silence(seen) => evidence.push(seen),
+            }
+        }
+        if let Some(renewal) = self.last_renewal(node).filter(|_| self.has_fresh_lease(node)) {
+            return Liveness::Running(renewal);
+        }
+        if is_absent && node.has_stopped_reporting() { Liveness::Off(evidence) } else { Liveness::Unknown(evidence) }
+    }
+
+    /// Whether something other than its Lease shows that the machine runs. A Lease outlives its machine by seconds.
+    pub(crate) fn machine_answers(&self, node: &Node) -> bool {
+        self.signs(node).iter().any(|sign| matches!(sign, Sign::Answer(_)))
+    }
+
+    /// A renewal that only the node's own clock timed may lie in the future, so the node controller outranks it.
+    pub(crate) fn has_fresh_lease(&self, node: &Node) -> bool {
+        let is_recent = node.lease_renewed.is_some_and(|renewed| self.age(renewed) <= FRESH_LEASE_SECONDS);
+        is_recent && (node.is_lease_timed_by_server || !node.has_stopped_reporting())
+    }
+
+    pub(crate) fn last_renewal(&self, node: &Node) -> Option<Evidence> {
+        let renewed = node.lease_renewed?;
+        Some(Evidence::new("cluster", format!("it last renewed its Lease {}", ago(self.now(), renewed))))
+    }
+
+    fn signs(&self, node: &Node) -> Vec<Sign> {
+        let mut signs = Vec::new();
+        if let Some(successor) = self.successor_at_its_address(node) {
+            // Whatever answers at that address is the successor.
+            signs.push(Sign::Absence(successor));
+            signs.extend(self.ssh_sign(node).filter(|_| self.is_logged_in_to(node)));
+            return signs;
+        }
+        let ssh = self.ssh_sign(node);
+        let is_ssh_silent = matches!(ssh, Some(Sign::Silence(_)));
+        signs.extend(ssh);
+        signs.extend(self.kubelet_sign(node).map(|sign| match sign {
+            // Two ways that both fail are as much as can be known of a node whose kubelet is never dialled directly.
+            Sign::Silence(seen) if is_ssh_silent => Sign::Absence(seen),
+            other => other,
+        }));
+        signs.extend(self.port_sign(node));
+        if let Some((id, vm)) = self.vm_that_is_off() {
+            signs.push(Sign::Absence(Evidence::new(id.cloud.name(), format!("{}: {}", vm.name, vm.said))));
+        }
+        let taints = node.taints.iter().filter(|taint| [OUT_OF_SERVICE, SHUT_DOWN].contains(&taint.key.as_str()));
+        signs.extend(
+            taints.map(|taint| Sign::Absence(Evidence::new("cluster", format!("it has the taint {}", taint.key)))),
+        );
+        signs
+    }
+
+    fn is_logged_in_to(&self, node: &Node) -> bool {
+        self.seen.is_some() && self.node.is_some_and(|own| own.name == node.name)
+    }
+
+    /// Evidence that another machine has taken over the Node's address, as happens all the time in a cloud.
+    fn successor_at_its_address(&self, node: &Node) -> Option<Evidence> {
+        let address = *node.internal_ips.first()?;
+        let stranger = self.seen.filter(|host| !self.is_logged_in_to(node) && !super::shares_ids(host, node));
+        if stranger.is_some_and(|host| host.network().holder_of(address).is_some()) {
+            return Some(Evidence::new(&self.name, format!("another machine now has its address, {address}")));
+        }
+        // Machines behind different NATs share an address for good, so the other Node has to be the later one.
+        let has_taken_over = |other: &&Node| {
+            other.name != node.name
+                && other.internal_ips.contains(&address)
+                && other.boot_id != node.boot_id
+                && self.has_fresh_lease(other)
+                && node.lease_renewed.is_some_and(|renewed| other.created > renewed)
+        };
+        let other = self.cluster?.nodes().iter().find(has_taken_over)?;
+        Some(Evidence::new("cluster", format!("the Node {} now has its address, {address}", other.name)))
+    }
+
+    fn ssh_sign(&self, node: &Node) -> Option<Sign> {
+        if let Some(host) = self.seen {
+            let is_its_machine = self.is_logged_in_to(node) || super::shares_ids(host, node);
+            return is_its_machine.then(|| Sign::Answer(Evidence::new(&self.name, "joinctl is logged in to it")));
+        }
+        let Some(failed) = self.failed_hop() else {
+            let was_entered =
+                self.facts.host.is_ok() || self.facts.ssh.as_ref().is_some_and(|ssh| !ssh.hops.is_empty());
+            return was_entered.then(|| Sign::Answer(Evidence::new(&self.name, "it accepts a login over SSH")));
+        };
+        if !failed.is_host {
+            return None;
+        }
+        let seen = Evidence::new(failed.dialler, format!("SSH to it: {}", failed.failure));
+        match failed.failure {
+            SshFailure::Dial(DialFailure::Unanswered(_) | DialFailure::HostUnreachable) => Some(Sign::Silence(seen)),
+            SshFailure::Dial(DialFailure::Refused) => Some(Sign::Answer(seen)),
+            SshFailure::Dial(_) | SshFailure::ProxyCommand { .. } | SshFailure::Other { .. } => None,
+            // The ProxyCommand may have closed it, or kept it open, by itself.
+            SshFailure::NoGreeting | SshFailure::ClosedEarly { .. } if failed.hop.proxy_command => None,
+            _ => Some(Sign::Answer(seen)),
+        }
+    }
+
+    /// Silence towards the operator's machine or a pod is never enough to call a machine off.
+    fn port_sign(&self, node: &Node) -> Option<Sign> {
+        let dial = self.kubelet_port().filter(|_| self.node.is_some_and(|own| own.name == node.name))?;
+        let seen = Evidence::new("here", dial.describe());
+        match dial.state {
+            _ if dial.shows_life() => Some(Sign::Answer(seen)),
+            PortState::Silent => Some(Sign::Silence(seen)),
+            _ => None,
+        }
+    }
+
+    fn kubelet_sign(&self, node: &Node) -> Option<Sign> {
+        let is_dialled_directly = !node.annotations.contains_key(crate::tunnel::ANNOTATION);
+        let silence = |text: &str| {
+            let seen = Evidence::new("cluster", text);
+            if is_dialled_directly { Sign::Absence(seen) } else { Sign::Silence(seen) }
+        };
+        match self.kubelet_reply(&node.name)? {
+            KubeletReply::Answered => {
+                Some(Sign::Answer(Evidence::new("cluster", "its kubelet answers the API server")))
+            }
+            KubeletReply::Silent(_) => Some(silence("the API server gets no answer from its kubelet")),
+            KubeletReply::Failed(error) if is_tunnel_error(error) => {
+                Some(Sign::Silence(Evidence::new("cluster", error)))
+            }
+            KubeletReply::Failed(error) if mentions(error, &["no route", "unreachable", "i/o timeout"]) => {
+                Some(silence(error))
+            }
+            KubeletReply::Failed(error)
+                if mentions(error, &["connection refused", "connection reset", "tls:", "x509:", "TLS handshake"]) =>
+            {
+                Some(Sign::Answer(Evidence::new("cluster", error)))
+            }
+            KubeletReply::Failed(_) => None,
+        }
+    }
+}
+
+/// The API server passes on a kubelet's failure as text alone.
+fn mentions(error: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| error.contains(phrase))
+}

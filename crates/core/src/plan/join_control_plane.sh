@@ -1,0 +1,41 @@
+#!/bin/sh
+# What comes before `kubeadm join` on a new control plane.
+
+need_inputs() { # need_inputs DONOR PATH...
+  donor=$1 && shift
+  for path; do
+    [ -n "$(ls -A "$path")" ] || { echo "the control plane reads $path: copy it to this host from $donor first" && exit 1; }
+  done
+}
+
+# Undoing a failed join deletes etcd's data, so there must be none from before.
+need_no_etcd_data() { # need_no_etcd_data FOLDER
+  [ ! -e "$1/member" ] || { echo "$1/member holds the data of some etcd: move it away first" && exit 1; }
+}
+
+# The mark lists what is there already, so that undoing the join leaves those files alone.
+begin_join() { # begin_join MARK SHARED-FILE...
+  mark=$1 && shift
+  {
+    each_entry '' echo
+    for file; do [ ! -e "$file" ] || echo "$file"; done
+  } >"$mark"
+}
+
+install_shared_file() { # install_shared_file FILE BASE64
+  if [ -e "$1" ]; then
+    ! printf '%s' "$2" | base64 -d | cmp -s - "$1" || return 0
+    backup "$1"
+  fi
+  install -D -m 600 /dev/null "$1"
+  printf '%s' "$2" | base64 -d >"$1"
+  case $1 in *.crt) chmod 644 "$1" ;; esac
+}
+
+# The listener with which joinctl proved etcd's ports ends by itself.
+await_free_ports() {
+  for _ in $(seq 80); do
+    ss -Hltnp | grep -q systemd-socket || break
+    sleep 0.2
+  done
+}
