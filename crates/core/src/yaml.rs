@@ -2,9 +2,14 @@
 
 use serde_json::Value;
 
+/// While it keeps comments, the parser refuses a run of more than 32 of them in some places.
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! { emit_comments: false }
+}
+
 /// `Null` for text that is not YAML, so that a caller can index into it either way.
 pub fn parse(text: &str) -> Value {
-    serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).unwrap_or(Value::Null)
+    strictly(text).unwrap_or(Value::Null)
 }
 
 /// A scalar, spelled as a flag would have it.
@@ -14,7 +19,8 @@ pub fn text(value: &Value) -> Option<String> {
 
 /// Each object in a file of several documents, with the items of a `List` in its place.
 pub fn objects(text: &str) -> Result<Vec<Value>, String> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(complaint)?;
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(complaint)?;
     let unlisted = documents.into_iter().filter(|document| !document.is_null()).flat_map(|document| {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
         document["items"].as_array().filter(|_| is_list).cloned().unwrap_or_else(|| vec![document])
@@ -27,7 +33,7 @@ pub fn objects(text: &str) -> Result<Vec<Value>, String> {
 }
 
 pub(crate) fn strictly(text: &str) -> Result<Value, String> {
-    serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(complaint)
+    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(complaint)
 }
 
 /// The parser goes on to quote the file, which may hold a secret.
@@ -43,5 +49,18 @@ pub(crate) fn merge(base: &mut Value, over: &Value) {
         }
         _ if over.is_null() => {}
         _ => base.clone_from(over),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn long_runs_of_comments_change_nothing() {
+        let text =
+            "#\nkind: A # a\n#\napiVersion:\n#\n  v1\nlist:\n#\n-\n#\n  - 1\n#\nempty:\n#\nflow: [\n#\n  2]\n#\n";
+        let plain = super::strictly(&text.replace("#\n", "")).unwrap();
+        let commented = text.replace("#\n", &"# note\n".repeat(200));
+        assert_eq!(super::parse(&commented), plain);
+        assert_eq!(super::objects(&commented), Ok(vec![plain]));
     }
 }
