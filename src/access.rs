@@ -87,7 +87,13 @@ impl Args {
             sudo_password: secret(self.sudo_password_file.as_deref(), "JOINCTL_SUDO_PASSWORD")?,
             passphrase: secret(self.ssh_passphrase_file.as_deref(), "JOINCTL_SSH_PASSPHRASE")?,
             prompter: terminal::can_ask().then(|| Arc::new(Terminal) as _),
+            display: Some(Arc::new(Terminal)),
         })
+    }
+
+    /// For machines that the user did not name: no prompt, and no push to a phone.
+    pub fn unattended_options(&self) -> anyhow::Result<SshOptions> {
+        Ok(SshOptions { prompter: None, display: None, ..self.options()? })
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use joinctl_reach::Prompter;
+use joinctl_reach::{Display, Prompter};
 use secrecy::SecretString;
 
 /// How many lines at the end of standard error are a status that the next thing replaces.
@@ -85,6 +85,17 @@ impl Prompter for Terminal {
                 && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
         })
     }
+}
+
+impl Display for Terminal {
+    fn show(&self, host: &str, text: &str) {
+        say(quoted(host, text));
+    }
+}
+
+/// Marks every line, so that a server's words cannot pass for joinctl's.
+fn quoted(host: &str, text: &str) -> String {
+    text.lines().map(|line| format!("{host} says: {line}")).collect::<Vec<_>>().join("\n")
 }
 
 pub async fn confirm(question: String) -> bool {

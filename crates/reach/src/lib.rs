@@ -14,7 +14,7 @@ mod vantage;
 mod walk;
 
 pub use local::Local;
-pub use ssh::{Connector, Detour, HeldKey, Login, Prompter, Session, SshOptions, WayBack};
+pub use ssh::{Connector, Detour, Display, HeldKey, Login, Prompter, Session, SshOptions, WayBack};
 pub use stream::Stream;
 pub use target::{Target, TargetError};
 pub use vantage::{DIAL_WAIT, Exec, ExecError, Output, Vantage};

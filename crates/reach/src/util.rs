@@ -1,5 +1,7 @@
 //! Small things that several modules need.
 
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -7,6 +9,16 @@ use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::oneshot;
 
 const EXCERPT_CHARS: usize = 400;
+const MAX_FILE_MEBIBYTES: u64 = 32;
+
+pub fn read_limited(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(file)?.take((MAX_FILE_MEBIBYTES << 20) + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_MEBIBYTES << 20 {
+        return Err(io::Error::other(format!("it is larger than {MAX_FILE_MEBIBYTES} MiB")));
+    }
+    Ok(bytes)
+}
 
 /// The start of what a host said, short enough for a report.
 pub fn excerpt(said: impl AsRef<[u8]>) -> String {

@@ -15,8 +15,10 @@ use super::signer::{SignError, Signer};
 use super::wire::Handle;
 use crate::util::excerpt;
 
-/// For each answer of the server, which may be asking a directory or waiting for a push confirmation.
+/// For each answer of the server, which may be asking a directory.
 const ANSWER_WAIT: Duration = Duration::from_secs(30);
+/// During keyboard-interactive the server may be waiting for a push confirmation, which commonly lapses after 60 s.
+const CHALLENGE_WAIT: Duration = Duration::from_secs(75);
 const MAX_CHALLENGES: usize = 12;
 const MAX_ATTEMPTS: usize = 256;
 
@@ -39,12 +41,18 @@ pub struct Auth<'a> {
     /// The method in hand. `None` asks the server which there are.
     method: Option<MethodKind>,
     challenges_left: usize,
+    /// Whether keyboard-interactive is still worth a try with nothing to type, since it may ask nothing.
+    may_ask_nothing: bool,
     /// Set when keys have used up a connection's attempts.
     passwords_first: bool,
 }
 
 async fn answer<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
     dialog.clock.within(ANSWER_WAIT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
+}
+
+async fn next_request<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
+    dialog.clock.within(CHALLENGE_WAIT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
 }
 
 fn stalled() -> AuthError {
@@ -74,6 +82,7 @@ impl<'a> Auth<'a> {
             allowed: None,
             method: None,
             challenges_left: PROMPTS + 2,
+            may_ask_nothing: true,
             passwords_first: false,
         }
     }
@@ -101,6 +110,7 @@ impl<'a> Auth<'a> {
                     if let Some(last) = self.tried.last_mut().filter(|_| partial_success) {
                         last.push_str(", which was accepted as one step of several");
                     }
+                    self.may_ask_nothing |= partial_success;
                     self.allowed = Some(remaining_methods.to_vec());
                 }
                 None => {}
@@ -120,7 +130,15 @@ impl<'a> Auth<'a> {
                 }
         };
         let later = |method: &MethodKind| self.passwords_first && *method == MethodKind::PublicKey;
-        self.settings.methods.iter().copied().filter(usable).min_by_key(later)
+        self.settings.methods.iter().copied().filter(usable).min_by_key(later).or_else(|| self.last_resort(dialog))
+    }
+
+    /// A second factor that only pushes to a phone needs neither a password nor a terminal.
+    fn last_resort(&self, dialog: &Dialog<'_>) -> Option<MethodKind> {
+        let method = MethodKind::KeyboardInteractive;
+        let is_allowed = self.allowed.as_ref().is_some_and(|allowed| allowed.contains(&method));
+        let is_wanted = self.settings.methods.contains(&method) && !self.settings.batch_mode;
+        (is_allowed && is_wanted && self.may_ask_nothing && dialog.options.display.is_some()).then_some(method)
     }
 
     /// After the server has run out of patience: whether a new connection has anything new to try.
@@ -216,21 +234,31 @@ impl<'a> Auth<'a> {
 
     async fn next_challenge(&mut self, handle: &mut Handle, dialog: &mut Dialog<'_>) -> Result<AuthResult, AuthError> {
         let rounds_left = std::mem::take(&mut self.challenges_left).saturating_sub(1);
+        let cannot_answer = !dialog.can_ask() && !self.passwords.has_more(dialog);
+        self.may_ask_nothing = false;
         let (mut gave_password, mut answered, mut declined) = (false, false, false);
         let mut challenge =
-            answer(dialog, handle.authenticate_keyboard_interactive_start(&self.settings.user, None)).await?;
+            next_request(dialog, handle.authenticate_keyboard_interactive_start(&self.settings.user, None)).await?;
         for _ in 0..MAX_CHALLENGES {
             let result = match challenge {
                 Challenge::Success => AuthResult::Success,
                 Challenge::Failure { remaining_methods, partial_success } => {
                     AuthResult::Failure { remaining_methods, partial_success }
                 }
-                Challenge::InfoRequest { instructions, prompts, .. } => {
+                Challenge::InfoRequest { name, instructions, prompts } => {
+                    // The instructions belong next to their question, and not to another host's.
+                    if prompts.iter().any(|prompt| Asks::of(&prompt.prompt) == Asks::Other) {
+                        dialog.take_turn().await;
+                    }
+                    dialog.messages.show(&format!("{name}\n{instructions}"));
                     let mut responses = Vec::new();
                     for prompt in prompts.iter().take(MAX_CHALLENGES) {
                         let asks = Asks::of(&prompt.prompt);
-                        let text =
-                            format!("({}) {}", self.account(), format!("{instructions} {}", prompt.prompt).trim());
+                        // Older servers put PAM's messages, such as a menu of second factors, into the prompt.
+                        let whole = prompt.prompt.trim();
+                        let (preface, question) = whole.rsplit_once('\n').unwrap_or(("", whole));
+                        dialog.messages.show(preface);
+                        let text = format!("({}) {question}", self.account());
                         let response = match asks {
                             Asks::NewPassword if gave_password => {
                                 let said = excerpt(format!("the password has expired. {instructions}"));
@@ -242,10 +270,14 @@ impl<'a> Auth<'a> {
                         if response.is_none() {
                             declined = true;
                             self.identities.skip(
-                                &format!("the question {:?}", excerpt(&prompt.prompt)),
+                                &format!("the question {:?}", excerpt(question)),
                                 false,
                                 "no answer was given",
                             );
+                            // An empty answer would count as a wrong password, towards locking the account.
+                            if cannot_answer {
+                                return Err(AuthError::Failed(self.refusal(None)));
+                            }
                         } else if !std::mem::replace(&mut answered, true) {
                             let what = if asks == Asks::Password { "a password" } else { "an answer" };
                             self.tried.push(format!("{what} (keyboard-interactive)"));
@@ -253,7 +285,8 @@ impl<'a> Auth<'a> {
                         gave_password |= asks == Asks::Password && response.is_some();
                         responses.push(response.map(|secret| secret.expose_secret().to_owned()).unwrap_or_default());
                     }
-                    challenge = answer(dialog, handle.authenticate_keyboard_interactive_respond(responses)).await?;
+                    challenge =
+                        next_request(dialog, handle.authenticate_keyboard_interactive_respond(responses)).await?;
                     continue;
                 }
             };

@@ -88,6 +88,7 @@ impl Connector {
             password: None,
             sudo_password: None,
             prompter: None,
+            display: None,
             ..self.options.clone()
         };
         Self { jumps: self.jumps.clone(), handshakes: self.handshakes.clone(), is_discreet: true, ..Self::new(options) }

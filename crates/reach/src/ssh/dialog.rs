@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,11 +12,14 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::sleep;
 
+use super::messages::{Messages, ShownBanners};
 use super::settings::Settings;
 use super::{Prompter, SshOptions};
 use crate::util::{lock, off_runtime};
 
 pub const PROMPTS: usize = 3;
+/// How long a sign-in with a browser may take.
+const BROWSER_WAIT: Duration = Duration::from_secs(600);
 
 /// What one connector has learnt from the user.
 #[derive(Default)]
@@ -28,30 +32,46 @@ pub struct Memory {
     pub keys: tokio::sync::Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, String>>>,
     /// Whether a name's new key was accepted.
     pub host_keys: Mutex<HashMap<(String, String), bool>>,
+    banners: ShownBanners,
 }
 
 /// Measures waits for the server, and stands still while the user is the one waited for.
 #[derive(Clone, Default)]
-pub struct Clock(watch::Sender<bool>);
+pub struct Clock {
+    is_paused: watch::Sender<bool>,
+    is_extended: Arc<AtomicBool>,
+}
 
 impl Clock {
     pub async fn paused<T>(&self, work: impl Future<Output = T>) -> T {
-        self.0.send_replace(true);
+        self.is_paused.send_replace(true);
         let result = work.await;
-        self.0.send_replace(false);
+        self.is_paused.send_replace(false);
         result
+    }
+
+    /// Gives this login's waits time for a sign-in with a browser.
+    pub fn extend(&self) {
+        self.is_extended.store(true, Ordering::Relaxed);
+    }
+
+    async fn run_out(&self, wait: Duration) {
+        sleep(wait).await;
+        if self.is_extended.load(Ordering::Relaxed) {
+            sleep(BROWSER_WAIT.saturating_sub(wait)).await;
+        }
     }
 
     /// The wait starts anew after each pause.
     pub async fn within<T>(&self, wait: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, mut paused) = (pin!(work), self.0.subscribe());
+        let (mut work, mut paused) = (pin!(work), self.is_paused.subscribe());
         loop {
             let running = !*paused.borrow_and_update();
             tokio::select! {
                 biased;
                 result = &mut work => return Some(result),
                 _ = paused.changed() => {}
-                () = sleep(wait), if running => return None,
+                () = self.run_out(wait), if running => return None,
             }
         }
     }
@@ -62,6 +82,7 @@ pub struct Dialog<'a> {
     pub memory: &'a Memory,
     pub options: &'a SshOptions,
     pub clock: Clock,
+    pub messages: Messages,
     /// Whether this login has had to wait for the user.
     pub waited: bool,
     prompter: Option<Arc<dyn Prompter>>,
@@ -72,7 +93,9 @@ pub struct Dialog<'a> {
 impl<'a> Dialog<'a> {
     pub fn new(memory: &'a Memory, options: &'a SshOptions, settings: &Settings) -> Self {
         let prompter = options.prompter.clone().filter(|_| !settings.batch_mode);
-        Self { memory, options, clock: Clock::default(), waited: false, prompter, turn: None }
+        let clock = Clock::default();
+        let messages = Messages::new(options.display.clone(), settings, clock.clone(), memory.banners.clone());
+        Self { memory, options, clock, messages, waited: false, prompter, turn: None }
     }
 
     pub fn can_ask(&self) -> bool {

@@ -12,6 +12,7 @@ use super::dialog::{Dialog, Passwords};
 use super::host_key::{HostKeys, Presented};
 use super::identities::Identities;
 use super::link::Link;
+use super::messages::Messages;
 use super::settings::Settings;
 use super::transport::{self, TransportError};
 use super::wire::{self, Handshaken};
@@ -50,7 +51,7 @@ pub async fn enter(
     let (mut may_resume, mut may_repeat) = (true, true);
     loop {
         let host_keys = HostKeys::load(settings);
-        let (mut connection, presented) = connect(via, settings, hop, &host_keys).await?;
+        let (mut connection, presented) = connect(via, settings, hop, &host_keys, &dialog.messages).await?;
         host_keys.verify(&presented, dialog.options.accept_new_host_keys, dialog).await?;
         dialog.end_turn();
         let is_openssh = connection.wire.greeting().is_some_and(|greeting| greeting.contains("OpenSSH"));
@@ -84,6 +85,7 @@ async fn connect(
     settings: &Settings,
     hop: &mut Hop,
     host_keys: &HostKeys<'_>,
+    messages: &Messages,
 ) -> Result<(Handshaken, Presented), EnterError> {
     let handshake = |stream, greeting_wait| {
         wire::handshake(
@@ -91,6 +93,7 @@ async fn connect(
             host_keys.algorithms(),
             settings.at_least(greeting_wait),
             settings.at_least(EXCHANGE_WAIT),
+            messages,
         )
     };
     if let Some(socket) = settings.given_socket {
@@ -108,7 +111,7 @@ async fn connect(
             Err(TransportError::Dial(failure)) => Err(SshFailure::Dial(failure).into()),
         };
     };
-    let (stream, complaints) = proxy_command::spawn(command, settings)?;
+    let (stream, complaints) = proxy_command::spawn(command, settings, messages.clone())?;
     Ok(match handshake(stream, PROXY_GREETING_WAIT).await {
         Err(SshFailure::ClosedEarly { said }) if said.is_empty() => {
             Err(SshFailure::ProxyCommand { stderr: complaints.read().await })

@@ -8,6 +8,7 @@ use russh::{Preferred, kex};
 
 use super::dialog::Dialog;
 use super::known_hosts::{self, Known, Role};
+use super::revoked;
 use super::settings::{NewHostKeys, Settings};
 use crate::util::{lock, since_epoch};
 
@@ -59,6 +60,11 @@ impl<'a> HostKeys<'a> {
         preferred.key.to_mut().sort_by_key(|algorithm| !is_stored(algorithm));
         if self.known.with_role(Role::Authority).chain(self.portless.with_role(Role::Authority)).next().is_some() {
             preferred.host_key_certificates = preferred.key.clone();
+        } else if !self.settings.revoked_host_keys.is_empty() {
+            // A revoked certificate counts even where its plain key is stored.
+            let is_new = self.deciding().with_role(Role::Host).next().is_none();
+            let kinds = preferred.key.iter().filter(|algorithm| is_new || is_stored(algorithm));
+            preferred.host_key_certificates = kinds.cloned().collect::<Vec<_>>().into();
         }
         // Servers in FIPS mode have no Curve25519, and the NIST curves are much faster than what is left.
         let at = preferred.kex.iter().position(|name| *name == kex::DH_GEX_SHA256).unwrap_or(0);
@@ -115,12 +121,31 @@ impl<'a> HostKeys<'a> {
         }
     }
 
+    async fn check_revocation(&self, presented: &Presented) -> Result<(), SshFailure> {
+        for path in &self.settings.revoked_host_keys {
+            let file = path.display().to_string();
+            let found = revoked::find(path, presented).await.map_err(|why| SshFailure::Other {
+                detail: format!("the host key cannot be checked against RevokedHostKeys {file}: {why}"),
+            })?;
+            if let Some(line) = found {
+                return Err(SshFailure::HostKeyRevoked {
+                    name: self.name.clone(),
+                    key: describe(&presented.key),
+                    file,
+                    line,
+                });
+            }
+        }
+        Ok(())
+    }
+
     pub async fn verify(
         &self,
         presented: &Presented,
         accept_new: bool,
         dialog: &mut Dialog<'_>,
     ) -> Result<(), SshFailure> {
+        self.check_revocation(presented).await?;
         if self.judge(presented)? {
             return Ok(());
         }

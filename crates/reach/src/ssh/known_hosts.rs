@@ -10,7 +10,7 @@ use ring::hmac;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{PublicKey, parse_public_key_base64};
 
-use crate::util::unique_bytes;
+use crate::util::{read_limited, unique_bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -39,7 +39,7 @@ impl Known {
     pub fn load<'a>(files: impl IntoIterator<Item = &'a PathBuf>, name: &str) -> Self {
         let mut known = Self::default();
         for file in files {
-            match std::fs::read(file) {
+            match read_limited(file) {
                 Ok(bytes) => known.entries.extend(parse(&String::from_utf8_lossy(&bytes), name, file)),
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 Err(error) => known.unreadable = Some(format!("{} cannot be read: {error}", file.display())),

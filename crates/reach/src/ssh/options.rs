@@ -23,6 +23,8 @@ pub struct SshOptions {
     pub sudo_password: Option<SecretString>,
     pub passphrase: Option<SecretString>,
     pub prompter: Option<Arc<dyn Prompter>>,
+    /// `None` when nobody is expecting the login. It then starts no second factor, such as a push to a phone.
+    pub display: Option<Arc<dyn Display>>,
 }
 
 /// What is said of one host alone. It outranks the options.
@@ -43,6 +45,12 @@ pub struct HeldKey {
     /// What to call it.
     pub origin: String,
     pub text: SecretString,
+}
+
+/// Shows the user a banner, a server's instructions, or what a ProxyCommand prints. It needs no terminal.
+pub trait Display: Send + Sync {
+    /// `text` is as it was sent, with any line breaks and control characters.
+    fn show(&self, host: &str, text: &str);
 }
 
 /// Asks the user. Calls may block: they are made off the runtime, one at a time.

@@ -9,6 +9,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::messages::Messages;
 use super::settings::Settings;
 use super::tokens;
 use crate::Stream;
@@ -26,7 +27,7 @@ impl Complaints {
     }
 }
 
-pub fn spawn(command: &str, settings: &Settings) -> Result<(Stream, Complaints), SshFailure> {
+pub fn spawn(command: &str, settings: &Settings, messages: Messages) -> Result<(Stream, Complaints), SshFailure> {
     if settings.proxy_passes_descriptor {
         return Err(SshFailure::Other { detail: "ProxyUseFdpass is not supported".into() });
     }
@@ -48,6 +49,7 @@ pub fn spawn(command: &str, settings: &Settings) -> Result<(Stream, Complaints),
     tokio::spawn(async move {
         let mut bytes = Vec::with_capacity(KEPT);
         while let Ok(1..) = stderr.read_buf(&mut bytes).await {
+            messages.show(&String::from_utf8_lossy(&bytes));
             said.send_modify(|kept| kept.extend(bytes.drain(..).take(KEPT.saturating_sub(kept.len()))));
         }
     });

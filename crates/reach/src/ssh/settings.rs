@@ -54,11 +54,14 @@ pub struct Settings {
     pub host_key_alias: Option<String>,
     pub user_known_hosts: Vec<PathBuf>,
     pub global_known_hosts: Vec<PathBuf>,
+    pub revoked_host_keys: Vec<PathBuf>,
     pub new_host_keys: NewHostKeys,
     pub hash_known_hosts: bool,
     /// Zero when not set.
     pub connect_timeout: Duration,
     pub batch_mode: bool,
+    /// LogLevel is below INFO.
+    pub is_quiet: bool,
     pub family: Family,
     pub methods: Vec<MethodKind>,
 }
@@ -165,6 +168,7 @@ impl Settings {
             host_key_alias: printed.text("hostkeyalias"),
             user_known_hosts: paths("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2"),
             global_known_hosts: paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"),
+            revoked_host_keys: Vec::new(),
             new_host_keys: match printed.raw("stricthostkeychecking") {
                 Some("true" | "yes") => NewHostKeys::Refuse,
                 Some("false" | "no" | "off" | "accept-new") => NewHostKeys::Accept,
@@ -173,6 +177,7 @@ impl Settings {
             hash_known_hosts: printed.is_on("hashknownhosts"),
             connect_timeout: Duration::from_secs(seconds.unwrap_or(0).into()),
             batch_mode: printed.is_on("batchmode"),
+            is_quiet: matches!(printed.raw("loglevel"), Some("SILENT" | "QUIET" | "FATAL" | "ERROR")),
             family: match printed.raw("addressfamily") {
                 Some("inet") => Family::V4,
                 Some("inet6") => Family::V6,
@@ -181,6 +186,8 @@ impl Settings {
             methods: printed.methods(),
         };
         settings.read_identities(&printed);
+        let revoked = printed.all("revokedhostkeys").into_iter().flat_map(split_paths);
+        settings.revoked_host_keys = revoked.map(|file| expand_path(&file.to_string_lossy(), &settings)).collect();
         settings
     }
 

@@ -13,6 +13,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use super::host_key::Presented;
+use super::messages::Messages;
 use crate::Stream;
 use crate::stream::Meter;
 use crate::util::{excerpt, lock};
@@ -34,6 +35,7 @@ pub struct Listener {
     refusals: mpsc::UnboundedSender<Refusal>,
     farewell: Arc<Mutex<String>>,
     callers: Callers,
+    messages: Messages,
 }
 
 /// Where connections that come in through the server go. `None` turns them away.
@@ -46,6 +48,11 @@ impl client::Handler for Listener {
     async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
         let presented = Presented { key: key.public_key().key_data().clone(), certificate: key.certificate().cloned() };
         Ok(self.key.take().is_some_and(|judge| judge.send(presented).is_ok()))
+    }
+
+    async fn auth_banner(&mut self, banner: &str, _: &mut client::Session) -> Result<(), Self::Error> {
+        self.messages.show_banner(banner);
+        Ok(())
     }
 
     /// The caller's error has no channel number. Waiting until the text is taken is what pairs the two.
@@ -199,6 +206,7 @@ pub async fn handshake(
     preferred: Preferred,
     greeting_wait: Duration,
     exchange_wait: Duration,
+    messages: &Messages,
 ) -> Result<(Handshaken, Presented), SshFailure> {
     let (near, far) = tokio::io::duplex(BUFFER);
     let (opening_sender, opening) = watch::channel(Vec::new());
@@ -213,13 +221,14 @@ pub async fn handshake(
         refusals: refusal_sender,
         farewell: wire.farewell.clone(),
         callers: wire.callers.clone(),
+        messages: messages.clone(),
     };
     let client_id = SshId::Standard(concat!("SSH-2.0-joinctl_", env!("CARGO_PKG_VERSION")).into());
     let config = Arc::new(client::Config { client_id, preferred, ..Default::default() });
     let deadline = async {
         let mut opening = wire.opening.clone();
         let greeted = async { drop(opening.wait_for(|bytes| greeting(bytes).is_some()).await) };
-        if timeout(greeting_wait, greeted).await.is_ok() {
+        if messages.clock.within(greeting_wait, greeted).await.is_some() {
             sleep(exchange_wait).await;
         }
     };

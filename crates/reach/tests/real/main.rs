@@ -10,6 +10,8 @@ mod dial;
 mod exec;
 mod host_keys;
 mod keys;
+mod messages;
 mod passwords;
+mod revocation;
 mod routes;
 mod walk;

@@ -52,9 +52,11 @@ fn rule(case: &Case) -> Option<Finding> {
             Some(finding.saw("here", format!("{file}, line {line}, has {stored}")).suggest("here", advice, command))
         }
         SshFailure::HostKeyRevoked { key, file, line, .. } => {
+            // A key revocation list has no lines.
+            let place = if *line == 0 { file.clone() } else { format!("{file}, line {line},") };
             let finding = failed
                 .finding(&CAUSE, Confirmed, "its host key is revoked")
-                .saw("here", format!("{file}, line {line}, revokes {key}"));
+                .saw("here", format!("{place} revokes {key}"));
             Some(finding.advise(alias, "Find out why the key was revoked, and give the machine a new one."))
         }
         _ => None,
