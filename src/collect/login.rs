@@ -29,6 +29,10 @@ pub struct Reached {
 }
 
 impl Reached {
+    fn local() -> Self {
+        Self { host: Some(Arc::new(Local)), is_root: true, ..Self::default() }
+    }
+
     pub fn is_open(&self) -> bool {
         self.is_root && self.session.as_ref().is_none_or(|session| !session.is_closed())
     }
@@ -46,8 +50,12 @@ pub async fn reach(way: &Way, machine: &Machine, cluster: ClusterRead, progress:
         Way::Ssh { .. } if machine.is_left_alone.is_some() => {
             return Reached { obstacle: machine.is_left_alone.map(str::to_owned), ..Reached::default() };
         }
+        // An attempt with no hops, since the other nodes are still reached over SSH.
+        Way::Ssh { .. } if machine.is_local() => {
+            return Reached { attempt: Some(SshAttempt::default()), ..Reached::local() };
+        }
         Way::Ssh { connector, wait, .. } => (connector, wait),
-        Way::Local => return Reached { host: Some(Arc::new(Local)), is_root: true, ..Reached::default() },
+        Way::Local => return Reached::local(),
         Way::Nowhere => return Reached::default(),
     };
     let give_up = Instant::now() + wait.unwrap_or_default();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use joinctl_core::facts::host::{Host, Scope};
 use joinctl_core::facts::ssh::SshFailure;
 use joinctl_core::facts::{Fact, Purpose};
-use joinctl_reach::{Connector, Session, Target};
+use joinctl_reach::{Connector, Local, Session, Target, Vantage};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -22,6 +22,22 @@ const QUICK_LOGIN: Duration = Duration::from_millis(2500);
 
 type Reading = Option<(Instant, Fact<Arc<Host>>)>;
 
+#[derive(Clone)]
+enum Entered {
+    Ssh(Arc<Session>),
+    /// The peer is the machine that joinctl runs on.
+    Local,
+}
+
+impl Entered {
+    fn vantage(&self) -> Arc<dyn Vantage> {
+        match self {
+            Self::Ssh(session) => session.clone(),
+            Self::Local => Arc::new(Local),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Peers {
     pub are_left_alone: bool,
@@ -30,13 +46,18 @@ pub struct Peers {
     /// How long one reading serves.
     pub shared_for: Duration,
     discreet: OnceCell<Connector>,
-    sessions: RefCell<HashMap<String, Arc<Session>>>,
+    sessions: RefCell<HashMap<String, Entered>>,
     readings: RefCell<HashMap<String, Rc<Mutex<Reading>>>>,
 }
 
 impl Peers {
-    pub fn session(&self, node: &str) -> Option<Arc<Session>> {
-        self.sessions.borrow().get(node).filter(|session| !session.is_closed()).cloned()
+    pub fn session(&self, node: &str) -> Option<Arc<dyn Vantage>> {
+        self.entered(node).map(|entered| entered.vantage())
+    }
+
+    fn entered(&self, node: &str) -> Option<Entered> {
+        let is_closed = |entered: &Entered| matches!(entered, Entered::Ssh(session) if session.is_closed());
+        self.sessions.borrow().get(node).filter(|entered| !is_closed(entered)).cloned()
     }
 }
 
@@ -51,13 +72,14 @@ impl Visit<'_> {
             return host.clone();
         }
         let read = async {
-            let session = match peers.session(node) {
+            let session = match peers.entered(node) {
                 Some(session) => session,
                 None => self.enter_peer(node, address, purpose).await?,
             };
             peers.sessions.borrow_mut().insert(node.to_owned(), session.clone());
             let patience = if purpose == Purpose::Diagnose { 3 } else { 8 };
-            read_host(&*session, Scope::Peer, session.is_root(), patience).await.map(Arc::new)
+            let as_root = !matches!(&session, Entered::Ssh(session) if !session.is_root());
+            read_host(&*session.vantage(), Scope::Peer, as_root, patience).await.map(Arc::new)
         };
         let host = read.await;
         *reading = Some((Instant::now(), host.clone()));
@@ -65,7 +87,7 @@ impl Visit<'_> {
     }
 
     /// A diagnosis was not told to visit them, so they get no prompt and no password, and their keys must be known.
-    async fn enter_peer(&self, node: &str, address: Option<IpAddr>, purpose: Purpose) -> Fact<Arc<Session>> {
+    async fn enter_peer(&self, node: &str, address: Option<IpAddr>, purpose: Purpose) -> Fact<Entered> {
         let peers = &self.collector.peers;
         let (connector, patience): (&Connector, _) = match &self.collector.way {
             Way::Ssh { connector, .. } if purpose != Purpose::Diagnose => {
@@ -81,6 +103,12 @@ impl Visit<'_> {
         };
         let mut ways: Vec<Machine> =
             peers.known.iter().find(|known| known.name.eq_ignore_ascii_case(node)).cloned().into_iter().collect();
+        if let Some(obstacle) = ways.first().and_then(|listed| listed.peer_obstacle.clone()) {
+            return Err(obstacle);
+        }
+        if ways.first().is_some_and(Machine::is_local) {
+            return Ok(Entered::Local);
+        }
         let is_listed = !ways.is_empty();
         for host in
             [node.to_owned()].into_iter().chain(address.map(|address| address.to_string())).filter(|_| !is_listed)
@@ -97,7 +125,7 @@ impl Visit<'_> {
             let login = timeout(patience, connector.login_by(&way.target, &way.detour)).await;
             let login = login.map_err(|_| "SSH to it got no quick answer".to_owned())?;
             if let Some(session) = login.session {
-                return Ok(session);
+                return Ok(Entered::Ssh(session));
             }
             let Some(at) = login.attempt.failure else { break };
             reason = format!("SSH to it failed: {}", at.failure);

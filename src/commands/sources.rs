@@ -15,7 +15,7 @@ use super::{platform_flags, workloads};
 use crate::access;
 use crate::api::{self, Api, Wanted};
 use crate::collect::{Collector, SHARED_FOR, Way};
-use crate::fleet::{self, Machine};
+use crate::fleet::{self, Fleet, Machine};
 use crate::machines::Management;
 
 /// With no host named, no more kubelets than this are tried, and no more nodes are logged in to.
@@ -81,16 +81,22 @@ impl Found {
 
 impl Sources {
     pub async fn open(&self, cloud_use: CloudUse, verbose: bool) -> anyhow::Result<Found> {
-        let (flags, fleet) = (&self.platforms, self.fleet.read(&self.hosts)?);
+        self.open_fleet(self.fleet.read_only(&self.hosts)?, cloud_use, verbose).await
+    }
+
+    pub async fn open_to_fix(&self, verbose: bool) -> anyhow::Result<Found> {
+        self.open_fleet(self.fleet.read(&self.hosts)?, CloudUse::OnTrouble, verbose).await
+    }
+
+    async fn open_fleet(&self, fleet: Fleet, cloud_use: CloudUse, verbose: bool) -> anyhow::Result<Found> {
+        let flags = &self.platforms;
         ensure!(
             flags.vm.is_none() || fleet.chosen.len() < 2,
             "--vm is one host's VM, and {} are named",
             fleet.chosen.len()
         );
         let is_named = !fleet.chosen.is_empty() || flags.vm.is_some();
-        let mut options = self.ssh.options()?;
-        // Machines that the user did not name get no prompt.
-        options.prompter = options.prompter.filter(|_| is_named);
+        let options = if is_named { self.ssh.options()? } else { self.ssh.unattended_options()? };
         let connector = Arc::new(Connector::new(options));
         let ssh = Way::Ssh { connector: connector.clone(), wait: self.ssh.wait_for_ssh };
         let way = match (self.local, self.no_ssh) {

@@ -41,7 +41,10 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
     );
     let is_whole = args.sources.is_whole_cluster();
     ensure!(!args.fix || !is_whole, "--fix changes only hosts that are named");
-    let mut found = args.sources.open(CloudUse::OnTrouble, verbose).await?;
+    let mut found = match args.fix {
+        true => args.sources.open_to_fix(verbose).await?,
+        false => args.sources.open(CloudUse::OnTrouble, verbose).await?,
+    };
     let cluster = if is_whole { found.own.collector.recent_cluster(Duration::MAX).await.ok() } else { None };
     let mut hosts = Vec::new();
     if args.fix {

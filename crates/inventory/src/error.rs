@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// Displays as `FILE:LINE: what is wrong`.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Error {
     place: String,
     problem: String,
@@ -22,7 +22,7 @@ impl std::error::Error for Error {}
 
 #[derive(Debug, Clone)]
 pub struct Place {
-    file: Rc<str>,
+    file: Arc<str>,
     line: Option<usize>,
 }
 
@@ -33,6 +33,10 @@ impl Place {
 
     pub fn of_path(path: &Path) -> Self {
         if path == "-" { Self::named("standard input") } else { Self::named(&path.to_string_lossy()) }
+    }
+
+    pub fn file(&self) -> &Path {
+        Path::new(&*self.file)
     }
 
     pub fn at_line(&self, line: usize) -> Self {

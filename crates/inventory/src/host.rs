@@ -1,15 +1,17 @@
 //! Turns a host's variables into a `Host`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
 use crate::error::Error;
 use crate::kubespray::Roles;
 use crate::ssh_args::{self, SshArgs};
-use crate::tree::{HostId, Tree};
+use crate::template::Resolved;
+use crate::tree::HostId;
 use crate::value::{Kind, Value};
-use crate::variables::Variables;
+use crate::variables::{MAX_UNREAD, Variables};
 use crate::{Host, host_name, template};
 
 // Where a host has both spellings, Ansible takes the one with `ssh`, wherever each is set.
@@ -17,116 +19,213 @@ const ADDRESS: [&str; 2] = ["ansible_ssh_host", "ansible_host"];
 const USER: [&str; 2] = ["ansible_ssh_user", "ansible_user"];
 const PORT: [&str; 2] = ["ansible_ssh_port", "ansible_port"];
 const KEY: [&str; 2] = ["ansible_ssh_private_key_file", "ansible_private_key_file"];
+const ARGUMENTS: [&str; 3] = ["ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"];
+const CONNECTION: &str = "ansible_connection";
 const SSH_CONNECTIONS: [&str; 4] = ["ssh", "smart", "paramiko", "paramiko_ssh"];
+const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+#[derive(PartialEq)]
+enum Connection {
+    Ssh,
+    Local,
+    /// Another plugin, on a host that is none of joinctl's concern.
+    Other,
+}
+
+/// A jump host, and its keys.
+type Jump = (String, Vec<String>);
+
+struct Bastion<'a> {
+    jump: Result<Jump, Error>,
+    settings: Settings<'a>,
+}
 
 /// The hosts to work on, and for each host of the tree its position among them.
-pub fn resolve_all(
-    tree: &Tree,
-    roles: &Roles,
-    variables: &Variables,
-) -> Result<(Vec<Host>, Vec<Option<usize>>), Error> {
-    let settings = |id| Settings { variables, id };
-    let bastion = roles.bastions.first().map(|id| settings(*id).as_jump_host()).transpose()?;
-    let (mut hosts, mut positions) = (Vec::new(), vec![None; tree.hosts.len()]);
+pub fn resolve_all(roles: &Roles, variables: &Arc<Variables>) -> (Vec<Host>, Vec<Option<usize>>) {
+    let tree = &variables.tree;
+    let bastion = roles.bastions.first().map(|id| {
+        let mut settings = Settings::new(variables, *id);
+        Bastion { jump: settings.jump_host(), settings }
+    });
+    let mut hosts = Vec::new();
+    let mut positions = vec![None; tree.hosts.len()];
     for (id, member) in tree.hosts.values().enumerate() {
-        let (settings, is_bastion) = (settings(id), roles.bastions.contains(&id));
+        let is_bastion = roles.bastions.contains(&id);
         let is_node = roles.nodes.contains(&id) || !roles.has_kubernetes_groups || member.is_listed_plainly;
-        let is_bystander =
-            !roles.is_in_cluster(id) && (!is_node || ["localhost", "127.0.0.1"].contains(&member.name.as_str()));
-        if (is_bastion && !roles.is_in_cluster(id)) || !settings.is_reached_by_ssh(is_bystander)? {
+        // Among other hosts, localhost is usually the workstation that runs the playbooks.
+        let is_workstation = LOOPBACK_NAMES.contains(&member.name.as_str()) && tree.hosts.len() > 1;
+        let is_bystander = !roles.is_in_cluster(id) && (!is_node || is_workstation);
+        if is_bastion && !roles.is_in_cluster(id) {
             continue;
         }
-        let mut ssh = settings.ssh()?;
-        if let Some((jump, keys)) = bastion.as_ref().filter(|_| ssh.jump.is_none() && !is_bastion) {
-            (ssh.jump, ssh.jump_keys) = (Some(jump.clone()), keys.clone());
+        let mut settings = Settings::new(variables, id);
+        let connection = settings.connection();
+        if is_bystander && connection.as_ref().is_ok_and(|connection| *connection != Connection::Ssh) {
+            continue;
         }
-        let keys: IndexSet<_> = ssh.keys.iter().chain(&ssh.jump_keys).map(|key| expand_home(key)).collect();
-        positions[id] = Some(hosts.len());
-        hosts.push(Host {
+        let mut host = Host {
             name: member.name.clone(),
-            address: ssh.address,
-            user: ssh.user,
-            port: ssh.port,
-            keys: keys.into_iter().collect(),
-            jump: ssh.jump,
-            ip: settings.scalar(&["ip"], |text| text.parse().map_err(|_| "is not an IP address"))?,
-            labels: settings.labels()?,
-            taints: settings.taints()?,
             is_control_plane: roles.control_plane.contains(&id),
             is_node,
             is_etcd: roles.etcd.contains(&id),
             is_listed_plainly: member.is_listed_plainly,
             origin: member.place.to_string(),
-        });
+            ..Host::default()
+        };
+        let bastion = bastion.as_ref().filter(|_| !is_bastion);
+        host.login_fault = connection.and_then(|connection| settings.read_login(connection, bastion, &mut host)).err();
+        host.node_fault = settings.read_node(&mut host).err();
+        settings.read_unread(&mut host);
+        positions[id] = Some(hosts.len());
+        hosts.push(host);
     }
-    Ok((hosts, positions))
+    (hosts, positions)
 }
 
 struct Settings<'a> {
-    variables: &'a Variables<'a>,
+    variables: &'a Arc<Variables>,
     id: HostId,
+    /// The hosts whose variables these settings depend on.
+    consulted: IndexSet<HostId>,
+    /// The variables that need a vault password, each with where it is set.
+    encrypted: Vec<(&'static str, String)>,
 }
 
-impl Settings<'_> {
+impl<'a> Settings<'a> {
+    fn new(variables: &'a Arc<Variables>, id: HostId) -> Self {
+        Self { variables, id, consulted: [id].into(), encrypted: Vec::new() }
+    }
+
     fn name(&self) -> &str {
         &self.variables.tree.hosts[self.id].name
     }
 
+    fn read_login(&mut self, connection: Connection, bastion: Option<&Bastion>, host: &mut Host) -> Result<(), Error> {
+        if connection == Connection::Local {
+            host.is_local = true;
+            host.address = self.address()?;
+            return Ok(());
+        }
+        if connection == Connection::Other {
+            let member = &self.variables.tree.hosts[self.id];
+            let place = self.variables.find(self.id, CONNECTION).map_or(&member.place, |value| &value.place);
+            return Err(place.error(format!("{CONNECTION} of {} is neither ssh nor local", member.name)));
+        }
+        let mut ssh = self.ssh()?;
+        if let Some(Bastion { jump, settings }) = bastion.filter(|_| ssh.jump.is_none()) {
+            let (jump, keys) = jump.clone()?;
+            ssh.jump = Some(jump);
+            ssh.jump_keys = keys;
+            self.consulted.extend(&settings.consulted);
+            self.encrypted.extend_from_slice(&settings.encrypted);
+        }
+        let keys: IndexSet<_> = ssh.keys.iter().chain(&ssh.jump_keys).map(|key| expand_home(key)).collect();
+        host.keys = keys.into_iter().collect();
+        host.address = ssh.address;
+        host.user = ssh.user;
+        host.port = ssh.port;
+        host.jump = ssh.jump;
+        Ok(())
+    }
+
+    fn read_node(&mut self, host: &mut Host) -> Result<(), Error> {
+        host.ip = self.word(&["ip"], |text| text.parse().map_err(|_| "is not an IP address"))?;
+        host.labels = self.labels()?;
+        host.taints = self.taints()?;
+        Ok(())
+    }
+
+    fn read_unread(&self, host: &mut Host) {
+        let files = self.consulted.iter().flat_map(|id| self.variables.unread(*id));
+        let unread: IndexSet<_> = files.chain(self.encrypted.iter().map(|(_, place)| place)).collect();
+        host.unread = unread.into_iter().take(MAX_UNREAD).cloned().collect();
+        let route = [&ADDRESS[..], &PORT, &ARGUMENTS, &[CONNECTION]].concat();
+        host.is_route_encrypted = !host.is_local && self.encrypted.iter().any(|(name, _)| route.contains(name));
+    }
+
     /// Converts the first of `names` that is set and not empty.
     fn read<T>(
-        &self,
-        names: &[&str],
+        &mut self,
+        names: &[&'static str],
         convert: impl FnOnce(&Kind) -> Result<T, &'static str>,
     ) -> Result<Option<T>, Error> {
+        if let Some(fault) = self.variables.fault(self.id) {
+            return Err(fault.clone());
+        }
         for name in names {
-            let value = template::resolve(self.variables, self.id, name)?;
-            if let Some(Value { kind, place }) = value.filter(|value| value.kind.spelling() != Ok("")) {
-                return convert(&kind).map(Some).map_err(|why| place.error(format!("{name} of {} {why}", self.name())));
+            match template::resolve(self.variables, self.id, name, &mut self.consulted)? {
+                Resolved::Value(Value { kind, place }) if kind.spelling() != Ok("") => {
+                    let refusal = |why| place.error(format!("{name} of {} {why}", self.name()));
+                    return convert(&kind).map(Some).map_err(refusal);
+                }
+                Resolved::Encrypted(place) => {
+                    self.encrypted.push((name, place));
+                    break;
+                }
+                Resolved::Value(_) | Resolved::Unset => {}
             }
         }
         Ok(None)
     }
 
     fn scalar<T>(
-        &self,
-        names: &[&str],
+        &mut self,
+        names: &[&'static str],
         convert: impl FnOnce(&str) -> Result<T, &'static str>,
     ) -> Result<Option<T>, Error> {
         self.read(names, |kind| convert(kind.spelling()?.trim()))
     }
 
-    fn is_reached_by_ssh(&self, may_be_left_out: bool) -> Result<bool, Error> {
-        let answer = self.scalar(&["ansible_connection"], |plugin| {
-            let is_ssh = SSH_CONNECTIONS.contains(&plugin.strip_prefix("ansible.builtin.").unwrap_or(plugin));
-            if is_ssh || may_be_left_out { Ok(is_ssh) } else { Err("is not ssh, and joinctl connects only over SSH") }
+    /// For a setting that can hold no space. Under `[group:vars]`, a comment after the value is still part of it.
+    fn word<T>(
+        &mut self,
+        names: &[&'static str],
+        convert: impl FnOnce(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>, Error> {
+        self.scalar(names, |text| match text.split_once([' ', '\t']) {
+            Some((word, rest)) if rest.trim_start().starts_with(['#', ';']) => convert(word),
+            _ => convert(text),
+        })
+    }
+
+    fn connection(&mut self) -> Result<Connection, Error> {
+        let connection = self.word(&[CONNECTION], |plugin| {
+            let plugin = plugin.trim_start_matches("ansible.builtin.").trim_start_matches("ansible.legacy.");
+            Ok(match plugin {
+                "local" => Connection::Local,
+                _ if SSH_CONNECTIONS.contains(&plugin) => Connection::Ssh,
+                _ => Connection::Other,
+            })
         })?;
-        Ok(answer.unwrap_or(true))
+        Ok(connection.unwrap_or(Connection::Ssh))
+    }
+
+    fn address(&mut self) -> Result<Option<String>, Error> {
+        self.word(&ADDRESS, checked(host_name::is_host, "is not a host name or an address"))
     }
 
     /// Reads in the order of Ansible's ssh command line, where the first value wins.
-    fn ssh(&self) -> Result<SshArgs, Error> {
-        let checked =
-            |is_valid: fn(&str) -> bool, why| move |text: &str| is_valid(text).then(|| text.into()).ok_or(why);
+    fn ssh(&mut self) -> Result<SshArgs, Error> {
+        let [first, common, extra] = ARGUMENTS;
         let mut ssh = SshArgs::default();
-        self.scalar(&["ansible_ssh_args"], |text| ssh.read(text))?;
-        ssh.user = ssh.user.or(self.scalar(&USER, checked(host_name::is_user, "is not a user name"))?);
+        self.scalar(&[first], |text| ssh.read(text))?;
+        ssh.user = ssh.user.or(self.word(&USER, checked(host_name::is_user, "is not a user name"))?);
         let port = |text: &str| host_name::parse_port(text).ok_or("is not a port from 1 to 65535");
-        ssh.port = ssh.port.or(self.scalar(&PORT, port)?);
+        ssh.port = ssh.port.or(self.word(&PORT, port)?);
         ssh.keys.extend(self.scalar(&KEY, checked(is_path, "must be a file's path, and not a key itself"))?);
-        self.scalar(&["ansible_ssh_common_args"], |text| ssh.read(text))?;
-        self.scalar(&["ansible_ssh_extra_args"], |text| ssh.read(text))?;
-        let address = self.scalar(&ADDRESS, checked(host_name::is_host, "is not a host name or an address"))?;
-        ssh.address = ssh.address.or(address);
+        self.scalar(&[common], |text| ssh.read(text))?;
+        self.scalar(&[extra], |text| ssh.read(text))?;
+        ssh.address = ssh.address.or(self.address()?);
         Ok(ssh)
     }
 
     /// The bastion's own ProxyJump is not followed: set for `all`, it would lead through the bastion itself.
-    fn as_jump_host(&self) -> Result<(String, Vec<String>), Error> {
+    fn jump_host(&mut self) -> Result<Jump, Error> {
         let ssh = self.ssh()?;
         Ok((ssh_args::hop(ssh.user.as_deref(), ssh.address.as_deref().unwrap_or(self.name()), ssh.port), ssh.keys))
     }
 
-    fn labels(&self) -> Result<Vec<(String, String)>, Error> {
+    fn labels(&mut self) -> Result<Vec<(String, String)>, Error> {
         let labels = self.read(&["node_labels"], |kind| match kind {
             Kind::Map(map) => map.iter().map(|(key, value)| Ok((key.clone(), value.kind.spelling()?.into()))).collect(),
             _ => Err("must be a mapping. On an INI host line, write node_labels=\"{'key':'value'}\""),
@@ -134,7 +233,7 @@ impl Settings<'_> {
         Ok(labels.unwrap_or_default())
     }
 
-    fn taints(&self) -> Result<Vec<String>, Error> {
+    fn taints(&mut self) -> Result<Vec<String>, Error> {
         let taints = self.read(&["node_taints"], |kind| match kind {
             Kind::List(items) => items.iter().map(|item| item.kind.spelling().map(str::to_owned)).collect(),
             _ => Err("must be a list. On an INI host line, write node_taints=\"['key=value:NoSchedule']\""),
@@ -143,13 +242,17 @@ impl Settings<'_> {
     }
 }
 
+fn checked(is_valid: fn(&str) -> bool, why: &'static str) -> impl Fn(&str) -> Result<String, &'static str> {
+    move |text| is_valid(text).then(|| text.into()).ok_or(why)
+}
+
 /// A key's text must not travel on as a path, which messages print.
 fn is_path(text: &str) -> bool {
     !text.contains(char::is_control) && !text.contains("PRIVATE KEY")
 }
 
-fn expand_home(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/"), std::env::home_dir()) {
+pub fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest.trim_start_matches('/')),
         _ => path.into(),
     }

@@ -16,11 +16,14 @@ mod tree;
 mod value;
 mod variables;
 mod vars_files;
+mod vault;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
+pub use vault::{Password, Vault};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Inventory {
@@ -54,18 +57,39 @@ pub struct Host {
     pub is_listed_plainly: bool,
     /// Where it is first named, as `FILE:LINE`.
     pub origin: String,
+    /// `ansible_connection=local`: the machine that joinctl runs on.
+    pub is_local: bool,
+    /// Why it is not known how to reach this host, which must then not be dialled.
+    pub login_fault: Option<Error>,
+    /// What is wrong with `ip`, `node_labels` or `node_taints`.
+    pub node_fault: Option<Error>,
+    /// The files and values that could change its settings, and need a vault password that was not given.
+    pub unread: Vec<String>,
+    /// Its address, port or jump host is known to be among those.
+    pub is_route_encrypted: bool,
 }
 
-/// Reads files, directories and `-` for standard input into one inventory.
-pub fn read(sources: &[PathBuf]) -> Result<Inventory, Error> {
+impl Host {
+    pub fn fault(&self) -> Option<&Error> {
+        self.login_fault.as_ref().or(self.node_fault.as_ref())
+    }
+}
+
+/// Reads files, directories and `-` for standard input into one inventory. A fault in one host's variables is no
+/// error here: it is kept in that `Host`.
+pub fn read(sources: &[PathBuf], vault: Vault) -> Result<Inventory, Error> {
     let Some(first) = sources.first() else { return Ok(Inventory::default()) };
-    let mut reader = text::Reader::default();
+    let mut reader = text::Reader::new(vault);
     let mut tree = tree::Tree::new();
     let mut vars_directories = Vec::new();
     for path in sources {
         vars_directories.extend(source::read(path, &mut reader, &mut tree)?);
     }
-    let inventory = Inventory::resolve(tree, &vars_directories, &mut reader)?;
+    if let Some(file) = tree.unread.first().filter(|_| tree.hosts.is_empty()) {
+        let problem = "this file is encrypted with Ansible Vault. Give its password with --vault-password-file";
+        return Err(error::Place::named(file).error(problem));
+    }
+    let inventory = Inventory::resolve(tree, vars_directories, reader)?;
     if inventory.hosts.is_empty() {
         return Err(error::Place::of_path(first).error("the inventory names no host to connect to"));
     }
@@ -73,18 +97,27 @@ pub fn read(sources: &[PathBuf]) -> Result<Inventory, Error> {
 }
 
 impl Inventory {
-    fn resolve(mut tree: tree::Tree, vars_directories: &[PathBuf], reader: &mut text::Reader) -> Result<Self, Error> {
+    fn resolve(mut tree: tree::Tree, vars_directories: Vec<PathBuf>, reader: text::Reader) -> Result<Self, Error> {
         tree.close()?;
         let roles = kubespray::Roles::assign(&mut tree)?;
-        let variables = variables::Variables::gather(&tree, vars_directories, reader)?;
-        let (hosts, positions) = host::resolve_all(&tree, &roles, &variables)?;
-        Ok(Self { hosts, names: pattern::Names::new(tree, positions) })
+        let variables = Arc::new(variables::Variables::gather(tree, vars_directories, reader)?);
+        let resolved = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES);
+            thread.spawn_scoped(scope, || host::resolve_all(&roles, &variables)).ok()?.join().ok()
+        });
+        let (hosts, positions) =
+            resolved.ok_or_else(|| error::Place::named("-i").error("the variables could not be evaluated"))?;
+        Ok(Self { hosts, names: pattern::Names::new(&variables.tree, positions) })
     }
 
     /// The hosts that an Ansible pattern selects, in inventory order. A term that matches nothing is an error.
     pub fn limit(&self, pattern: &str) -> Result<Vec<&Host>, Error> {
         Ok(self.names.select(pattern)?.into_iter().filter_map(|position| self.hosts.get(position)).collect())
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -14,3 +14,9 @@ pub const VALUES: usize = 5_000_000;
 pub const TEXT_BYTES: usize = 16 * 1024;
 /// Roughly the bytes produced while resolving the variables of all hosts.
 pub const RESOLVING_WORK: usize = 256 * 1024 * 1024;
+/// The same, for one variable of one host.
+pub const WORK_PER_VALUE: usize = 8 * 1024 * 1024;
+/// One unit pays for an instruction of a template, or for about 64 bytes of data.
+pub const TEMPLATE_FUEL: u64 = 100_000;
+/// A template's fuel lets it nest expressions and lists many thousands deep, and the engine recurses over them.
+pub const STACK_BYTES: usize = 256 * 1024 * 1024;

@@ -23,13 +23,17 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn new(tree: Tree, positions: Vec<Option<usize>>) -> Self {
+    pub fn new(tree: &Tree, positions: Vec<Option<usize>>) -> Self {
         let mut by_name: IndexMap<_, Vec<_>> = IndexMap::new();
         for (id, host) in tree.hosts.values().enumerate() {
             by_name.entry(host.name.clone()).or_default().push(id);
         }
-        let groups = tree.groups.into_iter().map(|(name, group)| (name, (group.hosts, group.children))).collect();
-        Self { hosts: tree.hosts.into_keys().zip(positions).collect(), by_name, groups }
+        let groups = tree
+            .groups
+            .iter()
+            .map(|(name, group)| (name.clone(), (group.hosts.clone(), group.children.clone())))
+            .collect();
+        Self { hosts: tree.hosts.keys().cloned().zip(positions).collect(), by_name, groups }
     }
 
     /// Positions in `Inventory::hosts`. Wherever they stand, `&` and `!` apply after the plain terms.

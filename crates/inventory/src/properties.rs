@@ -9,7 +9,8 @@ use crate::{Inventory, format, host_name, ssh_args, text, tree};
 fn read(text: &str) -> Result<Inventory, Error> {
     let (mut tree, place) = (tree::Tree::new(), Place::named("hosts"));
     format::read(text, "", &place, &mut tree)?;
-    Inventory::resolve(tree, &[], &mut text::Reader::default())
+    let inventory = Inventory::resolve(tree, Vec::new(), text::Reader::default())?;
+    inventory.hosts.iter().find_map(|host| host.fault().cloned()).map_or(Ok(inventory), Err)
 }
 
 /// Text made of a grammar's own pieces, which gets further into a parser than random characters do.
@@ -54,7 +55,7 @@ proptest! {
     }
 
     #[test]
-    fn any_literal_or_template(text in soup("{{¦}}¦{¦}¦[¦]¦(¦)¦'¦\"¦\\¦:¦,¦ ¦v¦ip¦1¦.¦|d(¦hostvars¦True")) {
+    fn any_literal_or_template(text in soup("{{¦}}¦{¦}¦[¦]¦(¦)¦'¦\"¦\\¦:¦,¦ ¦v¦ip¦1¦.¦|d(¦hostvars¦True¦{% if ¦ %}¦{% endif %}¦|combine(¦|regex_replace(¦ is defined¦groups¦~¦*")) {
         for text in [format!("{{{{ {text} }}}}"), text] {
             let text = format!("h\n[all:vars]\nv=[1]\nip={text}");
             prop_assert!(is_read_or_placed(&text));

@@ -40,5 +40,10 @@ fn read_directory(directory: &Path, depth: usize, reader: &mut Reader, tree: &mu
 }
 
 fn read_file(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Variables, Error> {
-    format::read(&reader.read(path)?, &text::extension(path), &Place::of_path(path), tree)
+    let place = Place::of_path(path);
+    let Some(text) = reader.read_decrypted(path)? else {
+        tree.unread.push(place.to_string());
+        return Ok(Variables::MayLieBeside);
+    };
+    format::read(&text, &text::extension(path), &place, tree)
 }

@@ -3,18 +3,34 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::error::{Error, Place};
 use crate::limits;
+use crate::vault::{self, Vault};
 
 /// Counts what has been read, so that the limits hold for all files together.
 #[derive(Default)]
 pub struct Reader {
     bytes: usize,
     files: usize,
+    pub vault: Vault,
 }
 
 impl Reader {
+    pub fn new(vault: Vault) -> Self {
+        Self { vault, bytes: 0, files: 0 }
+    }
+
+    /// `None` when the file is encrypted and there is no password.
+    pub fn read_decrypted(&mut self, path: &Path) -> Result<Option<Arc<str>>, Error> {
+        let text = self.read(path)?;
+        if !vault::is_encrypted(&text) {
+            return Ok(Some(text.into()));
+        }
+        self.vault.open(&text).map_err(|why| Place::of_path(path).error(format!("this file {why}")))
+    }
+
     pub fn read(&mut self, path: &Path) -> Result<String, Error> {
         let place = Place::of_path(path);
         let room = (limits::MEBIBYTES_IN_ALL << 20).saturating_sub(self.bytes);

@@ -1,7 +1,7 @@
 //! Hosts and groups as the sources declare them.
 
 use std::collections::HashSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -18,6 +18,8 @@ pub struct Tree {
     /// By name, or by `name:port` for a line of a plain list that has a port.
     pub hosts: IndexMap<String, Member>,
     pub groups: IndexMap<String, Group>,
+    /// The inventory files that are encrypted, when there is no password.
+    pub unread: Vec<String>,
     memberships: usize,
 }
 
@@ -25,12 +27,14 @@ pub struct Member {
     pub name: String,
     pub place: Place,
     /// Later ones win. The hosts of a range share theirs.
-    pub variables: Vec<Rc<Map>>,
+    pub variables: Vec<Arc<Map>>,
     /// Set for a host that has a group's name, as `bastion` in `[bastion]`. Ansible gives these to the group, so
     /// they lose to `group_vars`. Here they lose too, but do not spread to the group's other hosts.
-    pub namesake_variables: Vec<Rc<Map>>,
+    pub namesake_variables: Vec<Arc<Map>>,
     pub groups: IndexSet<GroupId>,
     pub is_listed_plainly: bool,
+    /// Why the variables written next to its name cannot be read.
+    pub fault: Option<Error>,
     listed_user: Option<String>,
 }
 
@@ -49,7 +53,7 @@ pub struct Group {
 
 impl Tree {
     pub fn new() -> Self {
-        let mut tree = Self { hosts: IndexMap::new(), groups: IndexMap::new(), memberships: 0 };
+        let mut tree = Self { hosts: IndexMap::new(), groups: IndexMap::new(), unread: Vec::new(), memberships: 0 };
         tree.ensure_group("all");
         tree.ensure_group("ungrouped");
         tree.link(ALL, UNGROUPED, &Place::named("ungrouped"));
@@ -108,7 +112,7 @@ impl Tree {
         name: &str,
         port: Option<u16>,
         group: GroupId,
-        variables: &Rc<Map>,
+        variables: &Result<Arc<Map>, Error>,
         place: &Place,
     ) -> Result<(), Error> {
         let (id, is_new) = self.ensure_host(name, name, place)?;
@@ -118,10 +122,11 @@ impl Tree {
         if let Some(port) = port.filter(|_| is_new) {
             host.variables.push(one_variable("ansible_port", &port.to_string(), place));
         }
-        if self.groups.contains_key(name) {
-            host.namesake_variables.push(variables.clone());
-        } else if !variables.is_empty() {
-            host.variables.push(variables.clone());
+        match variables {
+            Err(fault) => _ = host.fault.get_or_insert_with(|| fault.clone()),
+            Ok(variables) if variables.is_empty() => {}
+            Ok(variables) if self.groups.contains_key(name) => host.namesake_variables.push(variables.clone()),
+            Ok(variables) => host.variables.push(variables.clone()),
         }
         self.join(id, group, place)
     }
@@ -170,6 +175,7 @@ impl Tree {
             namesake_variables: Vec::new(),
             groups: IndexSet::new(),
             is_listed_plainly: true,
+            fault: None,
             listed_user: None,
         };
         Ok((self.hosts.insert_full(key.to_owned(), host).0, true))
@@ -271,6 +277,6 @@ pub fn too_many_memberships(place: &Place) -> Error {
     place.error(format!("hosts belong to groups more than {} times", limits::MEMBERSHIPS))
 }
 
-fn one_variable(name: &str, text: &str, place: &Place) -> Rc<Map> {
-    Rc::new(Map::from([(name.to_owned(), Value::new(Kind::Verbatim(text.into()), place))]))
+fn one_variable(name: &str, text: &str, place: &Place) -> Arc<Map> {
+    Arc::new(Map::from([(name.to_owned(), Value::new(Kind::Verbatim(text.into()), place))]))
 }

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::error::{Error, Place};
-use crate::format;
 use crate::text::{self, Reader};
 use crate::value::{Map, yaml};
 
@@ -15,7 +14,17 @@ const EXTENSIONS: [&str; 4] = ["", "yml", "yaml", "json"];
 pub struct VarsFiles {
     /// By the name of the group or host, each with the position of its extension.
     paths: HashMap<String, (usize, PathBuf)>,
-    loaded: HashMap<String, Rc<Map>>,
+    loaded: HashMap<String, Loaded>,
+}
+
+/// The variables of one group or host.
+#[derive(Default)]
+pub struct Loaded {
+    pub variables: Arc<Map>,
+    /// The files that are encrypted, when there is no password.
+    pub unread: Vec<String>,
+    /// It concerns only the hosts that these variables apply to.
+    pub fault: Option<Error>,
 }
 
 impl VarsFiles {
@@ -36,29 +45,32 @@ impl VarsFiles {
     }
 
     /// Reads on first use, so that a file for a group without hosts can do no harm.
-    pub fn of(&mut self, name: &str, reader: &mut Reader) -> Result<Option<Rc<Map>>, Error> {
+    pub fn of(&mut self, name: &str, reader: &mut Reader) -> Option<&Loaded> {
         if let Some((_, path)) = self.paths.remove(name) {
-            let mut variables = Map::new();
-            load(&path, 0, reader, &mut variables)?;
-            self.loaded.insert(name.to_owned(), variables.into());
+            let mut loaded = Loaded::default();
+            loaded.fault = load(&path, 0, reader, &mut loaded).err();
+            self.loaded.insert(name.to_owned(), loaded);
         }
-        Ok(self.loaded.get(name).cloned())
+        self.loaded.get(name)
     }
 }
 
-fn load(path: &Path, depth: usize, reader: &mut Reader, variables: &mut Map) -> Result<(), Error> {
+fn load(path: &Path, depth: usize, reader: &mut Reader, loaded: &mut Loaded) -> Result<(), Error> {
     if path.is_dir() {
         for entry in reader.list(path, depth)? {
             let extension = text::extension(&entry);
             if extension.is_empty() || (EXTENSIONS.contains(&&*extension) && !entry.is_dir()) {
-                load(&entry, depth + 1, reader, variables)?;
+                load(&entry, depth + 1, reader, loaded)?;
             }
         }
     } else if path.is_file() {
-        let (text, place) = (reader.read(path)?, Place::of_path(path));
-        format::refuse_encrypted(&text, &place)?;
+        let place = Place::of_path(path);
+        let Some(text) = reader.read_decrypted(path)? else {
+            loaded.unread.push(place.to_string());
+            return Ok(());
+        };
         let found = yaml::parse(&text, &place)?.as_map("a file of variables")?;
-        variables.extend(Rc::unwrap_or_clone(found));
+        Arc::make_mut(&mut loaded.variables).extend(Arc::unwrap_or_clone(found));
     }
     Ok(())
 }

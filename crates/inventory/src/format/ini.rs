@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::net::Ipv6Addr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::error::{Error, Place};
 use crate::tree::{GroupId, Tree, UNGROUPED};
 use crate::value::{Map, python};
 use crate::{host_name, text};
+
+const OPEN_QUOTE: &str = "a quote is not closed, or the line ends in \\";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Section {
@@ -79,21 +81,25 @@ fn open_section(header: &str, place: &Place, tree: &mut Tree) -> Result<(GroupId
 }
 
 fn read_host(line: &str, group: GroupId, place: &Place, tree: &mut Tree) -> Result<(), Error> {
-    let words = shlex::split(line).ok_or_else(|| place.error("a quote is not closed, or the line ends in \\"))?;
-    let Some((hosts, assignments)) = words.split_first() else { return Ok(()) };
+    let mut words = shlex::Shlex::new(line);
+    let Some(hosts) = words.next() else { return if words.had_error { Err(place.error(OPEN_QUOTE)) } else { Ok(()) } };
     if hosts.contains('=') {
         return Err(place.error("a variable must follow a host, or stand under [group:vars]"));
     }
-    let (names, port) = host_name::expand(hosts).map_err(|problem| place.error(problem))?;
+    let (names, port) = host_name::expand(&hosts).map_err(|problem| place.error(problem))?;
+    let variables = host_variables(words, place);
+    names.iter().try_for_each(|name| tree.add_host(name, port, group, &variables, place))
+}
+
+fn host_variables(mut words: shlex::Shlex, place: &Place) -> Result<Arc<Map>, Error> {
     let mut variables = Map::new();
-    for (position, assignment) in (2..).zip(assignments) {
+    for (position, assignment) in (2..).zip(&mut words) {
         let (name, value) = assignment
             .split_once('=')
             .ok_or_else(|| place.error(format!("word {position} is not name=value. Quote a value with spaces")))?;
         variables.insert(variable_name(name, place)?.to_owned(), python::parse(value, place));
     }
-    let variables = Rc::new(variables);
-    names.iter().try_for_each(|name| tree.add_host(name, port, group, &variables, place))
+    if words.had_error { Err(place.error(OPEN_QUOTE)) } else { Ok(Arc::new(variables)) }
 }
 
 /// A pasted no-break space would otherwise turn `ansible_user` into a variable that nobody reads.

@@ -1,6 +1,6 @@
 //! The JSON of `ansible-inventory --list`, and of inventory scripts.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::error::{Error, Place};
 use crate::tree::{GroupId, Tree};
@@ -44,7 +44,7 @@ pub fn read(groups: &Map, tree: &mut Tree) -> Result<(), Error> {
 
 fn read_hosts(list: &Value, group: GroupId, hostvars: &Map, tree: &mut Tree) -> Result<(), Error> {
     for (name, place) in names(list)? {
-        let variables = hostvars.get(name).map_or(Ok(Rc::default()), |found| found.as_map("a host's variables"))?;
+        let variables = hostvars.get(name).map_or(Ok(Arc::default()), |found| found.as_map("a host's variables"));
         tree.add_host(name, None, group, &variables, place)?;
     }
     Ok(())

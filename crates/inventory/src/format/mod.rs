@@ -21,7 +21,6 @@ pub enum Variables {
 
 pub fn read(text: &str, extension: &str, place: &Place, tree: &mut Tree) -> Result<Variables, Error> {
     key_file::refuse_content(text, place)?;
-    refuse_encrypted(text, place)?;
     if text.starts_with("#!") || text.starts_with("\u{7f}ELF") {
         return Err(place.error(format!("this is a program, which joinctl does not run. {USE_A_LISTING}")));
     }
@@ -37,15 +36,6 @@ pub fn read(text: &str, extension: &str, place: &Place, tree: &mut Tree) -> Resu
         plain::read(text, place, tree)?;
     }
     Ok(Variables::MayLieBeside)
-}
-
-pub fn refuse_encrypted(text: &str, place: &Place) -> Result<(), Error> {
-    if text.trim_start().starts_with("$ANSIBLE_VAULT;") {
-        return Err(place.error(format!(
-            "this file is encrypted with Ansible Vault and may say how to reach a host. {USE_A_LISTING}"
-        )));
-    }
-    Ok(())
 }
 
 fn opens_like_yaml(text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Ansible's YAML format, which may also be written as JSON.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::error::Error;
 use crate::host_name;
@@ -19,7 +19,7 @@ fn read_group(name: &str, body: &Value, tree: &mut Tree) -> Result<GroupId, Erro
                 for (hosts, variables) in entries(section, key)?.iter() {
                     let place = &variables.place;
                     let (names, port) = host_name::expand(hosts).map_err(|problem| place.error(problem))?;
-                    let variables = variables.as_map("a host's variables")?;
+                    let variables = variables.as_map("a host's variables");
                     names.iter().try_for_each(|name| tree.add_host(name, port, group, &variables, place))?;
                 }
             }
@@ -38,9 +38,9 @@ fn read_group(name: &str, body: &Value, tree: &mut Tree) -> Result<GroupId, Erro
 }
 
 /// One name may stand in place of the mapping.
-fn entries(section: &Value, key: &str) -> Result<Rc<Map>, Error> {
+fn entries(section: &Value, key: &str) -> Result<Arc<Map>, Error> {
     match &section.kind {
-        Kind::Text(name) => Ok(Rc::new(Map::from([(name.to_string(), Value::new(Kind::Null, &section.place))]))),
+        Kind::Text(name) => Ok(Arc::new(Map::from([(name.to_string(), Value::new(Kind::Null, &section.place))]))),
         _ => section.as_map(&format!("`{key}`")),
     }
 }

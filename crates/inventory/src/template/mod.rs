@@ -1,37 +1,74 @@
-//! Resolves the references in a variable that joinctl uses.
+//! Evaluates a variable that joinctl uses, and only those others that it refers to.
 
-mod expression;
+mod addresses;
+mod engine;
+mod filters;
+mod objects;
+mod patterns;
+mod render;
 
+use std::collections::HashMap;
 use std::net::IpAddr;
-use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
-use self::expression::Expression;
+use indexmap::IndexSet;
+
 use crate::error::Error;
-use crate::limits;
 use crate::tree::HostId;
 use crate::value::{Kind, Map, Value};
 use crate::variables::Variables;
+use crate::{limits, lock};
 
-const UNSUPPORTED: &str = "uses Jinja beyond {{ variable }}, hostvars and default(). Write the value out";
-/// What one step counts towards `limits::RESOLVING_WORK`, beside its bytes.
+/// What one step counts towards the limits on work, beside its bytes.
 const STEP: usize = 64;
+/// The value of Ansible's `omit`.
+const OMIT: &str = "__omit_place_holder__";
 
-/// The value with nothing left to render, or `None` if the host has no such variable.
-pub fn resolve(variables: &Variables, host: HostId, name: &str) -> Result<Option<Value>, Error> {
-    let Some(value) = variables.find(host, name) else { return Ok(None) };
-    let host_name = &variables.tree.hosts[host].name;
-    match (Scope { variables, host, depth: 0 }).render(&value.kind) {
-        Ok(kind) => Ok(Some(Value::new(kind, &value.place))),
-        Err(Failure::Undefined(missing)) => {
-            Err(value.place.error(format!("{name} of {host_name} needs {missing}, which the inventory does not set")))
+pub enum Resolved {
+    Unset,
+    /// With nothing left to render.
+    Value(Value),
+    /// It needs a vault password, and there is none. Says where it is set.
+    Encrypted(String),
+}
+
+/// `consulted` gains the other hosts whose variables were read.
+pub fn resolve(
+    variables: &Arc<Variables>,
+    host: HostId,
+    name: &str,
+    consulted: &mut IndexSet<HostId>,
+) -> Result<Resolved, Error> {
+    let Some(Value { kind, place }) = variables.find(host, name) else { return Ok(Resolved::Unset) };
+    let evaluation = Arc::new(Evaluation {
+        variables: variables.clone(),
+        rendered: Mutex::default(),
+        consulted: Mutex::default(),
+        work: AtomicUsize::new(0),
+    });
+    let outcome = Scope { evaluation: evaluation.clone(), host, depth: 0 }.resolve(kind);
+    let others = std::mem::take(&mut *lock(&evaluation.consulted));
+    consulted.extend(&others);
+    let may_be_encrypted = others.iter().chain([&host]).any(|host| !variables.unread(*host).is_empty());
+    let refusal = |why: String| place.error(format!("{name} of {} {why}", variables.tree.hosts[host].name));
+    match outcome {
+        Ok(kind) if kind.spelling() == Ok(OMIT) => Ok(Resolved::Unset),
+        Ok(kind) => Ok(Resolved::Value(Value::new(kind, place))),
+        Err(Failure::Undefined(missing)) if !may_be_encrypted => {
+            Err(refusal(format!("needs {missing}, which the inventory does not set")))
         }
-        Err(Failure::Refused(why)) => Err(value.place.error(format!("{name} of {host_name} {why}"))),
+        Err(Failure::Undefined(_) | Failure::Encrypted) => Ok(Resolved::Encrypted(format!("{name} at {place}"))),
+        Err(Failure::Refused(why)) => Err(refusal(why)),
     }
 }
 
+#[derive(Clone, Debug)]
 enum Failure {
     /// The only failure that `default()` covers.
     Undefined(String),
+    Encrypted,
+    /// Continues a sentence that starts with the variable's name.
     Refused(String),
 }
 
@@ -41,119 +78,134 @@ impl From<&str> for Failure {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Scope<'a> {
-    variables: &'a Variables<'a>,
+type Outcome = Result<Kind, Failure>;
+
+/// Of one variable of one host.
+struct Evaluation {
+    variables: Arc<Variables>,
+    rendered: Mutex<HashMap<(HostId, Arc<str>), Outcome>>,
+    consulted: Mutex<IndexSet<HostId>>,
+    work: AtomicUsize,
+}
+
+/// The variables as one host sees them.
+#[derive(Clone)]
+struct Scope {
+    evaluation: Arc<Evaluation>,
     host: HostId,
     depth: usize,
 }
 
-impl Scope<'_> {
-    fn deeper(self, bytes: usize) -> Result<Self, Failure> {
+impl Scope {
+    fn variables(&self) -> &Variables {
+        &self.evaluation.variables
+    }
+
+    fn of_host(&self, host: HostId) -> Self {
+        Self { host, ..self.clone() }
+    }
+
+    fn spend(&self, bytes: usize) -> Result<(), Failure> {
+        if self.evaluation.work.fetch_add(STEP + bytes, Ordering::Relaxed) > limits::WORK_PER_VALUE {
+            return Err("takes too much work to evaluate".into());
+        }
+        if !self.variables().spend(STEP + bytes) {
+            return Err("makes the variables of all hosts expand too far".into());
+        }
+        Ok(())
+    }
+
+    fn admit(&self, text: &str) -> Result<(), Failure> {
+        if text.len() > limits::TEXT_BYTES {
+            return Err(Failure::Refused(format!("is longer than {} bytes", limits::TEXT_BYTES)));
+        }
+        self.spend(text.len())
+    }
+
+    fn deeper(&self) -> Result<Self, Failure> {
         if self.depth > 2 * limits::NESTING {
             return Err("refers to itself, or through too many other variables".into());
         }
-        if bytes > limits::TEXT_BYTES {
-            return Err(Failure::Refused(format!("is longer than {} bytes", limits::TEXT_BYTES)));
-        }
-        if !self.variables.spend(STEP + bytes) {
-            return Err("makes the variables of all hosts expand too far".into());
-        }
-        Ok(Self { depth: self.depth + 1, ..self })
+        Ok(Self { depth: self.depth + 1, ..self.clone() })
     }
 
-    fn render(self, kind: &Kind) -> Result<Kind, Failure> {
-        let scope = self.deeper(kind.spelling().map_or(0, str::len))?;
-        let inner = |value: &Value| Ok::<_, Failure>(Value::new(scope.render(&value.kind)?, &value.place));
-        match kind {
-            Kind::Text(text) => scope.render_text(text),
+    /// With every item of a list or a mapping.
+    fn resolve(&self, kind: &Kind) -> Outcome {
+        let inner = |value: &Value| Ok::<_, Failure>(Value::new(self.deeper()?.resolve(&value.kind)?, &value.place));
+        match self.open(kind)? {
             Kind::List(items) => Ok(Kind::List(items.iter().map(inner).collect::<Result<_, _>>()?)),
             Kind::Map(map) => {
-                let mut rendered = Map::new();
+                let mut resolved = Map::new();
                 for (key, value) in map.iter() {
-                    scope.deeper(key.len())?;
+                    self.admit(key)?;
                     if key.contains("{{") {
                         return Err("has a template in a key, where Ansible does not render it".into());
                     }
-                    rendered.insert(key.clone(), inner(value)?);
+                    let value = inner(value)?;
+                    if value.kind.spelling() != Ok(OMIT) {
+                        resolved.insert(key.clone(), value);
+                    }
                 }
-                Ok(Kind::Map(Rc::new(rendered)))
+                Ok(Kind::Map(Arc::new(resolved)))
+            }
+            scalar => Ok(scalar),
+        }
+    }
+
+    /// Renders or decrypts a scalar. The items of a list or a mapping stay as they are until they are used.
+    fn open(&self, kind: &Kind) -> Outcome {
+        self.admit(if let Kind::Text(text) | Kind::Verbatim(text) = kind { text } else { "" })?;
+        match kind {
+            Kind::Text(text) if ["{{", "{%", "{#"].iter().any(|opening| text.contains(opening)) => {
+                let key = (self.host, text.clone());
+                if let Some(outcome) = lock(&self.evaluation.rendered).get(&key) {
+                    return outcome.clone();
+                }
+                let outcome = render::render(&self.deeper()?, text);
+                lock(&self.evaluation.rendered).insert(key, outcome.clone());
+                outcome
+            }
+            Kind::Encrypted(text) => {
+                let plain = self.variables().vault.open(text).map_err(Failure::Refused)?.ok_or(Failure::Encrypted)?;
+                self.admit(&plain)?;
+                Ok(Kind::Verbatim(plain))
             }
             Kind::Unusable(why) => Err((*why).into()),
             other => Ok(other.clone()),
         }
     }
 
-    fn render_text(self, text: &str) -> Result<Kind, Failure> {
-        if text.contains("{%") || text.contains("{#") {
-            return Err(UNSUPPORTED.into());
-        }
-        let (mut rendered, mut rest) = (String::new(), text);
-        while let Some((before, opened)) = rest.split_once("{{") {
-            let (expression, after) = expression::parse(opened).ok_or(UNSUPPORTED)?;
-            let kind = self.evaluate(&expression)?;
-            // A reference that stands alone keeps its type.
-            if text.len() == opened.len() + 2 && after.trim_end_matches('\n').is_empty() {
-                return Ok(kind);
-            }
-            rendered.extend([before, kind.spelling()?]);
-            self.deeper(rendered.len())?;
-            rest = after;
-        }
-        Ok(Kind::Verbatim((rendered + rest).into()))
-    }
-
-    fn evaluate(self, expression: &Expression) -> Result<Kind, Failure> {
-        let scope = self.deeper(0)?;
-        match expression {
-            Expression::Text(text) => Ok(Kind::Verbatim((*text).into())),
-            Expression::Number(number) => Ok(Kind::Number((*number).into())),
-            Expression::Variable("hostvars", keys) => {
-                let [host, name, keys @ ..] = &keys[..] else { return Err(UNSUPPORTED.into()) };
-                let host = self.variables.tree.hosts.get_index_of(scope.evaluate(host)?.spelling()?);
-                let host = host.ok_or_else(|| Failure::Undefined("a host in hostvars".into()))?;
-                let name = scope.evaluate(name)?;
-                scope.look_up(host, name.spelling()?, keys)
-            }
-            Expression::Variable(name, keys) => scope.look_up(self.host, name, keys),
-            Expression::Default { value, fallback, replaces_empty } => match scope.evaluate(value) {
-                Err(Failure::Undefined(_)) => scope.evaluate(fallback),
-                Ok(kind) if *replaces_empty && is_falsy(&kind) => scope.evaluate(fallback),
-                other => other,
-            },
-        }
-    }
-
-    fn look_up(self, host: HostId, name: &str, keys: &[Expression]) -> Result<Kind, Failure> {
+    /// As it is written, or `None` if the host has no such variable.
+    fn variable(&self, name: &str) -> Result<Option<Kind>, Failure> {
         if name.starts_with("ansible_") && (name.contains("pass") || name.ends_with("private_key")) {
             return Err("refers to a secret, which joinctl never takes from an inventory".into());
         }
-        let host_name = self.variables.tree.hosts[host].name.as_str();
-        let mut kind = match (name, self.variables.find(host, name)) {
-            ("inventory_hostname", _) => Kind::Verbatim(host_name.into()),
-            ("inventory_hostname_short", _) => Kind::Verbatim(short(host_name).into()),
-            (_, Some(value)) => value.kind.clone(),
-            // Taking the default here would differ from Ansible.
-            _ if is_set_by_ansible(name) => {
-                return Err(Failure::Refused(format!("needs {name}, which only a run of Ansible knows")));
-            }
-            _ => return Err(Failure::Undefined(name.to_owned())),
-        };
-        let owner = Self { host, ..self };
-        for key in keys {
-            let key = self.evaluate(key)?;
-            let key = key.spelling()?;
-            if matches!(kind, Kind::Text(_) | Kind::Unusable(_)) {
-                kind = owner.render(&kind)?;
-            }
-            let item = match &kind {
-                Kind::Map(map) => map.get(key),
-                Kind::List(items) => key.parse().ok().and_then(|index: usize| items.get(index)),
-                _ => return Err(UNSUPPORTED.into()),
-            };
-            kind = item.ok_or_else(|| Failure::Undefined(format!("a key of {name}")))?.kind.clone();
+        let variables = self.variables();
+        let member = &variables.tree.hosts[self.host];
+        lock(&self.evaluation.consulted).insert(self.host);
+        if let Some(fault) = variables.fault(self.host) {
+            return Err(Failure::Refused(format!("needs the variables of {}: {fault}", member.name)));
         }
-        owner.render(&kind)
+        let text = |text: &str| Kind::Verbatim(text.into());
+        let file = || variables.file_of(self.host);
+        let found = match name {
+            "inventory_hostname" => Some(text(&member.name)),
+            "inventory_hostname_short" => Some(text(short(&member.name))),
+            "inventory_file" => file().map(|file| text(&file.to_string_lossy())),
+            "inventory_dir" => file().and_then(|file| Some(text(&file.parent()?.to_string_lossy()))),
+            "group_names" => {
+                let names = variables.group_names(self.host);
+                self.spend(names.len() * STEP)?;
+                Some(Kind::List(names.into_iter().map(|name| Value::new(text(name), &member.place)).collect()))
+            }
+            "omit" => Some(text(OMIT)),
+            _ => variables.find(self.host, name).map(|value| value.kind.clone()),
+        };
+        // Taking a default here would differ from Ansible.
+        if found.is_none() && is_set_by_ansible(name) {
+            return Err(Failure::Refused(format!("needs {name}, which only a run of Ansible knows")));
+        }
+        Ok(found)
     }
 }
 
@@ -161,22 +213,11 @@ fn short(host_name: &str) -> &str {
     if host_name.parse::<IpAddr>().is_ok() { host_name } else { host_name.split('.').next().unwrap_or(host_name) }
 }
 
-fn is_falsy(kind: &Kind) -> bool {
-    match kind {
-        Kind::Bool(truth) => !truth,
-        Kind::Number(number) => number.parse() == Ok(0.0),
-        Kind::List(items) => items.is_empty(),
-        Kind::Map(map) => map.is_empty(),
-        other => other.spelling() == Ok(""),
-    }
-}
-
-/// Facts, Jinja's constants and Ansible's own variables.
+/// Facts, and the variables of a play.
 fn is_set_by_ansible(name: &str) -> bool {
-    const NAMES: &str = "groups group_names inventory_dir inventory_file playbook_dir play_hosts role_path omit vars \
-        true True false False none None";
-    let is_connection_setting =
-        |rest: &str| ["host", "port", "user", "private_key_file"].contains(&rest.strip_prefix("ssh_").unwrap_or(rest));
-    NAMES.split(' ').any(|known| known == name)
-        || name.strip_prefix("ansible_").is_some_and(|rest| !is_connection_setting(rest))
+    const OF_A_PLAY: [&str; 5] = ["inventory_dir", "inventory_file", "playbook_dir", "play_hosts", "role_path"];
+    const SETTINGS: [&str; 9] =
+        ["host", "port", "user", "private_key_file", "args", "common_args", "extra_args", "connection", "become"];
+    let is_setting = |rest: &str| SETTINGS.contains(&rest.strip_prefix("ssh_").unwrap_or(rest));
+    OF_A_PLAY.contains(&name) || name.strip_prefix("ansible_").is_some_and(|rest| !is_setting(rest))
 }

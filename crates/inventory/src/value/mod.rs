@@ -3,7 +3,7 @@
 pub mod python;
 pub mod yaml;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -22,13 +22,15 @@ pub enum Kind {
     Null,
     Bool(bool),
     /// As it was spelled.
-    Number(Rc<str>),
+    Number(Arc<str>),
     /// May hold a template.
-    Text(Rc<str>),
+    Text(Arc<str>),
     /// Marked unsafe, or rendered already: braces in it mean nothing.
-    Verbatim(Rc<str>),
-    List(Rc<[Value]>),
-    Map(Rc<Map>),
+    Verbatim(Arc<str>),
+    List(Arc<[Value]>),
+    Map(Arc<Map>),
+    /// A `!vault` value, which is decrypted only when it is used.
+    Encrypted(Arc<str>),
     /// An error only when it is used. The text says why, after the variable's name.
     Unusable(&'static str),
 }
@@ -38,10 +40,10 @@ impl Value {
         Self { kind, place: place.clone() }
     }
 
-    pub fn as_map(&self, what: &str) -> Result<Rc<Map>, Error> {
+    pub fn as_map(&self, what: &str) -> Result<Arc<Map>, Error> {
         match &self.kind {
             Kind::Map(map) => Ok(map.clone()),
-            Kind::Null => Ok(Rc::default()),
+            Kind::Null => Ok(Arc::default()),
             _ => Err(self.place.error(format!("{what} must be a mapping of `name: value`"))),
         }
     }
@@ -59,8 +61,20 @@ impl Kind {
             Self::Text(text) | Self::Verbatim(text) if text.contains('\u{fffd}') => Err("is not valid UTF-8"),
             Self::Text(text) | Self::Verbatim(text) => Ok(text),
             Self::List(_) | Self::Map(_) => Err("has a list or a mapping where one value belongs"),
+            Self::Encrypted(_) => Err("is encrypted with Ansible Vault"),
             Self::Unusable(why) => Err(why),
         }
+    }
+}
+
+/// The same value, in which no text is a template.
+pub fn verbatim(kind: &Kind) -> Kind {
+    let inner = |value: &Value| Value::new(verbatim(&value.kind), &value.place);
+    match kind {
+        Kind::Text(text) => Kind::Verbatim(text.clone()),
+        Kind::List(items) => Kind::List(items.iter().map(inner).collect()),
+        Kind::Map(map) => Kind::Map(Arc::new(map.iter().map(|(key, value)| (key.clone(), inner(value))).collect())),
+        other => other.clone(),
     }
 }
 

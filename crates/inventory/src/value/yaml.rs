@@ -1,15 +1,13 @@
 //! YAML and JSON, with the types that Ansible gives them.
 
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Kind, Map, Value, is_number};
+use super::{Kind, Map, Value, is_number, verbatim};
 use crate::error::{Error, Place};
 use crate::limits;
-
-const ENCRYPTED: Kind = Kind::Unusable("is encrypted with Ansible Vault, which joinctl does not open");
 
 pub fn parse(text: &str, file: &Place) -> Result<Value, Error> {
     let mut options = Options::default();
@@ -40,7 +38,7 @@ pub fn parse(text: &str, file: &Place) -> Result<Value, Error> {
 struct Node {
     value: Value,
     /// A scalar's text whatever its type, since a host may be called `no` or `010`.
-    as_key: Option<Rc<str>>,
+    as_key: Option<Arc<str>>,
     height: usize,
 }
 
@@ -73,7 +71,7 @@ impl<'a> Loader<'a> {
         self.values += 1;
         let (anchor, (kind, height), as_key) = match event {
             Event::Scalar(text, style, anchor, tag) => {
-                let text: Rc<str> = text.into();
+                let text: Arc<str> = text.into();
                 // Long text weighs more, as merging a mapping copies its keys.
                 self.values += text.len() / 64;
                 (anchor, (scalar(text.clone(), style, tag.as_deref()), 0), Some(text))
@@ -135,8 +133,8 @@ impl<'a> Loader<'a> {
         merged.shrink_to_fit();
         let kind = if has_odd_key {
             Kind::Unusable("starts with {{ and so needs quotes")
-        } else if merged.contains_key("__ansible_vault") {
-            ENCRYPTED
+        } else if let Some(wrapped) = merged.get("__ansible_vault") {
+            encrypted(&wrapped.kind)
         } else if let Some(wrapped) = merged.get("__ansible_unsafe") {
             verbatim(&wrapped.kind)
         } else {
@@ -155,7 +153,7 @@ fn merge(sources: &Value, into: &mut Map) -> Result<(), Error> {
     Ok(())
 }
 
-fn scalar(text: Rc<str>, style: ScalarStyle, tag: Option<&Tag>) -> Kind {
+fn scalar(text: Arc<str>, style: ScalarStyle, tag: Option<&Tag>) -> Kind {
     let is_text = tag.map_or(style != ScalarStyle::Plain, |tag| tag.is_custom() || tag.is_yaml_core_schema_tag("str"));
     let is_octal = text.len() > 1 && text.starts_with('0') && text.chars().all(|digit| digit.is_digit(8));
     let kind = match &*text {
@@ -173,18 +171,15 @@ fn tagged((kind, height): (Kind, usize), tag: Option<&Tag>) -> (Kind, usize) {
     let kind = match tag.filter(|tag| tag.is_custom()).map(Tag::suffix) {
         None => kind,
         Some("unsafe") => verbatim(&kind),
-        Some("vault" | "vault-encrypted") => ENCRYPTED,
+        Some("vault" | "vault-encrypted") => encrypted(&kind),
         Some(_) => Kind::Unusable("has an unknown YAML tag"),
     };
     (kind, height)
 }
 
-fn verbatim(kind: &Kind) -> Kind {
-    let inner = |value: &Value| Value::new(verbatim(&value.kind), &value.place);
+fn encrypted(kind: &Kind) -> Kind {
     match kind {
-        Kind::Text(text) => Kind::Verbatim(text.clone()),
-        Kind::List(items) => Kind::List(items.iter().map(inner).collect()),
-        Kind::Map(map) => Kind::Map(Rc::new(map.iter().map(|(key, value)| (key.clone(), inner(value))).collect())),
-        other => other.clone(),
+        Kind::Text(text) => Kind::Encrypted(text.clone()),
+        _ => Kind::Unusable("is marked as encrypted with Ansible Vault, and is not text"),
     }
 }

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::process::Command;
 
-use joinctl_inventory::read;
 use serde_json::Value;
 
-use crate::{fixture, names, read_files, without_origins};
+use crate::{fixture, names, read, read_files, without_origins};
 
 fn run(program: &str, inventory: &str, arguments: &[&str]) -> Option<String> {
+    run_on(program, &fixture(inventory), arguments)
+}
+
+pub fn run_on(program: &str, inventory: &Path, arguments: &[&str]) -> Option<String> {
     let home = tempfile::tempdir().unwrap();
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("LC_ALL", "C.UTF-8");
-    command.env("HOME", home.path()).current_dir(home.path()).arg("-i").arg(fixture(inventory)).args(arguments);
+    command.env("HOME", home.path()).current_dir(home.path()).arg("-i").arg(inventory).args(arguments);
     match command.output() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             assert!(std::env::var("CI").as_deref() != Ok("true"), "{program} is missing: install ansible-core");

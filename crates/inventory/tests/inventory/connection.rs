@@ -65,3 +65,10 @@ fn bystanders_without_ssh_are_left_out() {
     assert_eq!(names(&read_text("localhost ansible_connection=local\na").unwrap().hosts), ["a"]);
     assert_eq!(names(&read_text("win ansible_connection=winrm\n[kube_node]\na").unwrap().hosts), ["a"]);
 }
+
+#[test]
+fn localhost_is_this_machine_when_it_is_a_node_or_the_only_host() {
+    for text in ["localhost ansible_connection=local", "[kube_node]\nlocalhost ansible_connection=local\na"] {
+        assert!(read_text(text).unwrap().hosts[0].is_local, "{text}");
+    }
+}

@@ -3,9 +3,9 @@
 use std::fs;
 use std::time::Instant;
 
-use joinctl_inventory::{Host, read};
+use joinctl_inventory::Host;
 
-use crate::{fixture, names, read_files, read_text, without_origins};
+use crate::{fixture, names, read, read_files, read_text, without_origins};
 
 #[test]
 fn kubespray_hosts_come_in_the_order_named() {

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use joinctl_inventory::read;
-
-use crate::{fixture, names};
+use crate::{fixture, names, read};
 
 #[test]
 fn a_term_that_matches_nothing_is_an_error() {

@@ -6,11 +6,12 @@ mod connection;
 mod formats;
 mod limit;
 mod refusals;
+mod templates;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use joinctl_inventory::{Host, Inventory};
+use joinctl_inventory::{Host, Inventory, Vault};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -26,7 +27,13 @@ fn read_files(files: &[(&str, impl AsRef<[u8]>)]) -> Result<Inventory, String> {
     }
     let source = directory.path().join(files[0].0.split('/').next().unwrap());
     let prefix = format!("{}/", directory.path().display());
-    joinctl_inventory::read(&[source]).map_err(|error| error.to_string().replace(&prefix, ""))
+    read(&[source]).map_err(|error| error.to_string().replace(&prefix, ""))
+}
+
+/// As for a command that works on every host.
+fn read(sources: &[PathBuf]) -> Result<Inventory, joinctl_inventory::Error> {
+    let inventory = joinctl_inventory::read(sources, Vault::default())?;
+    inventory.hosts.iter().find_map(|host| host.fault().cloned()).map_or(Ok(inventory), Err)
 }
 
 fn read_text(text: &str) -> Result<Inventory, String> {

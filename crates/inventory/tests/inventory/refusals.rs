@@ -1,6 +1,6 @@
 //! Bad input is named by file and line, and no secret is repeated.
 
-use crate::{read_files, read_text};
+use crate::read_text;
 
 const SECRET: &str = "hunter2";
 
@@ -53,14 +53,14 @@ fn bad_variables() {
         ("ansible_user: '{{ x }}'", "needs x"),
         ("ansible_user: '{{ ansible_user }}'", "refers to itself"),
         ("ansible_user: '{{ ansible_password }}'", "secret"),
-        ("ansible_user: \"{{ lookup('env', 'hunter2') }}\"", "Jinja"),
+        ("ansible_user: \"{{ lookup('pipe', 'hunter2') }}\"", "Jinja"),
         ("ip: \"{{ ansible_default_ipv4.address | default('192.0.2.1') }}\"", "only a run of Ansible"),
         ("ip: 10.0.0.0/8", "not an IP address"),
         ("node_labels: a=b", "mapping"),
         ("node_labels: {v: 1.10}", "Quote it"),
         ("node_labels: {v: 1.5e+0}", "Quote it"),
         ("node_taints: a:NoSchedule", "list"),
-        ("ansible_connection: local", "only over SSH"),
+        ("ansible_connection: winrm", "neither ssh nor local"),
         ("ansible_private_key_file: \"-----BEGIN PRIVATE KEY-----\\nhunter2\"", "not a key itself"),
         ("ansible_ssh_common_args: -o ProxyCommand='sshpass -p hunter2 ssh -W %h:%p b'", "ssh_config"),
         ("ansible_ssh_common_args: -o ProxyCommand='ssh b nc %h %p'", "ssh_config"),
@@ -75,12 +75,6 @@ fn bad_variables() {
 }
 
 #[test]
-fn an_encrypted_file_of_variables_could_hide_a_setting() {
-    let error = read_files(&[("hosts", "[x]\na"), ("group_vars/x/vault.yml", "$ANSIBLE_VAULT;1.1;AES256\n00")]);
-    assert!(error.unwrap_err().starts_with("group_vars/x/vault.yml: this file is encrypted"));
-}
-
-#[test]
 fn keys_are_answered_with_the_right_flag() {
     for key in [
         "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n",
@@ -91,7 +85,7 @@ fn keys_are_answered_with_the_right_flag() {
     ] {
         assert_refused(key, "", "--ssh-key");
     }
-    let error = joinctl_inventory::read(&["-----BEGIN PRIVATE KEY-----\nhunter2".into()]).unwrap_err().to_string();
+    let error = crate::read(&["-----BEGIN PRIVATE KEY-----\nhunter2".into()]).unwrap_err().to_string();
     assert!(error.contains("--ssh-key") && !error.contains(SECRET), "{error}");
 }
 
@@ -113,5 +107,5 @@ fn input_past_a_limit() {
 fn a_file_past_the_size_limit() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(65 << 20).unwrap();
-    assert!(joinctl_inventory::read(&[file.path().into()]).unwrap_err().to_string().contains("larger than 64 MiB"));
+    assert!(crate::read(&[file.path().into()]).unwrap_err().to_string().contains("larger than 64 MiB"));
 }
