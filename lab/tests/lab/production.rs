@@ -130,3 +130,12 @@ fn sudo_rs_with_a_password_a_wrong_one_and_no_right() {
     let denied = host.run("joinctl why $N --sudo-password-file $T/right -o json");
     denied.says("ssh.sudo-denied").says("sudoers does not allow it").never_says("sesame");
 }
+
+#[test]
+fn a_very_slow_host_is_still_read() {
+    let host = Host::boot();
+    host.sh(r#"for program in nproc ss; do
+            printf '#!/bin/sh\nsleep 14\nexec /usr/bin/%s "$@"\n' $program | install /dev/stdin /usr/local/sbin/$program
+        done"#);
+    host.dry_run("").joinable();
+}
