@@ -166,7 +166,7 @@ pub fn assess(case: &Case, links: &mut Links) {
 
 /// Once joined, k3s and RKE2 use every server that they have heard of, so the one in their config may have been retired.
 fn has_other_servers(case: &Case, agent: &Agent) -> bool {
-    let lacks_tunnel = case.live_node().is_some_and(|node| case.has_ready_node() && !case.kubelet_answers(&node.name));
+    let lacks_tunnel = case.live_node().is_some_and(|node| case.has_ready_node() && case.kubelet_fails(&node.name));
     matches!(agent.kind, AgentKind::K3s | AgentKind::Rke2) && case.stage == Stage::Joined && !lacks_tunnel
 }
 
@@ -251,7 +251,7 @@ fn locate_in_tunnel(case: &Case, host: &Host, is_mute: bool, broken: &mut Broken
             ("the tunnel is bound to loopback, so sshd there needs GatewayPorts", true)
         }
         Some(_) => return broken.kind = Break::Filtered { by: None },
-        None => ("the tunnel from CycleCloud is down", proxy.is_some()),
+        None => ("the tunnel from CycleCloud is down", proxy.is_some_and(|proxy| proxy.has_section("listeners"))),
     };
     if let Some(listener) = listener {
         broken.saw(
