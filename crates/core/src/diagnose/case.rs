@@ -116,7 +116,7 @@ impl<'a> Case<'a> {
     /// Ready, and its kubelet answers the API server. With no kubeconfig, Ready as the host itself reads it.
     pub fn works_as_a_node(&self) -> bool {
         match self.live_node() {
-            Some(node) => self.has_ready_node() && self.kubelet_answers(&node.name),
+            Some(node) => self.has_ready_node() && !self.kubelet_fails(&node.name),
             None => matches!(self.own_node(), Some((200, true))),
         }
     }

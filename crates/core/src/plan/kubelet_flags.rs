@@ -31,12 +31,6 @@ pub(super) fn reconcile(case: &Case, host: &Host, node_ip: Option<IpAddr>) -> Re
     })
 }
 
-/// `None` when the kubelet has these flags already.
-pub fn set_kubelet_flags(host: &Host, flags: &[Flag]) -> Option<Step> {
-    flags.iter().find(|(name, value)| host.kubelet_flag(name).as_ref() != Some(value))?;
-    restart_with(host, flags)
-}
-
 /// Gives a finding the fix that sets a flag, or else the advice to set it by hand.
 pub(crate) fn with_fix(case: &Case, host: &Host, finding: Finding, flag: Flag) -> Finding {
     if host.kubelet_flag(flag.0).as_ref() == Some(&flag.1) {

@@ -98,6 +98,9 @@ pub(crate) fn grade_of_start(host: &Host, unit: Unit) -> Grade {
 }
 
 fn from_the_cluster(case: &Case) -> Option<Finding> {
+    if let Some(dial) = case.stopped_kubelet_port() {
+        return Some(case.likely(&CAUSE, "is up, and its kubelet does not run").saw("here", dial.describe()));
+    }
     let KubeletReply::Failed(error) = case.kubelet_reply(&case.live_node()?.name)? else { return None };
     error
         .contains("connection refused")

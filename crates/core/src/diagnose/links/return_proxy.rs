@@ -117,7 +117,8 @@ pub fn assess(case: &Case, links: &mut Links) {
 
 fn without_rules(case: &Case, tunnel: &Tunnel) -> Option<Broken> {
     case.host
-        .filter(|host| host.return_proxy().is_some() && host.has_section("tunnels") && !host.has_return_rules())?;
+        .filter(|host| host.return_proxy().is_some() && host.has_section("tunnels") && !host.has_return_rules())
+        .filter(|host| !host.is_unknown("tunnel_rules"))?;
     let why = "the rules that lead it to the return proxy are not loaded".to_owned();
     let kind = Break::TunnelDown { why, certain: true, mend: Some(format!("systemctl restart {NODE_UNIT}")) };
     let headline = format!("{} does not use its return proxy", case.name);
@@ -176,7 +177,8 @@ fn locate(case: &Case, tunnel: &Tunnel, broken: &mut Broken, snag: &verdict::Sna
         }
     }
     let state = ends.and_then(|ends| {
-        Some((host_in(&ends.from), case.tunnel_end(&ends.from)?.tunnel_state(tunnel).unwrap_or(("not installed", ""))))
+        let far_end = case.tunnel_end(&ends.from).filter(|host| !host.is_unknown("tunnels"))?;
+        Some((host_in(&ends.from), far_end.tunnel_state(tunnel).unwrap_or(("not installed", ""))))
     });
     if let Some((from, (state, said))) = &state {
         broken.saw(
@@ -184,7 +186,7 @@ fn locate(case: &Case, tunnel: &Tunnel, broken: &mut Broken, snag: &verdict::Sna
             format!("{} is {state}{}{said}", tunnel.unit(), if said.is_empty() { "" } else { "; ssh last said: " }),
         );
     }
-    broken.kind = match (is_refused, proxy.is_some()) {
+    broken.kind = match (is_refused, proxy.is_some_and(|(_, host)| host.has_section("listeners"))) {
         (true, is_seen) => down("the tunnel is down", is_seen),
         (false, _) => down("the proxy takes the connection, and nothing comes back through the tunnel", false),
     };
