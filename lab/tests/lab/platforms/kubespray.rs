@@ -2,9 +2,58 @@
 
 use joinctl_lab::{ClusterChange, Drill, Host};
 
+/// Kubespray copies the kubelet to /usr/local/bin and gives it a unit, flags and a config of its own. It runs
+/// `kubeadm join` too, so kubeadm's files are there, and nothing reads them.
+const LAYOUT: &str = r#"systemctl stop kubelet; mv /usr/bin/kubelet /usr/bin/kubeadm /usr/local/bin/
+    rm -r /usr/lib/systemd/system/kubelet.service* /etc/default/kubelet; cd /etc/kubernetes
+    { sed '/^failSwapOn:/d; /^containerRuntimeEndpoint:/d; /^resolvConf:/d' /var/lib/kubelet/config.yaml
+      printf '%s\n' 'failSwapOn: False' 'containerRuntimeEndpoint : unix:///var/run/containerd/containerd.sock' \
+        'protectKernelDefaults: true' 'resolvConf: "/etc/resolv.conf"' systemReserved: '  cpu: "50m"' '  pid: "1000"'; } >kubelet-config.yaml
+    printf '%s\n' 'KUBE_LOG_LEVEL="--v=2"' "KUBELET_ADDRESS=\"--node-ip=$IP\"" "KUBELET_HOSTNAME=\"--hostname-override=$N\"" '' \
+        'KUBELET_ARGS="--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \' '--config=/etc/kubernetes/kubelet-config.yaml \' \
+        '--kubeconfig=/etc/kubernetes/kubelet.conf \' ' "' 'KUBELET_CLOUDPROVIDER=""' '' "PATH=$PATH" >kubelet.env
+    printf '%s\n' '[Unit]' Wants=containerd.service '[Service]' EnvironmentFile=-/etc/kubernetes/kubelet.env \
+        'ExecStart=/usr/local/bin/kubelet $KUBE_LOG_LEVEL $KUBELET_ADDRESS $KUBELET_PORT $KUBELET_HOSTNAME $KUBELET_ARGS $KUBELET_CLOUDPROVIDER' \
+        Restart=always RestartSec=10s '[Install]' WantedBy=multi-user.target >/etc/systemd/system/kubelet.service
+    systemctl daemon-reload; systemctl -q reenable kubelet; systemctl start kubelet"#;
+
+fn worker() -> Drill {
+    let drill = Drill::joined();
+    drill.host.sh(LAYOUT);
+    drill
+}
+
+#[test]
+fn the_kubelets_own_files_are_read_and_edited() {
+    let drill = worker();
+    let host = &drill.host;
+    let unused = host.sh("cat /var/lib/kubelet/kubeadm-flags.env /var/lib/kubelet/config.yaml");
+    let swap = "node 'echo /swap.img none swap sw 0 0 >>/etc/fstab; swapon -a'";
+    drill.fault("kubespray-allows-swap", swap, "").never_says("host.swap-on");
+    drill
+        .fault("kubespray-stopped", "node 'systemctl stop kubelet'", "kubelet.stopped")
+        .never_says("host.swap-on")
+        .fix();
+
+    let edit = |file: &str, change: &str| format!("node \"sed -i {change} /etc/kubernetes/{file}\"; restart kubelet");
+    drill.fault("kubespray-wrong-ip", &edit("kubelet.env", "s/=$IP/=$SPARE/"), "net.wrong-node-ip kubelet").fix();
+    let no_resolver = edit("kubelet-config.yaml", "s,/etc/resolv.conf,/etc/resolv.gone,");
+    drill.fault("kubespray-resolver-gone", &no_resolver, "dns.resolv-conf-missing").fix();
+
+    assert_eq!(host.add("--node-ip $IP --system-reserved cpu=0.05").ready().step_names(), [""; 0]);
+    host.add("--system-reserved cpu=60m --no-verify").ready();
+    let running = host.sh("tr '\\0' ' ' </proc/$(systemctl show --value -p MainPID kubelet)/cmdline");
+    for flag in
+        [&format!("--node-ip={}", host.ip), "--resolv-conf=/etc/resolv.conf", "--system-reserved=cpu=60m,pid=1000"]
+    {
+        assert!(running.contains(flag), "{running}");
+    }
+    assert_eq!(host.sh("cat /var/lib/kubelet/kubeadm-flags.env /var/lib/kubelet/config.yaml"), unused);
+}
+
 #[test]
 fn the_local_api_proxy() {
-    let drill = Drill::joined();
+    let drill = worker();
     drill.host.install("nginx libnginx-mod-stream");
     let proxy = |servers: &str| {
         format!(
