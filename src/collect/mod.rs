@@ -67,7 +67,7 @@ impl Way {
 
     pub fn via(&self, machine: &Machine) -> Option<Via> {
         let Self::Ssh { connector, .. } = self else { return None };
-        Some(Via { connector: connector.clone(), machine: machine.clone() })
+        (!machine.is_local()).then(|| Via { connector: connector.clone(), machine: machine.clone() })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use joinctl_core::plan::remote::Progress;
-use joinctl_reach::{Exec, ExecError, Output, Vantage};
+use joinctl_reach::{Exec, ExecError, Output};
 use tokio::time::Instant;
 
 use super::{Failure, Runner};

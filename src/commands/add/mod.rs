@@ -80,7 +80,7 @@ pub struct Joining {
 impl Joining {
     /// The hosts, and what the flags ask of each.
     pub fn read(&self, hosts: &[Target]) -> anyhow::Result<(Fleet, Request)> {
-        let mut fleet = self.fleet.read(hosts)?;
+        let mut fleet = if self.dry_run { self.fleet.read_only(hosts)? } else { self.fleet.read(hosts)? };
         fleet.keep_nodes()?;
         let request = Request { egress: self.egress.egress(self.offline)?, ..self.node.request(!self.no_verify) };
         let count = fleet.chosen.len();

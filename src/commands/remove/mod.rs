@@ -58,7 +58,7 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
         args.fleet.parallel.is_none() || args.yes || args.dry_run,
         "--parallel cannot ask about each host: pass --yes"
     );
-    let mut fleet = args.fleet.read(&args.hosts)?;
+    let mut fleet = if args.dry_run { args.fleet.read_only(&args.hosts)? } else { args.fleet.read(&args.hosts)? };
     fleet.keep_nodes()?;
     let way = Way::ssh(args.ssh.options()?, args.ssh.wait_for_ssh);
     let wanted = Wanted { rights: [rights::TO_DELETE, rights::TO_DRAIN].concat(), ..Wanted::default() };

@@ -1,6 +1,6 @@
 #!/bin/sh
 # One run at a time changes a host. The lock holds no SSH session, since sshd may allow very few:
-# it is a file that names the run and its sshd process, and that each step touches.
+# it is a file that names the run and its sshd process (on a local host, joinctl), and that each step touches.
 
 lock=/run/joinctl/lock
 
@@ -20,7 +20,7 @@ lock_state() { # prints "free" or "held", and the last run to take the lock
 connection_pid() {
   pid=$$
   while [ "$pid" -gt 1 ]; do
-    case $(cat "/proc/$pid/comm") in sshd* | dropbear) break ;; esac
+    case $(cat "/proc/$pid/comm") in sshd* | dropbear | *joinctl) break ;; esac
     pid=$(sed -n 's/^PPid:\s*//p' "/proc/$pid/status")
   done
   echo "$pid"
