@@ -59,13 +59,11 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let request = Request { return_proxy: args.return_proxy.tunnel(&cluster).await?, ..request };
     let boot = plan::first_boot(&cluster, &args.os, &request).map_err(|reason| anyhow!(reason))?;
     let token = NewToken::generate()?;
-    let mut bytes =
-        if args.script { boot.script(&token.expose()) } else { boot.cloud_config(&token.expose()) }.into_bytes();
-    if args.gzip {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-        encoder.write_all(&bytes)?;
-        bytes = encoder.finish()?;
-    }
+    let text = match args.script {
+        true => boot.script(&token.expose()),
+        false => boot.cloud_config(&token.expose(), &gzip(&boot.library())?),
+    };
+    let mut bytes = if args.gzip { gzip(&text)? } else { text.into_bytes() };
     if args.base64 {
         bytes = (base64::engine::general_purpose::STANDARD.encode(bytes) + "\n").into_bytes();
     }
@@ -81,4 +79,10 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     ));
     boot.notes.iter().for_each(terminal::say);
     Ok(())
+}
+
+fn gzip(text: &str) -> std::io::Result<Vec<u8>> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    encoder.write_all(text.as_bytes())?;
+    encoder.finish()
 }

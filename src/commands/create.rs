@@ -1,5 +1,7 @@
 //! `joinctl create`: one host starts the cluster, and the others are added to it.
 
+mod version;
+
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,10 +37,10 @@ pub struct Args {
     /// Where nodes reach the API servers: a name or a load balancer [default: the first host's address]
     #[arg(long, value_name = "NAME[:PORT]", value_parser = create::endpoint)]
     endpoint: Option<String>,
-    /// The pod network's manifest. Without one, no Node becomes Ready
+    /// The pod network's manifest, as a file or an https:// URL. Without one, no Node becomes Ready
     #[arg(long, value_name = "FILE|URL")]
     cni: Option<String>,
-    /// [default: 1.34.3]
+    /// [default: the newest that the package repository serves, up to 1.37]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Version>,
     /// [default: 10.244.0.0/16]
@@ -62,7 +64,7 @@ pub struct Args {
 
 pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
     let (fleet, flags) = args.joining.read(&args.hosts)?;
-    let blueprint = blueprint(args).await?;
+    let mut blueprint = blueprint(args).await?;
     let pod_network = match &args.cni {
         Some(source) => objects(source).await.with_context(|| format!("cannot read the pod network {source}"))?,
         None => Vec::new(),
@@ -79,7 +81,15 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
     };
 
     let mut before = collector(Err("the cluster is not made yet".to_owned()));
+    let mut version_unknown = None;
+    if let Some(first) = jobs.first().filter(|_| !blueprint.has_version()) {
+        match version::choose(&before.visit(&first.machine), &flags.egress).await {
+            Ok(version) => blueprint.set_version(version),
+            Err(reason) => version_unknown = Some(reason),
+        }
+    }
     before.planned = Some(Arc::new(blueprint.cluster(crate::clock::now())));
+    before.forget_cluster();
     let inspection = inspect(&before, &blueprint, &mut jobs, fleet.parallel).await;
     let (first, others) = jobs.split_first().context("there is no host")?;
     let visit = before.visit(&first.machine);
@@ -89,6 +99,12 @@ pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<Report> {
             .iter()
             .zip(&reports)
             .any(|(job, report)| job.request.is_control_plane() && report.status == Status::Broken);
+        // A refusal names the cause, where the question to the repository can only say that it failed.
+        if let Some(reason) = version_unknown.filter(|_| !is_refused) {
+            let reason =
+                format!("no version of Kubernetes was chosen: {reason:#}\nName one with --kubernetes-version.");
+            return Ok(without_others(stopped_short(&first.machine.name, &[], &reason), others));
+        }
         if is_refused || args.joining.dry_run {
             let is_shown =
                 |report: HostReport| if is_refused { HostReport { steps: Vec::new(), ..report } } else { report };
@@ -148,6 +164,11 @@ fn without_others(first: HostReport, others: &[Job]) -> Report {
 
 async fn objects(source: &str) -> anyhow::Result<Vec<Value>> {
     let text = match source.split_once("://") {
+        Some((scheme, _)) if !scheme.eq_ignore_ascii_case("https") => {
+            bail!(
+                "only an https:// URL will do, since whoever can change the answer would control the cluster; download it, check it, and name the file"
+            )
+        }
         Some(_) => text_file::decode(
             &fetch::whole(fetch::get(&fetch::client()?, source).await?, text_file::LONGEST as usize).await?,
         )?,

@@ -13,6 +13,8 @@ use crate::version::Version;
 use crate::{certs, yaml};
 
 pub const OLDEST_KUBERNETES: Version = Version::new(1, 31, 0);
+/// The newest minor whose kubeadm, flags and images joinctl has been checked against. `create` chooses none above it.
+pub const NEWEST_MINOR: u32 = 37;
 
 /// A mark in a version, a Node label's prefix or the API server's name, and the product that leaves it.
 const PRODUCTS: [(&str, &[&str]); 11] = [
@@ -194,9 +196,11 @@ impl Cluster {
 
     /// The DaemonSets that install the pod network.
     pub fn cni_daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
-        self.daemon_sets()
-            .iter()
-            .filter(|set| set.host_paths.iter().any(|path| path.contains("/cni/") || path.ends_with("/cni")))
+        // Weave mounts all of /etc, as many a monitoring agent does.
+        let is_config_folder = |set: &DaemonSet, path: &str| {
+            path.contains("/cni/") || path.ends_with("/cni") || (path == "/etc" && crate::cni::is_known(&set.name))
+        };
+        self.daemon_sets().iter().filter(move |set| set.host_paths.iter().any(|path| is_config_folder(set, path)))
     }
 
     /// The images that every node needs before it can be Ready, the pod network's first.
@@ -216,13 +220,19 @@ pub fn registry_of(image: &str) -> String {
     qualified_image(image).split('/').next().unwrap_or_default().to_owned()
 }
 
-/// An image's name in full, as containerd stores it.
+/// An image's name in full, as the kubelet asks containerd for it: a digest takes the place of a tag.
 pub fn qualified_image(image: &str) -> String {
     let name = match image.split_once('/') {
         Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => image.to_owned(),
         Some(_) => format!("docker.io/{image}"),
         None => format!("docker.io/library/{image}"),
     };
-    let is_pinned = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
-    if is_pinned { name } else { format!("{name}:latest") }
+    let (tagged, digest) =
+        name.split_once('@').map_or((name.as_str(), None), |(tagged, digest)| (tagged, Some(digest)));
+    let untagged = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map(|(untagged, _)| untagged);
+    match (untagged, digest) {
+        (_, Some(digest)) => format!("{}@{digest}", untagged.unwrap_or(tagged)),
+        (Some(_), None) => tagged.to_owned(),
+        (None, None) => format!("{tagged}:latest"),
+    }
 }

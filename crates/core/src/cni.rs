@@ -44,6 +44,10 @@ const NETWORKS: [(&str, &[Port]); 7] = [
     ("kube-router", &[Tcp(179), IpInIp]),
 ];
 
+pub fn is_known(daemon_set: &str) -> bool {
+    NETWORKS.iter().any(|(word, _)| daemon_set.contains(word))
+}
+
 /// For a network that is none of those: the standard ports of VXLAN and Geneve.
 const ANY_TUNNEL: [Port; 3] = [Udp(8472), Udp(4789), Udp(6081)];
 

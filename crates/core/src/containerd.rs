@@ -1,11 +1,17 @@
 //! Reads containerd's config, and merges into it the few settings that a node needs.
 
+mod repair;
+
 use toml_edit::{DocumentMut, Item, Table, TableLike, value};
+
+pub use self::repair::{faulty_line, repair};
 
 pub const CONFIG: &str = "/etc/containerd/config.toml";
 pub const SOCKET: &str = "unix:///run/containerd/containerd.sock";
 pub const CNI_FOLDER: &str = "/opt/cni/bin";
 pub const HOSTS_FOLDER: &str = "/etc/containerd/certs.d";
+/// containerd 2.2 has this after `HOSTS_FOLDER` by default.
+const DOCKERS_HOSTS_FOLDER: &str = "/etc/docker/certs.d";
 const RUNC_SHIM: &str = "io.containerd.runc.v2";
 
 /// Where each version of the format keeps the CRI settings.
@@ -42,6 +48,8 @@ pub struct Settings {
     pub has_inline_mirrors: bool,
     /// Where it looks for each registry's hosts.toml.
     pub hosts_folders: Vec<String>,
+    /// From 2.1 it pulls through a service that takes a list of folders for the name of one, and so reads none of them.
+    pub reads_one_folder: bool,
 }
 
 fn get<'a>(config: &'a DocumentMut, path: &[&str]) -> Option<&'a Item> {
@@ -76,7 +84,8 @@ impl Settings {
             cri(&["containerd", "runtimes", runtime, "runtime_type"]).and_then(Item::as_str) == Some(RUNC_SHIM);
         let systemd = cri(&["containerd", "runtimes", runtime, "options", "SystemdCgroup"]).and_then(Item::as_bool);
         let one_folder = strings(cri(&["cni", "bin_dir"]));
-        let registry = |key| layout.pause.get(1).and_then(|plugin| get(config, &["plugins", plugin, "registry", key]));
+        let images = |key| layout.pause.get(1).and_then(|plugin| get(config, &["plugins", plugin, key]));
+        let registry = |key: &str| images("registry")?.get(key);
         let (mirrors, folders) = (registry("mirrors"), strings(registry("config_path")));
         Self {
             cri_disabled: strings(config.get("disabled_plugins")).iter().any(|plugin| is_cri(plugin)),
@@ -86,7 +95,19 @@ impl Settings {
             cni_config_folder: strings(cri(&["cni", "conf_dir"])).pop(),
             has_inline_mirrors: mirrors.and_then(Item::as_table_like).is_some_and(|mirrors| !mirrors.is_empty()),
             hosts_folders: folders.iter().flat_map(|list| list.split(':')).map(str::to_owned).collect(),
+            reads_one_folder: images("use_local_image_pull").and_then(Item::as_bool) == Some(false),
         }
+    }
+
+    pub fn reads_hosts_folder(&self) -> bool {
+        self.hosts_folders.iter().any(|folder| folder == HOSTS_FOLDER)
+            && (self.hosts_folders.len() == 1 || !self.reads_one_folder)
+    }
+
+    /// A folder of the operator's choice that would be lost if `HOSTS_FOLDER` were set.
+    pub fn other_hosts_folder(&self) -> Option<&String> {
+        let is_default = self.reads_one_folder && self.hosts_folders == [HOSTS_FOLDER, DOCKERS_HOSTS_FOLDER];
+        self.hosts_folders.iter().find(|folder| *folder != HOSTS_FOLDER && !is_default && !self.reads_hosts_folder())
     }
 
     pub fn satisfy(&self, wanted: &Wanted) -> bool {
@@ -94,7 +115,7 @@ impl Settings {
             && wanted.systemd_cgroup.is_none_or(|systemd| self.systemd_cgroup.is_none_or(|set| set == systemd))
             && wanted.pause_image.as_ref().is_none_or(|image| self.pause_image.as_ref() == Some(image))
             && wanted.cni_folder.as_ref().is_none_or(|folder| self.cni_folders.contains(folder))
-            && (!wanted.reads_hosts_folder || self.hosts_folders.iter().any(|folder| folder == HOSTS_FOLDER))
+            && (!wanted.reads_hosts_folder || self.reads_hosts_folder())
     }
 }
 
@@ -111,7 +132,10 @@ pub struct Wanted {
 /// A new file is version 2, which both containerd 1 and 2 read.
 pub fn merge(existing: &str, wanted: &Wanted) -> Result<String, String> {
     let parsed = existing.trim_start_matches('\u{feff}').parse::<DocumentMut>();
-    let mut config = parsed.map_err(|error| error.message().to_owned())?;
+    let mut config = parsed.map_err(|error| match repair::syntax_error(existing) {
+        Some((line, message)) => format!("line {line}: {message}"),
+        None => error.message().to_owned(),
+    })?;
     if let Some(disabled) = config.get_mut("disabled_plugins").and_then(Item::as_array_mut) {
         disabled.retain(|plugin| !plugin.as_str().is_some_and(is_cri));
     }
@@ -145,6 +169,26 @@ pub fn merge(existing: &str, wanted: &Wanted) -> Result<String, String> {
         }
     }
     Ok(config.to_string())
+}
+
+/// A hosts.toml in which the mirror at `api_root` is tried first, and all else is as it was.
+pub fn with_mirror(existing: &str, api_root: &str) -> Result<String, String> {
+    const SETTINGS: &str = "\n  capabilities = [\"pull\", \"resolve\"]\n  override_path = true\n";
+    let entry = format!("[host.\"{api_root}\"]{SETTINGS}");
+    let parse = |text: &str| {
+        text.trim_start_matches('\u{feff}').parse::<DocumentMut>().map_err(|error| error.message().to_owned())
+    };
+    if get(&parse(existing)?, &["host", api_root]).is_some() {
+        return Ok(existing.to_owned());
+    }
+    if existing.strip_suffix(SETTINGS).is_some_and(|header| header.starts_with("[host.") && !header.contains('\n')) {
+        return Ok(entry);
+    }
+    let mut lines: Vec<String> = existing.lines().map(|line| format!("{line}\n")).collect();
+    let first_table = lines.iter().position(|line| line.trim_start().starts_with("[host"));
+    lines.insert(first_table.unwrap_or(lines.len()), entry);
+    let merged = lines.concat();
+    parse(&merged).map(|_| merged.clone())
 }
 
 /// Version 1 of the format names plugins in a way that version 2 refuses.

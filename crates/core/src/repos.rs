@@ -21,6 +21,10 @@ impl Repo {
         Self { name: "kubernetes", key_url: format!("{url}{key}"), url, suite: "/".to_owned() }
     }
 
+    pub fn is_kubernetes(&self) -> bool {
+        self.name == "kubernetes"
+    }
+
     pub fn docker(os: &Os, egress: &Egress) -> Self {
         let distribution = if ["rocky", "almalinux"].contains(&os.id.as_str()) { "centos" } else { &os.id };
         let base = format!("{}/linux/{distribution}", egress.docker_repo());
@@ -49,7 +53,7 @@ impl Source {
     }
 
     pub fn is_kubernetes(&self) -> bool {
-        ["k8s.io", "kubernetes"].iter().any(|word| self.url.contains(word))
+        ["k8s.io", "kubernetes", "/core:/stable:/"].iter().any(|word| self.url.contains(word))
     }
 
     /// Google's repositories for Kubernetes were removed in March 2024.
@@ -86,7 +90,7 @@ fn apt_source(url: &str, keyring: Option<&str>) -> Source {
     Source { url: url.to_owned(), keyring: keyring.map(str::to_owned), ..Source::default() }
 }
 
-fn one_line_source(line: &str) -> Option<Source> {
+pub fn one_line_source(line: &str) -> Option<Source> {
     let mut words = line.strip_prefix("deb")?.strip_prefix(char::is_whitespace)?.split([' ', '\t', '[', ']']);
     let keyring = words.clone().find_map(|word| word.strip_prefix("signed-by="));
     Some(apt_source(words.find(|word| word.contains(":/") && !word.contains('='))?, keyring))

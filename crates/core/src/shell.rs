@@ -1,5 +1,9 @@
 //! Puts text into shell scripts so that it stays text.
 
+mod edit;
+
+pub use self::edit::edit;
+
 /// One word, whatever it holds.
 pub fn quote(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=,@+%".contains(c);
@@ -13,7 +17,7 @@ pub fn words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// A command that gives `path` this content, through the step library's `put`.
+/// A command that gives `path` this content. Only for a file that is wholly joinctl's: any other takes an [`edit`].
 pub fn put(path: &str, content: &str) -> String {
     format!("put {} {}\n", quote(path), quote(content.trim_end_matches('\n')))
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::remote::body;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::request::{NodeIp, Request, kubelet_may_set};
 use super::{LIBRARY, Plan, Subject, host_firewall, join, return_proxy};
 use crate::diagnose::diagnose;
@@ -12,6 +14,7 @@ use crate::facts::{Facts, Intent, Purpose};
 use crate::shell;
 
 const SCRIPT_PATH: &str = "/var/lib/joinctl/first-boot.sh";
+const LIBRARY_PATH: &str = "/var/lib/joinctl/first-boot-library.sh";
 
 /// A plan that lacks only its token.
 pub struct FirstBoot {
@@ -82,8 +85,34 @@ fn identity(subject: &Subject, request: &Request) -> String {
     format!("node_ip={address}\n")
 }
 
+fn bare_code(script: &str) -> String {
+    let lines = script.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
+    lines.map(|line| format!("{}\n", line.split(" # ").next().unwrap_or(line))).collect()
+}
+
 impl FirstBoot {
+    /// Only the functions that the steps call, without comments or indentation: EC2 takes 16 KiB of user data.
+    pub fn library(&self) -> String {
+        let mut unused: Vec<String> = LIBRARY.split("\n\n").map(bare_code).collect();
+        let mut callers: String = self.plan.steps().filter_map(|step| step.commands()).collect();
+        let mut library = String::new();
+        let is_needed = |block: &str, callers: &str| {
+            let function = block.lines().next().and_then(|line| line.split_once("() "));
+            function.is_none_or(|(name, _)| callers.split([' ', '\n', '(', ';']).any(|word| word == name))
+        };
+        while let Some(at) = unused.iter().position(|block| is_needed(block, &callers)) {
+            let block = unused.remove(at);
+            callers += &block;
+            library += &block;
+        }
+        library
+    }
+
     pub fn script(&self, token: &str) -> String {
+        self.script_with(token, &self.library())
+    }
+
+    fn script_with(&self, token: &str, library: &str) -> String {
         let mut script = format!(
             "#!/bin/sh\n# Joins this machine to a Kubernetes cluster. It holds a token: keep it private.\ntoken={}\n",
             shell::quote(token)
@@ -93,8 +122,8 @@ impl FirstBoot {
             self.os,
             self.node_name,
             self.wait_seconds,
-            body(LIBRARY),
-            body(include_str!("first_boot.sh"))
+            library,
+            bare_code(include_str!("first_boot.sh"))
         );
         let mut calls = String::new();
         for step in self.plan.steps() {
@@ -105,15 +134,18 @@ impl FirstBoot {
         format!("{script}\ncheck_machine\n{calls}say 'this machine has joined the cluster'\n")
     }
 
-    pub fn cloud_config(&self, token: &str) -> String {
+    /// The steps stay readable in it, and only [`Self::library`] is compressed.
+    pub fn cloud_config(&self, token: &str, gzipped_library: &[u8]) -> String {
+        let library = STANDARD.encode(gzipped_library);
         let indented: String = self
-            .script(token)
+            .script_with(token, &format!(". {LIBRARY_PATH}\n"))
             .lines()
             .map(|line| if line.is_empty() { "\n".to_owned() } else { format!("      {line}\n") })
             .collect();
         format!(
-            "#cloud-config\nwrite_files:\n  - path: {SCRIPT_PATH}\n    permissions: \"0600\"\n    content: |\n{indented}\
-             runcmd:\n  - [sh, -c, \"sh {SCRIPT_PATH} && rm {SCRIPT_PATH}\"]\n"
+            "#cloud-config\nwrite_files:\n  - path: {LIBRARY_PATH}\n    encoding: gz+b64\n    content: {library}\n  \
+             - path: {SCRIPT_PATH}\n    permissions: \"0600\"\n    content: |\n{indented}\
+             runcmd:\n  - [sh, -c, \"sh {SCRIPT_PATH} && rm {SCRIPT_PATH} {LIBRARY_PATH}\"]\n"
         )
     }
 }

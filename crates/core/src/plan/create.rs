@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::add::{decide, label, open_firewall, prove, refusal, set_up, vetted};
 use super::packages::Needs;
-use super::{Action, Decision, Plan, Step, Subject, join, offline};
+pub use super::packages::VersionQuery;
+use super::{Action, Decision, Plan, Step, Subject, join, kernel, offline};
 use crate::causes::{dns, host::stale_state, net};
 use crate::cluster::OLDEST_KUBERNETES;
 use crate::diagnose::Case;
@@ -19,8 +20,10 @@ use crate::report::{Finding, HostReport, Status};
 use crate::version::Version;
 use crate::{containerd, shell, yaml};
 
-/// The newest that has been run for real.
-pub const USUAL_VERSION: Version = Version::new(1, 34, 3);
+/// What hosts are checked for while the repository has not said what it serves. No cluster is made with it.
+const PROVISIONAL_VERSION: Version = Version::new(1, 34, 3);
+/// Followed by the version. It is there from the first change to the first host until its cluster runs.
+const VERSION_MARK: &str = "/var/lib/joinctl/founding-v";
 const CONFIG: &str = "/run/joinctl/init.yaml";
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
 /// A copy of the CA that `create` made, which tells its cluster from any later one; and a sign that kubeadm finished.
@@ -41,6 +44,7 @@ pub struct Wishes {
 pub struct Blueprint {
     cluster: Value,
     documents: Vec<Value>,
+    has_version: bool,
 }
 
 /// `NAME[:PORT]`, with the port filled in.
@@ -68,7 +72,7 @@ impl Blueprint {
         let mut cluster = json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "ClusterConfiguration",
-            "kubernetesVersion": format!("v{USUAL_VERSION}"),
+            "kubernetesVersion": format!("v{PROVISIONAL_VERSION}"),
             "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
         });
         let list = |ranges: &[IpNet]| {
@@ -81,8 +85,9 @@ impl Blueprint {
             "networking": {"podSubnet": list(&wishes.pod_ranges), "serviceSubnet": list(&wishes.service_ranges)},
         });
         let own = wishes.documents.iter().filter(|document| document["kind"] == "ClusterConfiguration");
+        let has_version = own.clone().chain([&flags]).any(|layer| !layer["kubernetesVersion"].is_null());
         own.chain([&flags]).for_each(|layer| yaml::merge(&mut cluster, layer));
-        let blueprint = Self { cluster, documents: wishes.documents };
+        let blueprint = Self { cluster, documents: wishes.documents, has_version };
         let version: Version = blueprint.cluster["kubernetesVersion"]
             .as_str()
             .unwrap_or_default()
@@ -104,6 +109,16 @@ impl Blueprint {
 
     fn document(&self, kind: &str) -> Option<&Value> {
         self.documents.iter().rfind(|document| document["kind"] == kind)
+    }
+
+    /// Whether the flags or kubeadm's config chose one, or `set_version` has.
+    pub fn has_version(&self) -> bool {
+        self.has_version
+    }
+
+    pub fn set_version(&mut self, version: Version) {
+        yaml::merge(&mut self.cluster, &json!({"kubernetesVersion": format!("v{version}")}));
+        self.has_version = true;
     }
 
     pub fn has_endpoint(&self) -> bool {
@@ -174,9 +189,10 @@ impl Blueprint {
             "printf '%s\\n' {} >{CONFIG}\n{}unset HTTPS_PROXY https_proxy HTTP_PROXY http_proxy\n\
              [ \"$(systemctl is-enabled kubelet)\" != masked ] || systemctl unmask kubelet\nsystemctl -q --no-reload enable kubelet\n\
              kubeadm init phase certs ca --config {CONFIG}\nmkdir -p /var/lib/joinctl\ncp {CA} {founding}\n\
-             kubeadm init --config {CONFIG} --skip-token-print{again}\ntouch {founded}\nrm {CONFIG}\n",
+             kubeadm init --config {CONFIG} --skip-token-print{again}{}\ntouch {founded}\nrm -f {CONFIG} {VERSION_MARK}*\n",
             shell::quote(&documents.join("\n---\n")),
             offline::control_plane_images(subject),
+            kernel::preflight_flags(subject),
         );
         let endpoint = cluster["controlPlaneEndpoint"].as_str().unwrap_or_default();
         Step::script("init", format!("Start a cluster of Kubernetes {} at {endpoint}", subject.version), commands)
@@ -194,6 +210,19 @@ fn has_own_ca(host: &Host) -> bool {
 /// Whether an earlier `create` made this host's cluster.
 pub fn is_founded(facts: &Facts) -> bool {
     facts.host.as_ref().is_ok_and(|host| has_own_ca(host) && host.exists(FOUNDING_MARKS[1]))
+}
+
+/// The version that an earlier run began to set this host up with.
+pub fn begun_version(host: &Host) -> Option<Version> {
+    let marked = host.paths_under(VERSION_MARK).find_map(Version::find_in);
+    marked.or_else(|| host.program_version("kubelet").filter(|_| has_own_ca(host)))
+}
+
+fn mark_version(host: &Host, version: Version) -> Option<Step> {
+    let commands = format!("mkdir -p /var/lib/joinctl\nrm -f {VERSION_MARK}*\ntouch {VERSION_MARK}{version}\n");
+    (begun_version(host) != Some(version)).then(|| {
+        Step::script("choose-version", format!("Note that the cluster is to be Kubernetes {version}"), commands)
+    })
 }
 
 pub(super) fn is_half_founded(case: &Case) -> bool {
@@ -223,6 +252,7 @@ pub fn found(facts: &Facts, blueprint: &Blueprint, is_first: bool) -> Decision {
         let (host, subject) = vetted(&case)?;
         check_network(&case, host, subject.cluster)?;
         let mut plan = Plan { node: case.node_name(), ..Plan::default() };
+        plan.then(mark_version(host, subject.version).filter(|_| is_first));
         plan.then(join::clear_leftovers(host).filter(|_| !is_half_founded(&case)));
         set_up(&case, &subject, &mut plan)?;
         open_firewall(host, &subject, &mut plan);

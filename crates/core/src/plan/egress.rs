@@ -1,7 +1,9 @@
 //! Sets a host up to use a proxy or registry mirrors.
 
+use std::collections::BTreeMap;
+
 use super::{Step, Subject};
-use crate::containerd::HOSTS_FOLDER;
+use crate::containerd::{self, HOSTS_FOLDER};
 use crate::egress::RegistryMirror;
 use crate::facts::host::{Family, Host};
 use crate::proxy::{self, ProxyEnv, without_credentials};
@@ -23,7 +25,11 @@ pub(crate) fn proxy_env(subject: &Subject) -> Option<ProxyEnv> {
     entries.extend([format!(".{domain}")].into_iter().chain(cluster.endpoint_host()));
     entries.extend(addresses.map(|address| address.to_string()).chain(ranges.map(|range| range.to_string())));
     entries.extend(egress.no_proxy.iter().cloned());
+    // joinctl's file outranks the one that exempts these now.
+    let exempt = subject.host.iter().flat_map(|host| SERVICES.map(|service| host.proxy_env(service).no_proxy));
+    entries.extend(exempt.collect::<Vec<_>>().join(",").split(',').map(|entry| entry.trim().to_owned()));
     entries.retain(|entry| crate::egress::no_proxy_entry(entry).is_ok());
+    entries.retain(|entry| entry != "*" || egress.no_proxy.contains(entry));
     entries.sort();
     entries.dedup();
     Some(ProxyEnv { http: Some(proxy.clone()), https: Some(proxy), no_proxy: entries.join(",") })
@@ -69,11 +75,7 @@ pub(super) fn proxy(subject: &Subject) -> Option<Step> {
                 .map(|scheme| options().map(|rest| format!("Acquire::{scheme}::Proxy{rest};\n")).collect::<String>());
             guarded(APT_CONFIG) + &shell::put(APT_CONFIG, &lines.concat())
         }
-        Family::Dnf => format!(
-            "{}put {DNF_CONFIG} \"$(printf '%s\\n' '[main]' {}; sed -E '/^\\[main\\]/d; /^proxy *=/d' {DNF_CONFIG})\"\n",
-            guarded(DNF_CONFIG),
-            shell::quote(&format!("proxy={url}"))
-        ),
+        Family::Dnf => format!("{}set_dnf_proxy {}\n", guarded(DNF_CONFIG), shell::quote(url)),
     };
     let running = SERVICES.into_iter().filter(|service| {
         subject.host.is_some_and(|host| host.runs(service)) && (subject.is_member || *service == "containerd")
@@ -96,20 +98,22 @@ pub(super) fn registry_mirrors(subject: &Subject) -> Result<Option<Step>, String
         if settings.has_inline_mirrors {
             return Err("it lists mirrors of its own, and --registry-mirror cannot be used beside those".to_owned());
         }
-        if let Some(folder) =
-            settings.hosts_folders.first().filter(|_| !settings.hosts_folders.iter().any(|own| own == HOSTS_FOLDER))
-        {
-            return Err(format!("it keeps its mirrors in {folder}; put this one there, without --registry-mirror"));
+        if let Some(folder) = settings.other_hosts_folder() {
+            return Err(match settings.hosts_folders.len() > 1 && settings.reads_one_folder {
+                true => "its config_path lists several folders, of which this containerd then reads none".to_owned(),
+                false => format!("it keeps its mirrors in {folder}; put this one there, without --registry-mirror"),
+            });
         }
     }
-    let files = mirrors(subject).iter().filter_map(|mirror| {
-        let path = format!("{HOSTS_FOLDER}/{}/hosts.toml", mirror.registry.as_deref().unwrap_or("_default"));
-        let entry = format!("[host.\"{}\"]", mirror.api_root());
-        let is_set = subject.host.and_then(|host| host.file(&path)).is_some_and(|text| text.contains(&entry));
-        (!is_set).then(|| {
-            shell::put(&path, &format!("{entry}\n  capabilities = [\"pull\", \"resolve\"]\n  override_path = true"))
-        })
-    });
-    let commands: String = files.collect();
+    let mut commands = String::new();
+    let registries: BTreeMap<&str, &RegistryMirror> =
+        mirrors(subject).iter().map(|mirror| (mirror.registry.as_deref().unwrap_or("_default"), mirror)).collect();
+    for (registry, mirror) in registries {
+        let path = format!("{HOSTS_FOLDER}/{registry}/hosts.toml");
+        let old = subject.host.and_then(|host| host.file(&path));
+        let new = containerd::with_mirror(old.unwrap_or_default(), &mirror.api_root())
+            .map_err(|reason| format!("the mirror cannot be added to {path}: {reason}"))?;
+        commands += &shell::edit(&path, old, &new);
+    }
     Ok((!commands.is_empty()).then(|| Step::script("mirrors", "Point containerd at the registry mirrors", commands)))
 }

@@ -20,7 +20,9 @@ check_machine() {
     *) say "unsupported OS: this was planned for $planned_for, and the machine runs $found" && exit 1 ;;
   esac
   [ ! -e /etc/kubernetes/kubelet.conf ] || { say "/etc/kubernetes/kubelet.conf already exists, so nothing was changed" && exit 1; }
-  ! command -v containerd >/dev/null || { say "this image has a containerd, whose config only joinctl add can merge" && exit 1; }
+  if command -v containerd >/dev/null || [ -s /etc/containerd/config.toml ]; then
+    say "this image has a containerd or its config, which only joinctl add can merge" && exit 1
+  fi
   echo "$node_name" | grep -xE '[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?' | grep -qvE '^localhost(\.|$)' ||
     { say "the host name $node_name cannot be a Node's name" && exit 1; }
   install -d -m 700 /run/joinctl

@@ -2,7 +2,7 @@
 
 use super::{Step, Subject};
 use crate::facts::cluster::Cluster;
-use crate::facts::host::{Family, Host, settings};
+use crate::facts::host::{Family, Host};
 use crate::shell;
 
 /// The last file by name has the last word.
@@ -63,10 +63,8 @@ pub fn load_modules(host: Option<&Host>, family: Option<Family>, names: &[&str])
             "br_netfilter" => "[ -d /proc/sys/net/bridge ]",
             _ => "[ -e /proc/sys/net/netfilter/nf_conntrack_count ]",
         };
-        // Some Enterprise Linux images leave these modules out. Unversioned, the package may be for a newer kernel.
-        let install = format!(" || {{ dnf_install \"kernel-modules-extra-$(uname -r)\" && modprobe {name}; }}");
-        commands +=
-            &format!("{provided} || modprobe {name}{}\n", if family == Some(Family::Dnf) { &install } else { "" });
+        let install = if family == Some(Family::Dnf) { format!(" || install_module {name}") } else { String::new() };
+        commands += &format!("{provided} || modprobe {name}{install}\n");
     }
     commands += &extend_own_file(host, MODULES_FILE, names.iter().map(|name| (*name).to_owned()).collect());
     Step::script("modules", format!("Load {}, now and at boot", names.join(", ")), commands)
@@ -122,8 +120,21 @@ echo \"net/ipv6/conf/$device/accept_ra = 2\" >>{SYSCTL_FILE}\n  echo 2 >\"/proc/
 
 fn extend_own_file(host: Option<&Host>, path: &str, new: Vec<String>) -> String {
     let key = |line: &str| line.split('=').next().unwrap_or_default().trim().to_owned();
-    let old = settings(host.and_then(|host| host.file(path)).unwrap_or_default());
-    let kept: Vec<String> =
-        old.filter(|line| !new.iter().any(|added| key(added) == key(line))).map(str::to_owned).collect();
-    shell::put(path, &[kept, new].concat().join("\n"))
+    let Some(old) = host.and_then(|host| host.file(path)) else { return shell::put(path, &new.join("\n")) };
+    let is_kept = |line: &&str| new.iter().all(|added| key(added) != key(line) || added == line);
+    let kept: Vec<&str> = old.lines().filter(is_kept).collect();
+    let added = new.iter().map(String::as_str).filter(|line| !kept.contains(line));
+    shell::edit(path, Some(old), &kept.iter().copied().chain(added).collect::<Vec<_>>().join("\n"))
+}
+
+/// For kubeadm, which from 1.35 refuses cgroup v1 even where the cluster's kubelets are set to accept it.
+pub(super) fn preflight_flags(subject: &Subject) -> &'static str {
+    let is_accepted = subject.version.minor >= 35 && subject.cluster.kubelet_config()["failCgroupV1"] == false;
+    match subject.host.map(Host::has_cgroup_v2) {
+        Some(false) if is_accepted => " --ignore-preflight-errors=SystemVerification",
+        None if is_accepted => {
+            " $([ -e /sys/fs/cgroup/cgroup.controllers ] || echo --ignore-preflight-errors=SystemVerification)"
+        }
+        _ => "",
+    }
 }

@@ -1,12 +1,15 @@
 //! Repositories, and the kubelet and kubeadm at the cluster's version.
 
+mod sources;
+mod versions;
+
+pub use self::versions::VersionQuery;
 use super::{Step, Subject};
 use crate::facts::host::{Family, Host};
 use crate::repos::{self, Repo};
 use crate::shell;
 use crate::version::Version;
 
-const DNF_HOLD: &str = "exclude=kubelet kubeadm kubectl cri-tools kubernetes-cni";
 const KUBERNETES: [&str; 2] = ["kubelet", "kubeadm"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,8 +28,14 @@ pub struct Needs {
     hold: bool,
 }
 
-/// The oldest containerd that joinctl puts under this Kubernetes.
+/// The oldest containerd that joinctl leaves under this Kubernetes. From 1.38 the kubelet needs the runtime to name its
+/// cgroup driver, as containerd does from 2.0.
 pub fn oldest_containerd(kubernetes: Version) -> Version {
+    if kubernetes.minor <= 37 { Version::new(1, 7, 0) } else { Version::new(2, 0, 0) }
+}
+
+/// The oldest that a joining host gets. containerd's makers test only version 2 with Kubernetes 1.36 and later.
+fn oldest_new_containerd(kubernetes: Version) -> Version {
     if kubernetes.minor <= 35 { Version::new(1, 7, 0) } else { Version::new(2, 0, 0) }
 }
 
@@ -35,7 +44,7 @@ impl Needs {
 
     pub(crate) fn of(subject: &Subject) -> Self {
         let joining = !subject.is_member;
-        let (host, oldest) = (subject.host, oldest_containerd(subject.version));
+        let (host, oldest) = (subject.host, oldest_new_containerd(subject.version));
         let installed = host
             .filter(|host| !["containerd", "containerd.io"].iter().any(|name| host.package_is_unfinished(name)))
             .and_then(|host| {
@@ -93,30 +102,23 @@ pub(super) fn repositories(subject: &Subject, needs: Needs) -> Option<Step> {
     let sources = subject.host.map(repos::sources).unwrap_or_default();
     let mut commands = String::new();
     for repo in needs.repos(subject) {
-        let Repo { name, url, key_url, suite } = &repo;
-        // apt refuses two sources for one repository that name different keys.
-        commands += &match (subject.family, sources.iter().find(|source| source.is(&repo))) {
+        let source = sources.iter().find(|source| source.is(&repo));
+        commands += &match (subject.family, source) {
+            // apt refuses two sources for one repository that name different keys.
             (Family::Apt, Some(source)) => {
-                source.keyring.as_deref().and_then(|keyring| refresh_key(key_url, keyring)).unwrap_or_default()
+                source.keyring.as_deref().and_then(|keyring| refresh_key(&repo.key_url, keyring)).unwrap_or_default()
             }
             (Family::Apt, None) => {
-                let keyring = format!("/etc/apt/keyrings/{name}.asc");
-                let source = shell::put(
-                    &format!("/etc/apt/sources.list.d/{name}.list"),
-                    &format!("deb [signed-by={keyring}] {url} {suite}"),
-                );
-                format!("apt_key {} {keyring}\n{source}", shell::quote(key_url))
+                let keyring = format!("/etc/apt/keyrings/{}.asc", repo.name);
+                refresh_key(&repo.key_url, &keyring).unwrap_or_default()
+                    + &sources::add_to_apt(subject.host, &repo, &keyring)
             }
             (Family::Dnf, Some(_)) => String::new(),
-            (Family::Dnf, None) => {
-                let hold = if *name == "kubernetes" { DNF_HOLD } else { "" };
-                let text =
-                    format!("[{name}]\nname={name}\nbaseurl={url}\nenabled=1\ngpgcheck=1\ngpgkey={key_url}\n{hold}");
-                // The metadata of another minor may be cached under the same name.
-                shell::put(&format!("/etc/yum.repos.d/{name}.repo"), &text)
-                    + &format!("rm -rf /var/cache/dnf/{name}[-.]*\n")
-            }
+            (Family::Dnf, None) => sources::add_to_dnf(subject.host, &repo),
         };
+        if subject.family == Family::Dnf && repo.is_kubernetes() {
+            commands += &format!("rpm_key {}\n", shell::quote(&repo.key_url));
+        }
     }
     if subject.family == Family::Apt && needs.any() {
         commands += &format!("apt_update {}\n", shell::words(needs.repos(subject).iter().map(|repo| &repo.url)));
@@ -124,17 +126,10 @@ pub(super) fn repositories(subject: &Subject, needs: Needs) -> Option<Step> {
     (!commands.is_empty()).then(|| Step::script("repositories", "Set up the package repositories", commands))
 }
 
-/// A binary keyring needs gpg, which a host may lack; without its armour, the key is the same bytes.
+/// `None` for a keyring that apt would not read, or a list of several.
 pub fn refresh_key(key_url: &str, keyring: &str) -> Option<String> {
-    let (url, file) = (shell::quote(key_url), shell::quote(keyring));
-    match keyring.rsplit('.').next()? {
-        "asc" => Some(format!("apt_key {url} {file}\n")),
-        "gpg" => Some(format!(
-            "apt_key {url} /run/joinctl/key.asc\nbackup {file}\n\
-             tr -d '\\r' </run/joinctl/key.asc | sed -e '1,/^$/d' -e '/^=/,$d' -e '/^-/,$d' | base64 -d >{file}\nrm /run/joinctl/key.asc\n"
-        )),
-        _ => None,
-    }
+    let is_one_file = [".asc", ".gpg"].iter().any(|end| keyring.ends_with(end)) && !keyring.contains([',', ' ']);
+    is_one_file.then(|| format!("apt_key {} {}\n", shell::quote(key_url), shell::quote(keyring)))
 }
 
 /// The id of dnf's repository for Kubernetes, and the command that gives it a hold if it is the host's own and has none.
@@ -144,10 +139,8 @@ fn dnf_repository(subject: &Subject) -> (String, String) {
         .host
         .and_then(|host| repos::sources(host).into_iter().find(|source| source.is(&repo)).map(|source| (host, source)));
     let Some((host, source)) = own else { return (repo.name.to_owned(), String::new()) };
-    let (text, header) = (host.file(&source.file).unwrap_or_default(), format!("[{}]", source.id));
-    let hold = (!text.contains("exclude"))
-        .then(|| shell::put(&source.file, &text.replacen(&header, &format!("{header}\n{DNF_HOLD}"), 1)));
-    (source.id, hold.unwrap_or_default())
+    let hold = sources::hold_in_dnf(host, &source);
+    (source.id, hold)
 }
 
 /// All in one transaction, which is quicker than two.

@@ -26,13 +26,16 @@ pub(crate) fn wanted(subject: &Subject) -> Wanted {
     let has_plugins = own.as_ref().is_some_and(|(host, settings)| {
         settings.cni_folders.iter().any(|folder| host.paths_under(folder).next().is_some())
     });
+    let reads_mirrors = subject.host.and_then(|host| host.containerd_settings()?.ok()).is_some_and(|settings| {
+        settings.reads_hosts_folder() && Needs::of(subject).containerd == Containerd::Installed
+    });
     Wanted {
         systemd_cgroup: Some(
             subject.kubelet_setting("cgroup-driver", "cgroupDriver").is_none_or(|driver| driver != "cgroupfs"),
         ),
         pause_image: (!has_pause).then(|| pause_image(subject)),
         cni_folder: (!has_plugins).then(|| CNI_FOLDER.to_owned()),
-        reads_hosts_folder: !super::egress::mirrors(subject).is_empty(),
+        reads_hosts_folder: !reads_mirrors && !super::egress::mirrors(subject).is_empty(),
     }
 }
 
@@ -71,12 +74,12 @@ pub fn reconfigure(host: &Host, wanted: &Wanted) -> Result<Option<Step>, String>
 }
 
 fn write_config(host: Option<&Host>, wanted: &Wanted) -> Result<String, String> {
-    let existing = host.and_then(|host| host.file(CONFIG)).unwrap_or_default();
-    // What was cut short or was not UTF-8 cannot be written back whole.
-    if existing.len() >= 262_144 || existing.contains(char::REPLACEMENT_CHARACTER) {
+    let existing = host.and_then(|host| host.file(CONFIG));
+    // What was cut short or was not UTF-8 is not known well enough to be changed.
+    if existing.is_some_and(|text| text.len() >= 262_144 || text.contains(char::REPLACEMENT_CHARACTER)) {
         return Err("it is over 256 KiB, or not UTF-8".to_owned());
     }
-    Ok(shell::put(CONFIG, &containerd::merge(existing, wanted)?))
+    Ok(shell::edit(CONFIG, existing, &containerd::merge(existing.unwrap_or_default(), wanted)?))
 }
 
 /// Only a head start, which nothing waits for: the kubelet would pull them one at a time, and only once it has pods.

@@ -12,21 +12,25 @@ use joinctl_core::report::StepState;
 
 use crate::{blockers, edit_config_map, edit_section, host, put_file, set_version};
 
-fn adding(name: &str) -> Facts {
+pub fn adding(name: &str) -> Facts {
     let mut facts = crate::facts(name);
     facts.intent = Intent::to_add(Request { verify: true, wait_seconds: 180, ..Request::default() });
     facts
 }
 
-fn fresh_with(id: &str, version: &str) -> Facts {
+pub fn fresh_with(id: &str, version: &str) -> Facts {
     let mut facts = adding("fresh");
     put_file(&mut facts, "/etc/os-release", &format!("\u{feff}ID=\"{id}\"\r\n\r\nVERSION_ID=\"{version}\"\r\n"));
     edit_section(&mut facts, "basics", "tool_dnf=", "tool_dnf=/usr/bin/dnf");
     facts
 }
 
+pub fn use_cgroup_v2(facts: &mut Facts) {
+    edit_section(facts, "basics", "now=", "cgroup_fs=cgroup2fs\nnow=");
+}
+
 #[cfg(test)]
-fn plan(facts: &Facts) -> Plan {
+pub fn plan(facts: &Facts) -> Plan {
     match plan::add(facts) {
         Decision::Proceed(plan, _) => plan,
         Decision::Refuse(report) => panic!("{report:#?}"),
@@ -35,12 +39,12 @@ fn plan(facts: &Facts) -> Plan {
 }
 
 #[cfg(test)]
-fn refusal(facts: &Facts) -> String {
+pub fn refusal(facts: &Facts) -> String {
     let Decision::Refuse(report) = plan::add(facts) else { panic!("it was not refused") };
     blockers(&report).join(", ")
 }
 
-fn names(plan: &Plan) -> Vec<&str> {
+pub fn names(plan: &Plan) -> Vec<&str> {
     plan.steps().map(|step| step.name).collect()
 }
 
@@ -51,7 +55,7 @@ fn assert_is_shell(script: &str) {
     assert!(shell.wait().unwrap().success(), "{script}");
 }
 
-fn commands(facts: &Facts) -> String {
+pub fn commands(facts: &Facts) -> String {
     let script: String = plan(facts).steps().filter_map(|step| step.commands()).collect();
     assert_is_shell(&script);
     script
@@ -78,6 +82,7 @@ fn each_system_gets_its_own_containerd_or_dockers() {
     for (id, version, wanted) in [
         ("ubuntu", "22.04", "apt_install containerd 'kubelet"),
         ("ubuntu", "24.04", "apt_install containerd 'kubelet"),
+        ("ubuntu", "26.04", "apt_install containerd 'kubelet"),
         ("debian", "12", "https://download.docker.com/linux/debian bookworm stable"),
         ("rhel", "9.4", "https://download.docker.com/linux/rhel/9/$basearch/stable"),
         ("rocky", "10.0", "https://download.docker.com/linux/centos/10/$basearch/stable"),
@@ -158,15 +163,26 @@ fn no_plan_rests_on_a_section_that_hung() {
     assert_eq!(refusal(&facts), "join.unfinished");
 }
 
+#[cfg(test)]
+pub fn cloud_config(boot: &plan::FirstBoot) -> String {
+    let mut library = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    library.write_all(boot.library().as_bytes()).unwrap();
+    boot.cloud_config("abcdef.0123456789abcdef", &library.finish().unwrap())
+}
+
+/// Its limit is the smallest among the large clouds.
+pub fn assert_fits_ec2(user_data: &str) {
+    assert!(user_data.len() < 16384, "{} bytes: {user_data}", user_data.len());
+}
+
 #[test]
 fn user_data_is_shell_for_every_system() {
     let cluster = adding("fresh").cluster.unwrap();
-    for os in ["ubuntu-22.04", "ubuntu-24.04", "debian-12", "debian-13", "rhel-9", "rocky-10"] {
+    for os in ["ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04", "debian-12", "debian-13", "rhel-9", "rocky-10"] {
         let request = Request { node_ip: "10.0.0.0/8".parse().ok().filter(|_| os != "rhel-9"), ..Request::default() };
         let boot = plan::first_boot(&cluster, &os.parse().unwrap(), &request).unwrap();
         assert_is_shell(&boot.script("abcdef.0123456789abcdef"));
-        // The smallest limit among the large clouds is EC2's.
-        assert!(boot.cloud_config("abcdef.0123456789abcdef").len() < 16384, "{os}");
+        assert_fits_ec2(&cloud_config(&boot));
     }
 }
 
@@ -176,6 +192,7 @@ fn an_upgrade_keeps_the_skew_rules() {
         let mut facts = adding("joined");
         facts.intent.request.upgrade = true;
         set_version(&mut facts, control_plane);
+        use_cgroup_v2(&mut facts);
         let workers = crate::cluster(&mut facts).nodes.iter_mut().flatten().filter(|node| !node.is_control_plane());
         workers.for_each(|node| kubelet.clone_into(&mut node.kubelet_version));
         facts
@@ -185,7 +202,8 @@ fn an_upgrade_keeps_the_skew_rules() {
     assert!(commands(&behind("v1.34.3", "v1.35.1")).contains("'kubelet=1.35.1-*'"));
     assert_eq!(names(&plan(&behind("v1.34.3", "v1.34.1"))), [""; 0], "nothing is downgraded");
     assert_eq!(refusal(&behind("v1.33.4", "v1.35.1")), "kubelet.version-skew");
-    assert_eq!(refusal(&behind("v1.35.0", "v1.36.0")), "runtime.too-old");
+    assert_eq!(names(&plan(&behind("v1.36.0", "v1.37.0"))), steps, "containerd 1.7 still serves");
+    assert_eq!(refusal(&behind("v1.37.0", "v1.38.0")), "runtime.too-old");
 }
 
 #[test]
@@ -199,6 +217,7 @@ fn a_control_plane_outwaits_the_denial_that_its_kubelet_remembers() {
     let mut facts = adding("joined");
     facts.intent.request.upgrade = true;
     set_version(&mut facts, "v1.35.1");
+    use_cgroup_v2(&mut facts);
     let name = facts.target.clone();
     let mut edit = |change: &dyn Fn(&mut Node)| {
         crate::cluster(&mut facts).nodes.iter_mut().flatten().filter(|node| node.name == name).for_each(change);

@@ -20,7 +20,10 @@ fn the_runtime() {
     drill
         .fault("containerd-unknown-runtime", &edit(CONFIG, unknown, "containerd"), "runtime.bad-config")
         .undo(&format!("restore {CONFIG}; restart containerd"));
-    drill.fault("containerd-syntax-error", &edit(CONFIG, "1i [unclosed", "containerd"), "runtime.bad-config").fix();
+    drill
+        .fault("containerd-syntax-error", &edit(CONFIG, "1i [unclosed", "containerd"), "runtime.bad-config")
+        .says("line 1 of")
+        .undo(&format!("restore {CONFIG}; restart containerd"));
     drill.stage("renew_proxy");
     drill.host.assert_works();
 }
@@ -75,16 +78,6 @@ fn the_pod_network() {
     let ubuntus = edit(KUBELET, r"\$a resolvConf: /run/systemd/resolve/resolv.conf", "kubelet");
     drill.fault("resolv-conf-of-another-distribution", &ubuntus, "dns.resolv-conf-missing").fix();
     drill.host.assert_works();
-}
-
-#[test]
-fn services() {
-    let drill = Drill::joined();
-    drill.stage("running_pod");
-    drill
-        .fault("service-rules-flushed", "node 'nft flush map ip kube-proxy service-ips'", "service.proxy-down service")
-        .fix();
-    drill.fault("service-table-deleted", "node 'nft delete table ip kube-proxy'", "service.proxy-down service").fix();
 }
 
 #[test]

@@ -72,6 +72,13 @@ fn rule(case: &Case) -> Option<Finding> {
     let node = case.live_node()?;
     let sets: Vec<&DaemonSet> = cluster.cni_daemon_sets().collect();
     let Some(set) = sets.first() else {
+        // An operator makes its DaemonSet only once its own image is pulled, which may take minutes.
+        let operator = case.pods().iter().find(|pod| pod.name.starts_with("tigera-operator-"));
+        if operator.is_some() || !case.request().images.is_empty() {
+            let advice = "Read the log of the pod network's operator. Calico's also needs an Installation resource.";
+            let finding = finding.saw("cluster", "no DaemonSet installs one yet");
+            return Some(finding.advise("the cluster", advice));
+        }
         let finding = Finding { confidence: Confirmed, ..finding }.saw("cluster", "no DaemonSet installs one");
         return Some(finding.advise("the cluster", "Install a pod network, such as Calico, Cilium or Flannel."));
     };

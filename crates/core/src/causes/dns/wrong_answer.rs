@@ -73,7 +73,7 @@ fn rule(case: &Case) -> Vec<Finding> {
                 finding.advise(&case.name, format!("Correct the record to {right}, or use another name server.")),
             );
         };
-        let commands = shell::put("/etc/hosts", &format!("{}{right} {name}", without_name(hosts, name)));
+        let commands = shell::edit("/etc/hosts", Some(hosts), &format!("{}{right} {name}", without_name(hosts, name)));
         let step = Step::script("hosts", format!("Point {name} at {right} in /etc/hosts"), commands);
         Some(broken.finding(&CAUSE, Confirmed, format!("/etc/hosts says that {name} is {wrong}")).mend(
             &case.name,
@@ -87,12 +87,13 @@ fn rule(case: &Case) -> Vec<Finding> {
 /// Other names on the same line keep their address.
 fn without_name(hosts: &str, name: &str) -> String {
     let rewrite = |line: &str| {
-        let words: Vec<&str> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
+        let (entry, comment) = line.split_at(line.find('#').unwrap_or(line.len()));
+        let words: Vec<&str> = entry.split_whitespace().collect();
         let kept: Vec<&str> = words.iter().copied().filter(|word| !word.eq_ignore_ascii_case(name)).collect();
         match kept.len() {
             length if length == words.len() => format!("{line}\n"),
             ..=1 => format!("# {line}\n"),
-            _ => format!("{}\n", kept.join(" ")),
+            _ => format!("{}\n", format!("{} {comment}", kept.join(" ")).trim_end()),
         }
     };
     hosts.lines().map(rewrite).collect()

@@ -1,6 +1,8 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
 use crate::diagnose::{Case, Stage};
+use crate::facts::host::Host;
 use crate::report::Finding;
+use crate::version::Version;
 
 pub static CAUSE: Cause = Cause {
     name: "host.cgroup",
@@ -75,7 +77,10 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host.filter(|host| host.listener(10250).is_none())?;
+    let host = case.host?;
+    if host.listener(10250).is_some() {
+        return before_upgrade(case, host);
+    }
     let missing = host.missing_cgroup_controllers();
     if !missing.is_empty() {
         let finding = case.confirmed(
@@ -94,11 +99,27 @@ fn rule(case: &Case) -> Option<Finding> {
         .program_version("kubelet")
         .filter(|_| case.stage != Stage::Fresh)
         .or_else(|| case.cluster?.node_version())?;
-    let refuses =
-        case.kubelet_setting("fail-cgroupv1", "failCgroupV1").map_or(version.minor >= 35, |fails| fails == "true");
+    let by_default = version.minor >= 35 && case.kubelet_settings_gap().is_none();
+    let refuses = case.kubelet_setting("fail-cgroupv1", "failCgroupV1").map_or(by_default, |fails| fails == "true");
     let finding = case
         .confirmed(&CAUSE, format!("uses cgroup v1, which this kubelet ({version}) refuses"))
         .saw(&case.name, "/sys/fs/cgroup is not a cgroup2 file system");
-    (refuses && !host.has_cgroup_v2())
-        .then(|| finding.advise(&case.name, "Boot it with systemd.unified_cgroup_hierarchy=1."))
+    (refuses && !host.has_cgroup_v2()).then(|| finding.advise(&case.name, ADVICE))
+}
+
+const ADVICE: &str = "Boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false in the cluster's \
+    KubeletConfiguration.";
+
+/// kubeadm would refuse only after the drain. It takes the kubelet's config from the cluster, whatever the node has.
+fn before_upgrade(case: &Case, host: &Host) -> Option<Finding> {
+    let cluster = case.cluster.filter(|_| case.request().upgrade && !host.has_cgroup_v2())?;
+    let node = case.node?;
+    let announced = cluster.kubeadm_config()["kubernetesVersion"].as_str().and_then(Version::find_in);
+    let to = announced.filter(|_| node.is_control_plane()).or_else(|| cluster.node_version())?;
+    let is_due = Version::find_in(&node.kubelet_version)? < to;
+    (is_due && to.minor >= 35 && cluster.kubelet_config()["failCgroupV1"] != false).then(|| {
+        case.confirmed(&CAUSE, format!("cannot be upgraded: it uses cgroup v1, which Kubernetes {to} refuses"))
+            .saw(&case.name, "/sys/fs/cgroup is not a cgroup2 file system")
+            .advise(&case.name, ADVICE)
+    })
 }

@@ -9,8 +9,8 @@ pub static CAUSE: Cause = Cause {
     explanation: "A file system that the kubelet, the runtime or the package manager writes to is out of space or \
         inodes, or close enough that the kubelet evicts pods.",
     check: "`df -h /var/lib/kubelet /var/lib/containerd /var/log /tmp; df -i`",
-    advice: "Free space (unused images, old journals) or grow the file system.",
-    command: Some("crictl rmi --prune"),
+    advice: "Free space on the file system that the error names, or grow it. On the one that holds the runtime's \
+        images, `crictl rmi --prune` removes those that are not in use.",
     recovered_by: &[r"NodeHasNoDiskPressure"],
     patterns: &[
         Pattern::new(90, r"no space left on device").unless(r"inotify|watch|cgroup|keyring"),
@@ -54,6 +54,25 @@ pub static CAUSE: Cause = Cause {
 const MIB: u64 = 1 << 20;
 
 fn rule(case: &Case) -> Option<Finding> {
+    failed_write(case).or_else(|| low_space(case))
+}
+
+/// The file may be on a file system that is none of those that are measured.
+fn failed_write(case: &Case) -> Option<Finding> {
+    let output = case.facts.intent.failed_step.as_deref()?;
+    let error = output.lines().find(|line| line.contains("No space left on device"))?;
+    let (file, _) = output.lines().find_map(|line| line.strip_prefix("cannot write "))?.rsplit_once(", ")?;
+    let (folder, _) = file.rsplit_once('/')?;
+    let finding =
+        case.confirmed(&CAUSE, format!("is out of disk space: {file} could not be written, and is as it was"));
+    Some(finding.saw(&case.name, error).suggest(
+        &case.name,
+        format!("Free some space on the file system that holds {folder}, or grow it."),
+        format!("df -h {0}; df -i {0}", crate::shell::quote(folder)),
+    ))
+}
+
+fn low_space(case: &Case) -> Option<Finding> {
     let pressure = case.live_node().and_then(|node| node.suffers("DiskPressure"));
     // The packages and the first images take about this much.
     let least = if case.needs().is_some_and(|needs| needs.any()) { 600 * MIB } else { 50 * MIB };

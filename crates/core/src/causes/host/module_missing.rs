@@ -70,6 +70,7 @@ pub static CAUSE: Cause = Cause {
         )
         .unless(r"Running modprobe|KUBE-(PROXY|KUBELET)-CANARY|-[LSCXD] "),
         Pattern::new(46, r"missing br.netfilter module|Hint: \S+ (kernel )?module|is the \S+ module loaded"),
+        Pattern::new(90, r"(No match for argument|Unable to find a match): kernel-modules"),
         Pattern::new(26, r"subnet\.env: no such file"),
         shared::CALICO_NOT_READY.odds(17),
         shared::ABOUT_MODULES.odds(13),
@@ -79,6 +80,23 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(case: &Case) -> Option<Finding> {
+    outdated_kernel(case).or_else(|| bridge_unfiltered(case))
+}
+
+/// Enterprise Linux's repositories keep the kernels of the current point release alone.
+fn outdated_kernel(case: &Case) -> Option<Finding> {
+    let output = case.facts.intent.failed_step.as_deref()?;
+    let line = output.lines().find(|line| line.contains("No match for argument: kernel-modules-extra-"))?;
+    let finding =
+        case.confirmed(&CAUSE, "lacks a kernel module: no repository has the modules of the kernel that it runs");
+    Some(finding.saw(&case.name, line).suggest(
+        &case.name,
+        "Install the current kernel with its extra modules, reboot, and run the same command again.",
+        "dnf install kernel kernel-modules-extra && dnf upgrade 'kernel*'",
+    ))
+}
+
+fn bridge_unfiltered(case: &Case) -> Option<Finding> {
     let host = case.joined_host().filter(|host| cni::uses_bridge(host) && !host.module_works("br_netfilter"))?;
     let finding =
         case.likely(&CAUSE, "lacks br_netfilter: pods on its bridge cannot use Services that lead back to this node");

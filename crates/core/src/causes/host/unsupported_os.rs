@@ -66,7 +66,7 @@ fn rule(case: &Case) -> Option<Finding> {
                 && case.stage != Stage::Fresh
                 && !case.is_adding()
     };
-    let reason = case.host.filter(|host| !is_set_up(host))?.unsupported()?;
+    let reason = case.host.or_else(|| case.partly_read_host()).filter(|host| !is_set_up(host))?.unsupported()?;
     let finding = case.confirmed(&CAUSE, "runs a system that joinctl cannot set up").saw(&case.name, reason);
     Some(finding.advise(&case.name, format!("Install one of these, on amd64 or arm64: {}.", Os::SUPPORTED)))
 }

@@ -10,8 +10,10 @@ pub static CAUSE: Cause = Cause {
     title: "The repository's signing key is not valid",
     explanation: "The key on the machine is missing, expired or no longer the one that signs the repository.",
     check: "`gpg --show-keys /etc/apt/keyrings/*.gpg`, or `rpm -qi gpg-pubkey`, shows each key's end date.",
-    advice: "Download the repository's current key over the old one, readable by all. Do not turn signature checks \
-        off.",
+    advice: "Download the repository's current key, readable by all. An old minor at pkgs.k8s.io may serve an expired \
+        copy: take the key from the newest minor, where it has the same fingerprint. rpm never updates a key, so remove \
+        the old one first with `rpm -e gpg-pubkey-ID`. Do not turn signature checks off.",
+    explained_by: &["packages.signature-rejected"],
     recovered_by: &[recovery::INSTALLED],
     patterns: &[
         // apt goes on with its old lists unless it says so.
@@ -52,12 +54,26 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(case: &Case) -> Option<Finding> {
+    unrenewed(case).or_else(|| refused_by_apt(case))
+}
+
+fn is_about_key(output: &str) -> bool {
+    logs::explain("", output).blockers().any(|finding| finding.cause == CAUSE.name)
+}
+
+/// The step has fetched the key already, so that is no advice.
+fn unrenewed(case: &Case) -> Option<Finding> {
+    let output = case.facts.intent.failed_step.as_deref()?;
+    let line = output.lines().find(|line| line.contains("no newer minor there has a renewed copy"))?;
+    let advice = "Have the mirror serve a current minor's key too. Or take that key from pkgs.k8s.io, and put it in the \
+        source's keyring, or import it with rpm: joinctl keeps a valid key.";
+    let finding = case.confirmed(&CAUSE, "cannot install Kubernetes: the repository's signing key has expired");
+    is_about_key(output).then(|| finding.on_link(Link::Packages).saw(&case.name, line).advise(&case.name, advice))
+}
+
+fn refused_by_apt(case: &Case) -> Option<Finding> {
     let (file, output) = case.facts.answers.iter().find_map(|pair| match pair {
-        (Question::AptSource { file }, Answer::Output(output))
-            if logs::explain("", output).blockers().any(|finding| finding.cause == CAUSE.name) =>
-        {
-            Some((file, output))
-        }
+        (Question::AptSource { file }, Answer::Output(output)) if is_about_key(output) => Some((file, output)),
         _ => None,
     })?;
     let source =
@@ -72,7 +88,8 @@ fn rule(case: &Case) -> Option<Finding> {
         .as_deref()
         .filter(|_| source.url.starts_with("https://"))
         .and_then(|keyring| packages::refresh_key(&key_url, keyring));
-    let step = commands.map(|commands| Step::script("key", format!("Fetch the key again from {key_url}"), commands));
+    let title = format!("Fetch the key again from {key_url}, or from a newer minor if it has expired there");
+    let step = commands.map(|commands| Step::script("key", title, commands));
     // `add` fetches the key again itself.
     Some(finding.saw_if(&case.name, said).blocks_if(case.stage == Stage::Attempted).mend(
         &case.name,

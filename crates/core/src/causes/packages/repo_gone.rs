@@ -34,6 +34,7 @@ pub static CAUSE: Cause = Cause {
                 r"|Unable to find a match: "
             ),
         )
+        .unless(r": kernel-modules")
         .on(Link::Packages)
         .symptom(),
         Pattern::new(45, r"Failed to fetch \S+ +403\b|repomd\.xml.*403|Status code: 403 for ").on(Link::Packages),

@@ -1,8 +1,9 @@
 use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
+use crate::containerd::{self, CONFIG};
 use crate::diagnose::Case;
-use crate::plan::{Step, runtime};
+use crate::plan::Step;
 use crate::report::{Finding, Grade};
-use crate::{containerd, shell};
+use crate::shell;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.bad-config",
@@ -10,8 +11,8 @@ pub static CAUSE: Cause = Cause {
     explanation: "containerd, CRI-O or Docker cannot parse its configuration, or the file has a setting that this \
         version no longer takes. containerd may go on running without its CRI plugin.",
     check: "`containerd config dump` or `dockerd --validate`, and the first lines of the runtime's journal.",
-    advice: "Correct the setting that the error names, or start again from `containerd config default`, and restart \
-        the runtime.",
+    advice: "Correct the setting that the error names, and restart the runtime. Keep the rest of the file: with another \
+        `root`, containerd loses sight of the containers that still run.",
     recovered_by: &[recovery::RUNTIME_UP],
     patterns: &[
         Pattern::new(
@@ -79,19 +80,19 @@ fn rule(case: &Case) -> Option<Finding> {
     } else {
         "has no container runtime: containerd refuses its config"
     };
-    let wanted = case.subject().map(|subject| containerd::Wanted {
-        pause_image: Some(runtime::pause_image(&subject)),
-        cni_folder: Some(containerd::CNI_FOLDER.to_owned()),
-        ..runtime::wanted(&subject)
+    let config = host.file(CONFIG).unwrap_or_default();
+    let line = containerd::faulty_line(config, &said);
+    let step = containerd::repair(config, &said).map(|repair| {
+        let commands = shell::edit(CONFIG, Some(config), &repair.config) + "restart_service containerd\n";
+        let title = format!("{} {CONFIG}, and restart containerd", repair.action);
+        Step::script("containerd", title, commands).then_restart_kubelet()
     });
-    let fresh = wanted.and_then(|wanted| containerd::merge("", &wanted).ok());
-    let commands = fresh.map(|config| shell::put(containerd::CONFIG, &config) + "restart_service containerd\n");
-    let title = format!("Back {} up, and replace it with one that has only the node's settings", containerd::CONFIG);
-    let step = commands.map(|commands| Step::script("containerd", title, commands).then_restart_kubelet());
-    let finding = case
-        .confirmed(&CAUSE, rest)
-        .saw(&case.name, said)
-        .blocks_if(!is_up)
-        .advise(&case.name, format!("Correct {}.", containerd::CONFIG));
-    Some(finding.mend(&case.name, Grade::Consent, step, None))
+    let finding = case.confirmed(&CAUSE, rest).saw(&case.name, said).blocks_if(!is_up);
+    if step.is_some() {
+        return Some(finding.mend(&case.name, Grade::Consent, step, None));
+    }
+    let place =
+        line.map_or_else(|| "the setting that containerd names".to_owned(), |line| format!("line {line} of {CONFIG}"));
+    let advice = format!("Correct {place}, keep the rest of the file, and restart containerd.");
+    Some(finding.suggest(&case.name, advice, "containerd config dump >/dev/null && systemctl restart containerd"))
 }

@@ -7,8 +7,8 @@ use crate::version::Version;
 pub static CAUSE: Cause = Cause {
     name: "runtime.too-old",
     title: "The runtime is too old for this kubelet",
-    explanation: "The kubelet needs CRI v1 from 1.26, which means containerd 1.6 or later, and newer versions ask \
-        for more. Docker alone has not been enough since 1.24.",
+    explanation: "The kubelet needs CRI v1 from 1.26, which means containerd 1.6 or later, and containerd 2.0 from \
+        1.38. Docker alone has not been enough since 1.24.",
     check: "`containerd --version; crictl version`",
     advice: "Install a runtime version that this Kubernetes release supports.",
     recovered_by: &[recovery::RUNTIME_UP],
@@ -58,7 +58,10 @@ fn rule(case: &Case) -> Option<Finding> {
         .filter(|_| case.stage == Stage::Joined)
         .or_else(|| case.cluster?.node_version())?;
     // The kubelet speaks only CRI v1 from 1.26, and containerd has that from 1.6.
-    if kubelet.minor < 26 || installed >= Version::new(1, 6, 0) {
+    let lacks_cri = kubelet.minor >= 26 && installed < Version::new(1, 6, 0);
+    // The end of containerd 1 has been put off twice, so a kubelet that runs on it outranks the date.
+    let is_cut_off = packages::oldest_containerd(kubelet).major > installed.major && host.listener(10250).is_none();
+    if !lacks_cri && !is_cut_off {
         return None;
     }
     let is_replaced = case.needs().is_some_and(|needs| needs.containerd != packages::Containerd::Installed);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Host, setting};
+use crate::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Os {
@@ -18,19 +19,20 @@ pub enum Family {
     Dnf,
 }
 
-/// The id, the release, its code name, and the minor of containerd 1 that it ships.
-const APT_RELEASES: [(&str, &str, &str, u32); 4] = [
-    ("ubuntu", "22.04", "jammy", 7),
-    ("ubuntu", "24.04", "noble", 7),
-    ("debian", "12", "bookworm", 6),
-    ("debian", "13", "trixie", 7),
+/// The id, the release, its code name, and the oldest containerd that its mirrors have.
+const APT_RELEASES: [(&str, &str, &str, Version); 5] = [
+    ("ubuntu", "22.04", "jammy", Version::new(1, 7, 0)),
+    ("ubuntu", "24.04", "noble", Version::new(1, 7, 0)),
+    ("ubuntu", "26.04", "resolute", Version::new(2, 2, 0)),
+    ("debian", "12", "bookworm", Version::new(1, 6, 0)),
+    ("debian", "13", "trixie", Version::new(1, 7, 0)),
 ];
 const DNF_IDS: [&str; 4] = ["rhel", "rocky", "almalinux", "centos"];
 const DNF_RELEASES: [&str; 2] = ["9", "10"];
 
 impl Os {
     pub const SUPPORTED: &str =
-        "Ubuntu 22.04 and 24.04, Debian 12 and 13, and RHEL, Rocky, AlmaLinux and CentOS Stream 9 and 10";
+        "Ubuntu 22.04, 24.04 and 26.04, Debian 12 and 13, and RHEL, Rocky, AlmaLinux and CentOS Stream 9 and 10";
 
     fn new(id: &str, version: &str) -> Self {
         let id = id.to_lowercase();
@@ -38,7 +40,7 @@ impl Os {
         Self { id, release: release.to_owned() }
     }
 
-    fn apt_release(&self) -> Option<(&'static str, u32)> {
+    fn apt_release(&self) -> Option<(&'static str, Version)> {
         let known = APT_RELEASES.iter().find(|(id, release, ..)| *id == self.id && *release == self.release);
         known.map(|&(_, _, code_name, containerd)| (code_name, containerd))
     }
@@ -53,8 +55,8 @@ impl Os {
         self.apt_release().map(|(code_name, _)| code_name)
     }
 
-    pub fn own_containerd(&self) -> Option<crate::version::Version> {
-        self.apt_release().map(|(_, minor)| crate::version::Version::new(1, minor, 0))
+    pub fn own_containerd(&self) -> Option<Version> {
+        self.apt_release().map(|(_, containerd)| containerd)
     }
 }
 

@@ -1,0 +1,21 @@
+use crate::causes::{Cause, LogWeight, Pattern, recovery};
+use crate::report::Link;
+
+pub static CAUSE: Cause = Cause {
+    name: "packages.signature-rejected",
+    title: "apt no longer accepts the kind of signature that the repository has",
+    explanation: "From February 2026, Debian 13's apt refuses signatures in OpenPGP's version 3 format, which \
+        pkgs.k8s.io used to make. A minor that has had no release since it changed keeps its old signature. The key is \
+        not at fault, and fetching it again does not help.",
+    check: "`apt-get update` says \"Signature Packet v3 is not considered secure\".",
+    advice: "Use a minor that still gets releases, or a mirror that signs the repository itself (--package-repo), or a \
+        system whose apt takes that format: Debian 12 or Ubuntu. Do not turn signature checks off.",
+    recovered_by: &[recovery::INSTALLED],
+    // For a year before, apt went on, and said the same in a note.
+    patterns: &[Pattern::sure(r"Signature Packet v3 is not considered secure")
+        .given(r"is not signed|Failed to fetch")
+        .unless(r"^Audit: |^A: ")
+        .on(Link::Packages)],
+    log_weight: LogWeight::WhileFailing,
+    ..Cause::BLANK
+};

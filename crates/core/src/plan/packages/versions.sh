@@ -1,0 +1,34 @@
+#!/bin/sh
+# Asks repositories which versions of kubeadm they serve. It writes only to a scratch folder.
+# shellcheck disable=SC2034,SC2317,SC2329 # the libraries read the variables, and the listers are called by name
+
+apt_versions() { # apt_versions URL
+  if ! apt_download "${1}Packages" "$scratch/index"; then
+    apt_download "${1}Packages.gz" "$scratch/index.gz" && gzip -df "$scratch/index.gz" || return
+  fi
+  awk '$1 == "Package:" { name = $2 } $1 == "Version:" && name == "kubeadm" { print name, $2 }' "$scratch/index"
+}
+
+dnf_versions() { # dnf_versions URL
+  [ -z "${supply:-}" ] || set -- "$(echo "$1" | through_supply)"
+  dnf_tool --noplugins --disableexcludes=all "--repofrompath=joinctl,$1" --repo=joinctl --setopt=joinctl.skip_if_unavailable=0 \
+    --setopt=timeout=20 --setopt=retries=1 "--setopt=cachedir=$scratch" "--setopt=logdir=$scratch" "--setopt=persistdir=$scratch" \
+    repoquery --qf '%{name} %{version}\n' kubeadm
+}
+
+# Stops at the first that has any. Only a repository that is not there is passed over: a passing fault must not choose an older minor.
+first_versions() { # first_versions LISTER URL...
+  lister=$1 && shift
+  scratch=$(mktemp -d) || exit
+  supplied=$scratch
+  trap 'rm -rf "$scratch"' EXIT
+  for url; do
+    if said=$("$lister" "$url" 2>&1); then
+      printf '%s\n' "$said" | grep '^kubeadm ' && exit
+    elif ! printf '%s\n' "$said" | grep -qE '  404  |Status code: 404'; then
+      # pkgs.k8s.io answers 403 for a minor that it lacks, and to some providers' IPv6 addresses.
+      (only_ipv4=true && "$lister" "$url" 2>/dev/null) | grep '^kubeadm ' && exit
+      printf '%s\n' "$said" | grep -qE '  403  |Status code: 403' || { printf '%s\n' "$said" >&2 && exit 1; }
+    fi
+  done
+}
