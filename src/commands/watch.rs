@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use joinctl_reach::SshOptions;
 
 use crate::api::{self, Api, Wanted};
 use crate::collect::{Collector, Way};
@@ -30,6 +29,8 @@ pub struct Args {
     /// How to reach the nodes, and which hosts ought to register; may be repeated
     #[arg(short, long, value_name = "FILE", allow_hyphen_values = true)]
     inventory: Vec<PathBuf>,
+    #[command(flatten)]
+    vault: fleet::vault::Args,
     /// How long a host of the inventory may be without a Node
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = crate::clock::duration)]
     register_timeout: Duration,
@@ -43,8 +44,9 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<()> {
-    let fleet = fleet::Args { inventory: args.inventory.clone(), ..fleet::Args::default() }.read(&[])?;
-    let ssh = Way::ssh(SshOptions { prompter: None, ..args.ssh.options()? }, None);
+    let listed = fleet::Args { inventory: args.inventory.clone(), vault: args.vault.clone(), ..fleet::Args::default() };
+    let fleet = if args.fix.is_some() { listed.read(&[])? } else { listed.read_only(&[])? };
+    let ssh = Way::ssh(args.ssh.unattended_options()?, None);
     let api = Arc::new(Api::connect(&args.cluster, &ssh).await?);
     api.get::<serde_json::Value>("/api/v1/nodes?limit=1")
         .await

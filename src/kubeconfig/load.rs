@@ -21,12 +21,18 @@ pub fn load(files: &[PathBuf]) -> anyhow::Result<Kubeconfig> {
     })
 }
 
+/// kube's parser refuses more than 32 comment lines in a row, as where a cluster has been commented out.
+fn without_comments(text: &str) -> String {
+    text.lines().flat_map(|line| [if line.trim_start().starts_with('#') { "" } else { line }, "\n"]).collect()
+}
+
 fn parse(file: &Path, text: &str) -> anyhow::Result<Kubeconfig> {
-    let mut config = Kubeconfig::from_yaml(text).map_err(|error| {
-        // The parser goes on to quote the file, which may hold a token.
-        let cause = anyhow::Error::new(error).root_cause().to_string();
-        anyhow!(joinctl_core::redact::text(cause.lines().next().unwrap_or_default()))
-    })?;
+    let mut config =
+        Kubeconfig::from_yaml(text).or_else(|_| Kubeconfig::from_yaml(&without_comments(text))).map_err(|error| {
+            // The parser goes on to quote the file, which may hold a token.
+            let cause = anyhow::Error::new(error).root_cause().to_string();
+            anyhow!(joinctl_core::redact::text(cause.lines().next().unwrap_or_default()))
+        })?;
     let mut paths = Vec::new();
     for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
         paths.extend(&mut cluster.certificate_authority);
