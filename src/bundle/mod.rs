@@ -1,8 +1,10 @@
-//! The bundle that `dump` writes and `why --from` reads: a .tar.gz of redacted JSON and logs.
+//! The bundle that `dump` writes and `why --from` reads: a .tar.gz of JSON and logs.
 
 mod read;
 mod write;
 
+use joinctl_core::bundle::{Kind, Log};
+use joinctl_core::report::Report;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -47,29 +49,11 @@ pub struct Item {
     pub content: Result<Content, Missing>,
 }
 
+/// The writer cuts each of these down to what a bundle may hold, so there is no way to add anything whole.
 pub enum Content {
-    /// The names of its fields are joinctl's own, and say nothing of what is secret.
-    Facts(Value),
-    Json(Value),
-    Text(String),
+    Log(Log, String),
+    Objects(Kind, Vec<Value>),
+    Report(Report),
 }
 
 pub struct Missing(pub State, pub String);
-
-/// Drops what no diagnosis needs and where a secret of any shape may sit: the values of a workload's
-/// environment, and the copy of the whole object that `kubectl apply` keeps.
-pub fn trim_object(object: &mut Value) {
-    match object {
-        Value::Object(fields) => {
-            fields.retain(|key, _| key != "managedFields" && key != "kubectl.kubernetes.io/last-applied-configuration");
-            for variable in fields.get_mut("env").and_then(Value::as_array_mut).into_iter().flatten() {
-                if let Some(value) = variable.get_mut("value") {
-                    *value = joinctl_core::redact::MARK.into();
-                }
-            }
-            fields.values_mut().for_each(trim_object);
-        }
-        Value::Array(items) => items.iter_mut().for_each(trim_object),
-        _ => {}
-    }
-}

@@ -1,4 +1,4 @@
-//! Writes a bundle. Nothing reaches the disk before it has been redacted.
+//! Writes a bundle. Nothing reaches the disk before it has been cut down and redacted.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
@@ -7,9 +7,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use flate2::write::GzEncoder;
+use joinctl_core::bundle::{self, Filter};
 use joinctl_core::facts::Facts;
 use joinctl_core::redact;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{Content, Entry, FACTS, FORMAT, Item, MANIFEST, Manifest, Missing, State, VERSION};
@@ -48,30 +49,45 @@ impl Writer {
         Ok(Self { path, archive, entries: RefCell::default(), hosts: Cell::new(0), error: RefCell::new(Ok(())) })
     }
 
-    /// Saves the facts, and returns the host's folder.
-    pub fn add_host(&self, facts: &Facts) -> String {
+    /// A new folder, for one host's items.
+    pub fn host_folder(&self, target: &str) -> String {
         self.hosts.set(self.hosts.get() + 1);
         let name: String =
-            facts.target.chars().map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' }).collect();
-        let folder = format!("hosts/{}-{name}", self.hosts.get());
-        let content =
-            serde_json::to_value(facts).map(Content::Facts).map_err(|error| Missing(State::Failed, error.to_string()));
-        self.add(Item { path: format!("{folder}/{FACTS}"), content });
-        folder
+            target.chars().map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' }).collect();
+        format!("hosts/{}-{name}", self.hosts.get())
     }
 
-    pub fn add(&self, Item { path, content }: Item) {
-        let (state, reason) = match content {
+    /// Saves a host's facts and items, and returns the facts as `why --from` will read them.
+    pub fn add_host(&self, folder: &str, facts: &Facts, items: Vec<Item>) -> Option<Facts> {
+        let filter = Filter::new(facts);
+        let saved = filter.facts(facts);
+        let text = saved.as_ref().map(|saved| format!("{saved:#}\n"));
+        self.record(format!("{folder}/{FACTS}"), text.map_err(|error| Missing(State::Failed, error.to_string())));
+        items.into_iter().for_each(|item| self.add_through(&filter, item));
+        serde_json::from_value(saved.ok()?).ok()
+    }
+
+    /// For an item that belongs to no host.
+    pub fn add(&self, item: Item) {
+        self.add_through(&Filter::default(), item);
+    }
+
+    fn add_through(&self, filter: &Filter, Item { path, content }: Item) {
+        let text = content.map(|content| match content {
+            Content::Log(kind, text) => filter.log(kind, &text),
+            Content::Objects(kind, objects) => {
+                let items: Vec<Value> = objects.iter().map(|object| bundle::object(kind, object)).collect();
+                format!("{:#}\n", json!({"items": items}))
+            }
+            Content::Report(report) => format!("{:#}\n", json!(report)),
+        });
+        self.record(path, text);
+    }
+
+    fn record(&self, path: String, text: Result<String, Missing>) {
+        let (state, reason) = match text {
+            Ok(text) => (self.append(&path, &text), None),
             Err(Missing(state, reason)) => (state, Some(redact::text(reason.trim()))),
-            Ok(Content::Text(text)) => (self.append(&path, &redact::text(&text)), None),
-            Ok(Content::Facts(mut value)) => {
-                redact_strings(&mut value);
-                (self.append(&path, &format!("{value:#}\n")), None)
-            }
-            Ok(Content::Json(mut value)) => {
-                redact::json(&mut value);
-                (self.append(&path, &format!("{value:#}\n")), None)
-            }
         };
         self.entries.borrow_mut().push(Entry { path, state, reason });
     }
@@ -103,14 +119,5 @@ impl Writer {
         file.flush()?;
         file.persist_noclobber(&self.path)?;
         Ok((self.path, manifest))
-    }
-}
-
-fn redact_strings(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = redact::text(text),
-        Value::Array(items) => items.iter_mut().for_each(redact_strings),
-        Value::Object(fields) => fields.values_mut().for_each(redact_strings),
-        _ => {}
     }
 }

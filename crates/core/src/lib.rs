@@ -1,5 +1,6 @@
 //! Every decision that joinctl makes, as pure functions of data: no I/O, no clock, no async.
 
+pub mod bundle;
 pub mod capi;
 pub mod causes;
 pub mod certs;

@@ -14,6 +14,83 @@ const PLANT: &str = r#"
     kubectl run $N --image registry.k8s.io/toolbox:1 --env ANYTHING=planted8 --overrides "{\"spec\": {\"nodeName\": \"$N\"}}" -- sh -c 'sleep 999' --password=planted9
     restart kubelet"#;
 
+/// These have no shape or name by which redaction could find them.
+const PLANT_SHAPELESS: &str = r#"
+    put() { $LAB on $N tee -a "$1" >/dev/null; }
+    put /etc/apt/sources.list.d/private.list <<END
+deb https://planted10a234567890:@packages.test/a/debian/ any main
+deb https://planted11a@packages.test/b/debian/ any main
+deb https://packages.test/planted12/debian/ any main
+END
+    $LAB on $N sed -i '/registry.headers]/a X-JFrog-Art-Api = ["planted13"]' /etc/containerd/config.toml
+    node 'mkdir -p /etc/containerd/certs.d/r.test'
+    put /etc/containerd/certs.d/r.test/hosts.toml <<END
+[host."https://cache.test".header]
+X-JFrog-Art-Api = "planted14"
+END
+    echo '//files.test/a /mnt cifs noauto,user=bob,pass=planted15 0 0' | put /etc/fstab
+    put /root/user-data <<'END'
+docker() { :; }; chpasswd() { cat >/dev/null; }; mysql() { :; }; az() { :; }; pro() { :; }
+printf "Set the following 'random' passwords\n\nubuntu:planted16\n"
+set -x
+docker login -p planted17; echo root:planted18 | chpasswd; mysql -pplanted19; az login -p planted20; pro attach planted21
+docker run 'one line
+planted22'
+END
+    node 'bash /root/user-data >/var/log/cloud-init-output.log 2>&1'
+    restart containerd
+    kubelet_flags '--v=2 --manifest-url-header=X-Auth:planted23'
+    for pod in probed:toolbox absent:absent; do kubectl create -f - <<END
+apiVersion: v1
+kind: Pod
+metadata:
+  name: $N-${pod%:*}
+  labels: {lab-host: $N}
+  annotations: {slack: "https://hooks.slack.test/services/T0/B0/planted24"}
+spec:
+  nodeName: $N
+  terminationGracePeriodSeconds: 0
+  containers:
+    - name: db
+      image: registry.k8s.io/${pod#*:}:1
+      imagePullPolicy: IfNotPresent
+      command: [sh, -c, "true\nexec sleep 999"]
+      args: [--requirepass, planted25, -p, planted26, "--dsn=u:planted27@tcp(db:3306)/x"]
+      readinessProbe: {exec: {command: [redis-cli, -a, planted28]}, periodSeconds: 1}
+      lifecycle: {postStart: {exec: {command: [echo, planted29]}}}
+    - name: chatty
+      image: registry.k8s.io/toolbox:1
+      command: [sleep, "999"]
+      readinessProbe: {exec: {command: [sh, -c, "echo one; echo planted30; false"]}, periodSeconds: 1}
+END
+    done"#;
+
+fn leaks(content: &str) -> Vec<&str> {
+    let around = |at: usize| &content[content.floor_char_boundary(at.saturating_sub(200))..at + "planted".len()];
+    content.match_indices("planted").map(|(at, _)| around(at)).collect()
+}
+
+#[test]
+fn a_bundle_holds_only_listed_fields_and_no_file_of_a_peer() {
+    let drill = Drill::joined();
+    let host = &drill.host;
+    drill.stage(PLANT_SHAPELESS);
+    host.until(
+        "for secret in 13 23 28 30; do journalctl -u kubelet -u containerd | grep -c planted$secret || exit; done",
+    );
+    host.run("joinctl dump $N -f $T/b.tar.gz").exits(0);
+    let content = drill.stage("tar -xOf $T/b.tar.gz");
+    assert_eq!(leaks(&content), [""; 0]);
+    for kept in ["packages.test/", "cache.test", "+ pro REDACTED", "--manifest-url-header", "ExecSync", "absent:1"] {
+        assert!(content.contains(kept), "{kept}");
+    }
+    let files_of_peers = "[.answers[][1].peer | objects | .files | length] | unique";
+    assert_eq!(
+        drill.stage(&format!("tar -xOf $T/b.tar.gz --wildcards '*/facts.json' | jq -c '{files_of_peers}'")),
+        "[0]"
+    );
+}
+
 fn states(drill: &Drill, bundle: &str) -> String {
     drill.stage(&format!(
         r#"tar -xOf $T/{bundle} manifest.json | jq -r '.items[] | (.path | sub(".*/"; "")) + " " + .state'"#
@@ -35,8 +112,7 @@ fn a_bundle_holds_no_secret_and_gives_the_same_findings() {
     assert_eq!(drill.stage("stat -c %a $T/b.tar.gz"), "600");
     let key = drill.stage("node 'tail -n 2 /var/lib/kubelet/pki/kubelet-client-current.pem | head -n 1'");
     let content = drill.stage("tar -xOf $T/b.tar.gz");
-    let leaks: Vec<_> =
-        content.match_indices("planted").map(|(at, _)| &content[at.saturating_sub(60)..at + 9]).collect();
+    let leaks = leaks(&content);
     assert!(leaks.is_empty() && !content.contains(&key), "{leaks:#?}");
     assert!(content.contains("a.blob.test") && content.contains("r.test") && content.contains("Started kubelet"));
     let listed = states(&drill, "b.tar.gz");

@@ -1,0 +1,105 @@
+//! What is kept of each section of a host's facts.
+
+use super::{Log, files, flags, is_listed, kept_lines, logs, toml, urls};
+use crate::facts::host::Host;
+
+/// The script prints only chosen fields in these, or the kernel's own tables.
+const WHOLE: &str = "
+    api_proxy basics bgp disks etcd inotify ip6tables_legacy ip6tables_nft iptables_legacy iptables_nft kubelet
+    listeners lock network nft_json nft_text package_locks packages paths runtime tunnels";
+const JOURNALS: &str = "containerd_log crio_log etcd_log kubelet_log log_files";
+const AGENT_FIELDS: &str = "agent certificate-authority-data image mirrors node-name pin server version";
+const UNIT_PROPERTIES: &str = "
+    ActiveState ExecMainStartTimestampMonotonic Id LoadState MainPID NRestarts Result SubState UnitFileState";
+
+pub fn own(host: &Host) -> Host {
+    let mut kept = sections(host);
+    kept.files = host.files.iter().map(|(path, text)| (path.clone(), files::trim(path, text))).collect();
+    kept
+}
+
+/// Nobody asked for a peer to be looked at, so none of its files is kept.
+pub fn peer(host: &Host) -> Host {
+    sections(host)
+}
+
+fn sections(host: &Host) -> Host {
+    let mut kept = Host::default();
+    kept.unfinished.clone_from(&host.unfinished);
+    kept.failed.clone_from(&host.failed);
+    kept.sections =
+        host.sections.iter().filter_map(|(name, text)| Some((name.clone(), section(name, text)?))).collect();
+    kept
+}
+
+fn section(name: &str, text: &str) -> Option<String> {
+    Some(match name {
+        _ if is_listed(WHOLE, name) => text.to_owned(),
+        _ if is_listed(JOURNALS, name) => logs::trim(Log::Service, text),
+        "boot_log" => logs::trim(Log::Boot, from_first_whole_line(text)),
+        "agents" | "first_boot" => agents(text),
+        "credentials" => {
+            kept_lines(text, |line| labelled(line, "certificate-authority-data client-certificate-data path server"))
+        }
+        "join" => kept_lines(text, join_line),
+        "processes" => kept_lines(text, process),
+        "proxies" => kept_lines(text, proxy),
+        "runtime_config" => toml::dump(text),
+        "units" => kept_lines(text, unit_property),
+        _ => return None,
+    })
+}
+
+/// The script takes the end of a long boot log, and half a line may have lost the start that shows what it is.
+fn from_first_whole_line(text: &str) -> &str {
+    const NEARLY_ALL_THAT_IS_READ: usize = 60_000;
+    if text.len() < NEARLY_ALL_THAT_IS_READ { text } else { text.split_once('\n').unwrap_or_default().1 }
+}
+
+/// A line of the form `label: value`.
+fn labelled(line: &str, labels: &str) -> Option<String> {
+    is_listed(labels, line.split_once(':')?.0).then(|| urls::without_logins(line).into_owned())
+}
+
+fn join_line(line: &str) -> Option<String> {
+    if line.starts_with("kubeadm ") {
+        return Some(flags::command(line));
+    }
+    labelled(line, "apiServerEndpoint certificate-authority-data digest server sha256 source")
+}
+
+/// Its ID, its age and its command line.
+fn process(line: &str) -> Option<String> {
+    let (pid, rest) = line.split_once(' ')?;
+    let (age, command) = rest.split_once(' ')?;
+    Some(format!("{} {} {}", pid.parse::<u32>().ok()?, age.parse::<i64>().ok()?, flags::command(command)))
+}
+
+/// A program, and one of its settings.
+fn proxy(line: &str) -> Option<String> {
+    let (program, setting) = line.split_once(' ')?;
+    let (name, value) = setting.split_once('=')?;
+    let value = match program {
+        "apt" => Some(urls::without_login(value.trim())).filter(|_| name.to_lowercase().starts_with("acquire::"))?,
+        _ => files::proxy_value(name.trim(), value)?,
+    };
+    Some(format!("{program} {name}={value}"))
+}
+
+/// Blank lines stay, because they part the units.
+fn unit_property(line: &str) -> Option<String> {
+    (line.is_empty() || is_listed(UNIT_PROPERTIES, line.split_once('=')?.0)).then(|| line.to_owned())
+}
+
+fn agents(text: &str) -> String {
+    let lines: Vec<&str> = text.lines().collect();
+    let runs = lines.chunk_by(|one, next| one.starts_with("log: ") && next.starts_with("log: "));
+    let kept = runs.map(|run| match run {
+        [line] if !line.starts_with("log: ") => kept_lines(line, |line| labelled(line, AGENT_FIELDS)),
+        _ => {
+            let log: Vec<&str> = run.iter().filter_map(|line| line.strip_prefix("log: ")).collect();
+            kept_lines(&logs::trim(Log::Service, &log.join("\n")), |line| Some(format!("log: {line}")))
+        }
+    });
+    kept.collect()
+}
