@@ -9,10 +9,9 @@ metadata: {name: joinctl-watch}
 rules:
   - {apiGroups: [""], resources: [nodes, events], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  # The only way to tell a stopped kubelet from a dead machine. It also lets its holder run commands in any pod.
-  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch]}
 ---
@@ -77,6 +76,7 @@ spec:
         - name: watch
           image: localhost/joinctl:latest # what scripts/image builds; name your registry's copy here
           imagePullPolicy: IfNotPresent
+          # Other pods get only /metrics and /healthz. The pages are for `kubectl port-forward`.
           args: [watch, --listen, "0.0.0.0:9464"]
           ports: [{name: http, containerPort: 9464}]
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5}

@@ -141,6 +141,24 @@ fn safe_fixes_are_applied_unless_many_fail_and_an_absent_host_is_diagnosed() {
     assert_eq!(two.sh("systemctl is-active kubelet || true"), "inactive");
 }
 
+/// Another pod gets the metrics alone, and they name no node. `kubectl port-forward` gets the pages.
+fn assert_pages_are_private(runner: &Host, broken: &Host) {
+    let report = format!("report?node={}", broken.name);
+    let seen = runner.desk(&format!(
+        r#"address=$(kubectl -n kube-system get pod -l app.kubernetes.io/name=joinctl-watch -o jsonpath='{{.items[0].status.podIP}}')
+        kubectl run $N --image registry.k8s.io/toolbox:1 --overrides "{{\"spec\": {{\"nodeName\": \"$N\"}}}}" -- sleep 999 >/dev/null
+        kubectl wait --for condition=Ready pod/$N --timeout 60s >/dev/null
+        for path in healthz metrics '' '{report}'; do
+            kubectl exec $N -- wget -qO- --header 'Host: localhost' "http://$address:9464/$path" 2>&1 || true
+        done"#
+    ));
+    assert!(seen.starts_with("ok\n") && seen.contains("joinctl_nodes"), "{seen}");
+    assert!(seen.matches("403 Forbidden").count() == 2 && !seen.contains(&broken.name), "{seen}");
+    let mut forward = runner.spawn("kubectl -n kube-system port-forward deployment/joinctl-watch 9466:9464");
+    forward.expect("Forwarding from");
+    runner.desk_until(&format!("curl -fs 'localhost:9466/{report}' | grep -c kubelet.stopped"));
+}
+
 #[test]
 fn the_deployment_diagnoses_from_the_api_alone_with_its_own_rights_and_then_with_ssh() {
     let manifest = format!("{ROOT}/deploy/watch.yaml");
@@ -152,12 +170,20 @@ fn the_deployment_diagnoses_from_the_api_alone_with_its_own_rights_and_then_with
         kubectl cordon {}; kubectl apply -f {manifest}; kubectl -n kube-system rollout status deployment joinctl-watch --timeout 100s",
         host.name
     ));
+    let account = "--as system:serviceaccount:kube-system:joinctl-watch";
+    assert_eq!(runner.desk(&format!("kubectl auth can-i get nodes --subresource proxy {account} || true")), "no");
     host.sh("systemctl stop kubelet");
-    await_event(&host, "KubeletStopped");
+    assert!(await_event(&host, "KubeletStopped").contains("refuses connections"));
+    assert_pages_are_private(&runner, &host);
     let logs = runner.desk("kubectl -n kube-system logs -l app.kubernetes.io/name=joinctl-watch --tail -1");
     assert!(logs.contains("from the API server alone") && !logs.contains("forbidden"), "{logs}");
     assert_eq!(logs.matches("is now the leader").count(), 1, "{logs}");
     host.sh("systemctl start kubelet");
+    await_condition(&host, "False");
+
+    host.filter("from", "meta protocol ip drop");
+    assert!(await_event(&host, "HostDown").contains("host.down"));
+    host.unfilter();
     await_condition(&host, "False");
 
     runner.desk(&format!(
