@@ -228,13 +228,12 @@ fn control_planes_leave_one_at_a_time_with_an_external_etcd_too() {
     let [one, two, etcd] = &Host::apart();
     serve_etcd(etcd, one);
     // As behind a load balancer, the endpoint depends on neither.
-    for host in [one, two] {
+    for host in [one, two, etcd] {
         host.sh(&format!("printf '%s api.created.test\\n' {} {} >>/etc/hosts", one.ip, two.ip));
     }
     let flags = format!("--control-plane 2 --endpoint api.created.test --kubeadm-config $T/config.yaml {}", overlay());
     run_through(&[one, two], &format!("joinctl create {} {} {flags}", one.name, two.name)).exits(0);
-    one.desk("kubectl config set-cluster joinctl --server https://$IP:6443");
-    one.run(&format!("joinctl remove {} $N --parallel 2 --yes --drain-timeout 20s", two.name)).exits(1);
+    one.run(&format!("joinctl remove {} $N --parallel 2 --yes --api-via {}", two.name, etcd.name)).exits(1);
     let with_keys = [one, two].map(|host| host.try_sh("test -e /etc/kubernetes/pki/ca.key").code == Some(0));
     assert_eq!(with_keys.iter().filter(|has_keys| **has_keys).count(), 1);
 }

@@ -8,7 +8,7 @@ use joinctl_core::causes::identity::duplicate_name;
 use joinctl_core::diagnose::diagnose;
 use joinctl_core::facts::{Facts, Intent};
 use joinctl_core::plan::request::Request;
-use joinctl_core::plan::{self, Action, Decision, Plan, drain, vigil::Vigil};
+use joinctl_core::plan::{self, Decision, Plan, drain, vigil::Vigil};
 use joinctl_core::report::{Confidence, Finding, HostReport, Loss, Status, StepReport, StepState};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
@@ -87,8 +87,7 @@ impl<'a> Pipeline<'a> {
             );
         }
         let report = self.run(&visit, &job.request, self.collector.read_cluster(), may_drain, plan::add).await;
-        let has_failed = report.steps.iter().any(|step| step.name == "join" && step.state == StepState::Failed);
-        *failed = has_failed.then(|| report.host.clone());
+        *failed = failed_join(&report.steps).map(|_| report.host.clone());
         report
     }
 
@@ -103,6 +102,7 @@ impl<'a> Pipeline<'a> {
         let (host, intent) = (&visit.machine.name, Intent::to_add(request.clone()));
         let (mut give_up, mut reconnects, mut stages, mut done) = (None, 0, 0, Vec::new());
         let mut lost = Vec::new();
+        let mut earlier_failed_join = None;
         let report = loop {
             let facts = tokio::select! {
                 biased;
@@ -123,6 +123,7 @@ impl<'a> Pipeline<'a> {
                             (failure, steps)
                         }
                     };
+                    earlier_failed_join = failed_join(&steps).cloned().or(earlier_failed_join);
                     done.extend(steps.into_iter().filter(|step| step.state == StepState::Done));
                     match failure {
                         Failure::ConnectionLost if reconnects < MOST_RECONNECTS => {
@@ -145,7 +146,15 @@ impl<'a> Pipeline<'a> {
             sleep(pause).await;
             cluster = self.collector.read_cluster();
         };
-        HostReport { steps: [done, report.steps].concat(), ..report }.with_losses(lost)
+        let mut report = HostReport { steps: [done, report.steps].concat(), ..report }.with_losses(lost);
+        if request.is_control_plane() && report.status == Status::Broken {
+            let has_joined_since = report.steps.iter().any(|step| step.name == "join");
+            report.steps.extend(earlier_failed_join.filter(|_| !has_joined_since));
+            if failed_join(&report.steps).is_some() {
+                super::roll_back::run(visit, &intent, self.wait, &mut report).await;
+            }
+        }
+        report
     }
 
     async fn carry_out(
@@ -206,7 +215,6 @@ impl<'a> Pipeline<'a> {
             }
         };
         self.running.update(|count| count - 1);
-        let failed_step = runner.failed_step();
         let ran = runner.finish(outcome.is_ok()).await;
         let is_cordoned =
             outcome.is_err() && plan.upgrade().is_some() && ran.steps.iter().any(|step| step.name == "cordon");
@@ -221,11 +229,6 @@ impl<'a> Pipeline<'a> {
         report.notes.extend(
             is_cordoned.then(|| "It stays cordoned until the same command has finished its upgrade.".to_owned()),
         );
-        let is_half_joined =
-            plan.steps().any(|step| step.name == failed_step && matches!(step.action, Action::JoinControlPlane { .. }));
-        if is_half_joined {
-            super::roll_back::run(visit, &facts.intent, self.wait, &mut report).await;
-        }
         finished(report.with_losses(ran.losses))
     }
 
@@ -297,4 +300,8 @@ impl<'a> Pipeline<'a> {
             sleep((since.elapsed() / 10).min(Duration::from_secs(10))).await;
         }
     }
+}
+
+fn failed_join(steps: &[StepReport]) -> Option<&StepReport> {
+    steps.iter().find(|step| step.name == "join" && step.state == StepState::Failed)
 }

@@ -11,6 +11,7 @@ use crate::facts::{Listed, Purpose};
 use crate::plan::JOINING_MARK;
 
 const MOST_FELLOWS: usize = 14;
+const RECENT_JOIN_SECONDS: i64 = 3600;
 
 /// A control plane or an etcd member, other than the machine in question.
 #[derive(Clone, Debug)]
@@ -72,12 +73,18 @@ impl<'a> Case<'a> {
             return self.is_member();
         }
         let has_role = self.node.is_some_and(Node::is_control_plane);
-        let has_certificate = self.credentials.as_ref().is_some_and(|credentials| credentials.client.is_some());
+        let certificate = self.credentials.as_ref().and_then(|credentials| credentials.client.as_ref());
         let is_external = self.cluster.is_some_and(|cluster| cluster.external_etcd().is_some());
-        let is_voter = host.etcd_members().is_some_and(|members| {
-            members.iter().any(|member| !member.is_learner && host.etcd_setting("name") == Some(&member.name))
-        });
-        has_role && has_certificate && host.running_join().is_none() && (is_external || is_voter)
+        let has_member = match host.etcd_members() {
+            Some(members) => {
+                members.iter().any(|member| !member.is_learner && host.etcd_setting("name") == Some(&member.name))
+            }
+            // One that has been a node for long is not reset because its etcd happens to be down.
+            None => {
+                host.exists(MANIFEST) && certificate.is_some_and(|held| self.age(held.not_before) > RECENT_JOIN_SECONDS)
+            }
+        };
+        has_role && certificate.is_some() && host.running_join().is_none() && (is_external || has_member)
     }
 
     pub(crate) fn is_control_plane(&self) -> bool {
@@ -123,18 +130,24 @@ impl<'a> Case<'a> {
         let node = self.own_node_of_any_age();
         // A name that is to be removed may by now lead to some other machine.
         let host = self.host.filter(|_| node.map(|node| &node.name) == self.node.map(|node| &node.name));
-        let holds = |address| {
-            node.is_some_and(|node| node.addresses().any(|own| own == address))
-                || host.is_some_and(|host| host.network().holder_of(address).is_some())
-        };
-        let name = node.map_or_else(|| self.node_name(), |node| node.name.clone());
-        // An address may have gone to another control plane since this Node last had it.
-        let is_anothers = self.cluster.map_or(&[][..], Cluster::nodes).iter().any(|other| {
-            let has_address = || member.address().is_some_and(|address| other.internal_ips.contains(&address));
-            other.name != name && (other.name == member.name || (host.is_none() && has_address()))
-        });
-        (member.address().is_some_and(holds) && !is_anothers)
-            || member.name == name
+        let is_on_host =
+            member.address().zip(host).is_some_and(|(address, host)| host.network().holder_of(address).is_some());
+        if is_on_host || node.is_some_and(|node| node.name == member.name) {
+            return true;
+        }
+        // Its address, or the name of a machine that has no Node, may have gone to another control plane since.
+        let has_address =
+            |node: &Node| member.address().is_some_and(|address| node.addresses().any(|own| own == address));
+        let mut others = self
+            .cluster
+            .map_or(&[][..], Cluster::nodes)
+            .iter()
+            .filter(|other| node.is_none_or(|own| own.name != other.name));
+        if others.any(|other| other.name == member.name || has_address(other)) {
+            return false;
+        }
+        node.is_some_and(has_address)
+            || (node.is_none() && member.name == self.node_name())
             || host.and_then(|host| host.etcd_setting("name")) == Some(&member.name)
     }
 

@@ -75,21 +75,21 @@ impl Case<'_> {
 
     fn signs(&self, node: &Node) -> Vec<Sign> {
         let mut signs = Vec::new();
-        if let Some(successor) = self.successor_at_its_address(node) {
-            // Whatever answers at that address is the successor.
-            signs.push(Sign::Absence(successor));
-            signs.extend(self.ssh_sign(node).filter(|_| self.is_logged_in_to(node)));
-            return signs;
-        }
         let ssh = self.ssh_sign(node);
         let is_ssh_silent = matches!(ssh, Some(Sign::Silence(_)));
-        signs.extend(ssh);
-        signs.extend(self.kubelet_sign(node).map(|sign| match sign {
-            // Two ways that both fail are as much as can be known of a node whose kubelet is never dialled directly.
+        // One way alone also fails on a machine that runs: a firewall, a frozen kubelet or a tunnel does that.
+        let with_ssh = |sign| match sign {
             Sign::Silence(seen) if is_ssh_silent => Sign::Absence(seen),
             other => other,
-        }));
-        signs.extend(self.port_sign(node));
+        };
+        match self.successor_at_its_address(node) {
+            // Whatever answers at that address is the successor.
+            Some(successor) if self.ssh_went_to_its_address(node) => signs.push(Sign::Absence(successor)),
+            Some(successor) => signs.extend(ssh.into_iter().chain([with_ssh(Sign::Silence(successor))])),
+            None => {
+                signs.extend(ssh.into_iter().chain(self.kubelet_sign(node).map(with_ssh)).chain(self.port_sign(node)))
+            }
+        }
         if let Some((id, vm)) = self.vm_that_is_off() {
             signs.push(Sign::Absence(Evidence::new(id.cloud.name(), format!("{}: {}", vm.name, vm.said))));
         }
@@ -102,6 +102,16 @@ impl Case<'_> {
 
     fn is_logged_in_to(&self, node: &Node) -> bool {
         self.seen.is_some() && self.node.is_some_and(|own| own.name == node.name)
+    }
+
+    fn ssh_went_to_its_address(&self, node: &Node) -> bool {
+        let is_its = |address| node.internal_ips.contains(&address);
+        match self.seen {
+            Some(host) => self.ssh_sign(node).is_none() && host.network().addresses().any(is_its),
+            None => self.failed_hop().filter(|failed| failed.is_host).is_some_and(|failed| {
+                failed.hop.address.or_else(|| failed.hop.hostname.parse().ok()).is_some_and(is_its)
+            }),
+        }
     }
 
     /// Evidence that another machine has taken over the Node's address, as happens all the time in a cloud.
@@ -159,19 +169,13 @@ impl Case<'_> {
     }
 
     fn kubelet_sign(&self, node: &Node) -> Option<Sign> {
-        let is_dialled_directly = !node.annotations.contains_key(crate::tunnel::ANNOTATION);
-        let silence = |text: &str| {
-            let seen = Evidence::new("cluster", text);
-            if is_dialled_directly { Sign::Absence(seen) } else { Sign::Silence(seen) }
-        };
+        let silence = |text: &str| Sign::Silence(Evidence::new("cluster", text));
         match self.kubelet_reply(&node.name)? {
             KubeletReply::Answered => {
                 Some(Sign::Answer(Evidence::new("cluster", "its kubelet answers the API server")))
             }
             KubeletReply::Silent(_) => Some(silence("the API server gets no answer from its kubelet")),
-            KubeletReply::Failed(error) if is_tunnel_error(error) => {
-                Some(Sign::Silence(Evidence::new("cluster", error)))
-            }
+            KubeletReply::Failed(error) if is_tunnel_error(error) => Some(silence(error)),
             KubeletReply::Failed(error) if mentions(error, &["no route", "unreachable", "i/o timeout"]) => {
                 Some(silence(error))
             }

@@ -40,7 +40,8 @@ pub(super) fn check_size(case: &Case, host: &Host) -> Result<(), Refusal> {
 
 pub(super) fn check_role(case: &Case, host: &Host) -> Result<(), Refusal> {
     let is_worker = case.is_member() && case.node.is_some_and(|node| !node.is_control_plane());
-    let (summary, seen) = match host.control_plane_sign() {
+    let unfinished = || host.exists(JOINING_MARK).then(|| "its join as a control plane did not finish".to_owned());
+    let (summary, seen) = match host.control_plane_sign().or_else(unfinished) {
         Some(sign) if !case.is_member() => ("is, or was, a control plane, and is not a Node of this cluster", sign),
         _ if is_worker && case.request().is_control_plane() => (
             "is a worker, and kubeadm cannot make a control plane of one",
@@ -132,12 +133,24 @@ pub(super) fn check_dispensable(case: &Case, addresses: &[IpAddr]) -> Result<(),
             format!("the cluster's endpoint, {endpoint}, leads only to it"),
             "First point the endpoint at the other control planes.",
         )
+    } else if let Some(server) = own_server(case, addresses) {
+        (
+            format!("your kubeconfig reaches the cluster through it, at {server}"),
+            "Use a kubeconfig that names the cluster's endpoint, or another control plane.",
+        )
     } else {
         return Ok(());
     };
     Err(Box::new(
         refusal(case, &unfinished::CAUSE, "cannot be removed: the cluster depends on it", seen).advise("here", advice),
     ))
+}
+
+/// The operator's own way to the cluster, if it would go with this control plane half way through the removal.
+fn own_server(case: &Case, addresses: &[IpAddr]) -> Option<String> {
+    let server = etcd::host_in(&case.cluster?.server)?;
+    let is_its_name = super::node_to_remove(case).is_some_and(|node| node.name.eq_ignore_ascii_case(&server));
+    (is_its_name || server.parse().is_ok_and(|address| addresses.contains(&address))).then_some(server)
 }
 
 /// Whatever was set up may have changed the ways in and out, so the join follows only on a look that called for nothing else.

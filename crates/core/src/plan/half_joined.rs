@@ -19,7 +19,7 @@ pub fn roll_back(facts: &Facts) -> Result<Plan, Box<Finding>> {
     let mut plan = Plan { node: case.node_name(), ..Plan::default() };
     match case.host {
         Some(host) if is_half_joined(&case) => undo(&case, host, &mut plan)?,
-        Some(_) => {}
+        Some(host) => plan.then(clear_mark(&case, host)),
         None => {
             let unread = case.confirmed(&crate::causes::join::unfinished::CAUSE, "could not be read");
             return Err(Box::new(unread.saw_if(&case.name, case.unseen_because())));

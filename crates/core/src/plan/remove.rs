@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::departure::Departure;
 use super::drain::{self, Consent, Drain, Ending};
-use super::{Action, Plan, Step, UNFINISHED_MARK, control_plane, host_firewall, join, reset};
+use super::{Action, JOINING_MARK, Plan, Step, UNFINISHED_MARK, control_plane, host_firewall, join, reset};
 use crate::causes;
 use crate::diagnose::liveness::{Liveness, OUT_OF_SERVICE};
 use crate::diagnose::{Case, Stage, diagnose};
@@ -68,10 +68,10 @@ pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
         findings,
         ..HostReport::default()
     };
-    if to_reset.is_some_and(|host| host.lock().1) {
+    if let Some(seen) = to_reset.and_then(other_work) {
         let summary = format!("another run of joinctl is at work on {}", case.name);
         let advice = "Let it finish, and run the same command again.";
-        return Removal::Busy(refused(vec![refusal(summary, "/run/joinctl/lock is held", advice)]));
+        return Removal::Busy(refused(vec![refusal(summary, seen, advice)]));
     }
     let objections = objections(&case, node, to_reset, options);
     if !objections.is_empty() {
@@ -92,6 +92,14 @@ pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
         Ok(removing) => Removal::Proceed(Box::new(removing)),
         Err(finding) => Removal::Refuse(refused(vec![*finding])),
     }
+}
+
+/// A control plane's join may add an etcd member at any moment, also after the run that began it was killed.
+fn other_work(host: &Host) -> Option<&'static str> {
+    if host.lock().1 {
+        return Some("/run/joinctl/lock is held");
+    }
+    (host.exists(JOINING_MARK) && host.running_join().is_some()).then_some("its kubeadm join still runs")
 }
 
 fn removing(
@@ -304,7 +312,7 @@ fn objections(case: &Case, node: Option<&Node>, to_reset: Option<&Host>, options
 }
 
 fn has_state(host: &Host) -> bool {
-    join::LEFTOVERS.iter().chain([&UNFINISHED_MARK]).any(|path| host.exists(path))
+    join::LEFTOVERS.iter().chain([&UNFINISHED_MARK, &JOINING_MARK]).any(|path| host.exists(path))
         || host_firewall::was_opened(host)
         || host.return_proxy().is_some()
 }

@@ -6,7 +6,7 @@ use super::create::FOUNDING_MARKS;
 use super::remote::body;
 use super::{JOINING_MARK, REMOVED_MARK, Step, UNFINISHED_MARK, control_plane, host_firewall, pod_network};
 use crate::diagnose::Case;
-use crate::facts::host::{Host, etcd};
+use crate::facts::host::Host;
 use crate::facts::question::{Answer, Question};
 use crate::shell::{quote, words};
 
@@ -84,14 +84,14 @@ pub(super) fn step(case: &Case, host: &Host, reason: Reason) -> Step {
         Reason::Removal => "put_entries_back\neach_entry '' back_up_entry".to_owned(),
         Reason::UnfinishedJoin => format!("keep_entries {JOINING_MARK}"),
     });
+    let uids = case.pods().iter().map(|pod| &pod.uid).filter(|uid| !uid.is_empty());
+    commands.push(format!("note_pods {}", words(uids)));
+    commands.extend(etcd_folder(&config).map(|_| "note_etcd_member".to_owned()));
     commands.push(match case.uses_containerd() {
         true => format!("reset_node --cri-socket {}", crate::containerd::SOCKET),
         false => "reset_node".to_owned(),
     });
-    // kubeadm writes the manifest before etcd writes any data, so data without one is somebody else's.
-    if let Some(folder) = etcd_folder(&config).filter(|_| host.exists(etcd::MANIFEST)) {
-        commands.push(format!("rm -rf {}/member", quote(folder)));
-    }
+    commands.extend(etcd_folder(&config).map(|folder| format!("remove_etcd_data {}", quote(folder))));
     let elsewhere: Vec<&String> = own_files.iter().filter(|path| !path.starts_with("/etc/kubernetes/")).collect();
     if !elsewhere.is_empty() && (host.control_plane_sign().is_some() || host.exists(JOINING_MARK)) {
         let remove = format!("grep -qsxF -- \"$file\" {JOINING_MARK} || rm -f \"$file\"");

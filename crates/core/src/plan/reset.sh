@@ -5,6 +5,7 @@
 backups=/var/lib/joinctl/backup
 kept=/var/lib/joinctl/kept
 pod_list=/run/joinctl/pods
+etcd_mark=/var/lib/joinctl/removing-etcd
 
 copy_entry() { # copy_entry FROM TO [OPTION]
   mkdir -p "${2%/*}"
@@ -39,11 +40,24 @@ put_entries_back() {
 
 put_entry_back() { copy_entry "$kept$1" "$1" --remove-destination; }
 
-reset_node() { # reset_node KUBEADM-OPTION...
-  # A pod's cgroup is named for its UID, with dashes or with underscores.
+note_pods() { # note_pods UID...: a pod's cgroup is named for its UID, with dashes or with underscores
   for pod in /var/lib/kubelet/pods/*; do
-    [ ! -d "$pod" ] || printf 'pod%s\n' "${pod##*/}" "$(echo "${pod##*/}" | tr - _)"
-  done >>"$pod_list"
+    [ ! -d "$pod" ] || set -- "$@" "${pod##*/}"
+  done
+  for uid; do printf 'pod%s\n' "$uid" "$(echo "$uid" | tr - _)"; done >>"$pod_list"
+}
+
+# kubeadm writes the manifest before etcd writes any data, so data without one is somebody else's.
+note_etcd_member() {
+  [ ! -e /etc/kubernetes/manifests/etcd.yaml ] || { mkdir -p "${etcd_mark%/*}" && touch "$etcd_mark"; }
+}
+
+remove_etcd_data() { # remove_etcd_data FOLDER
+  [ ! -e "$etcd_mark" ] || rm -rf "$1/member"
+  rm -f "$etcd_mark"
+}
+
+reset_node() { # reset_node KUBEADM-OPTION...
   # kubeadm's own phase for etcd would empty /var/lib/etcd on any host, whoever's etcd lives there.
   if command -v kubeadm >/dev/null; then
     kubeadm reset --force --skip-phases remove-etcd-member --cert-dir /etc/kubernetes/pki "$@"

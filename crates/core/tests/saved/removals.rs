@@ -156,7 +156,7 @@ fn a_refused_kubelet_port_or_a_fresh_lease_of_a_node_that_is_not_ready_means_run
 #[test]
 fn a_machine_that_could_not_be_asked_is_unknown_until_the_operator_says_that_it_is_off() {
     let tunnel = Answer::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned()));
-    for kubelet in [Answer::Unknown("forbidden".to_owned()), tunnel] {
+    for kubelet in [Answer::Unknown("forbidden".to_owned()), tunnel, Answer::Kubelet(KubeletReply::Silent(3500))] {
         let mut facts = unplugged("Unknown", Some(600));
         set_ssh(&mut facts, SshFailure::Dial(DialFailure::NameUnknown));
         set_kubelet(&mut facts, kubelet);
@@ -191,6 +191,11 @@ fn what_answers_at_an_address_that_a_later_node_took_is_not_the_old_machine() {
     };
     cluster(&mut facts).nodes.as_mut().unwrap().push(later);
     assert_eq!(liveness(&mut facts), "off");
+
+    // Behind NAT, two machines have one address for good.
+    set_ssh(&mut facts, SshFailure::NoGreeting);
+    facts.ssh.as_mut().unwrap().hops.last_mut().unwrap().address = "203.0.113.77".parse().ok();
+    assert_eq!(liveness(&mut facts), "running");
 }
 
 #[test]
@@ -241,4 +246,22 @@ fn a_late_lease_is_not_the_nodes_fault_while_the_control_plane_restarts() {
     let report = diagnose(&facts);
     assert_eq!(report.status, joinctl_core::report::Status::Unknown);
     assert!(report.unchecked.iter().any(|gap| gap.reason.contains("just restarted")));
+}
+
+#[test]
+fn the_etcd_member_of_a_later_machine_at_the_same_address_stays() {
+    let mut facts = crate::facts("control-plane");
+    let later = node(&mut facts).clone();
+    let peer = Question::Peer { node: later.name.clone(), address: None };
+    let host = std::sync::Arc::new(crate::host(&mut facts).clone());
+    assert_eq!(host.etcd_members().unwrap()[0].address().as_ref(), later.internal_ips.first());
+    facts.answers = vec![(peer, Answer::Peer(host))];
+    let ids = || "of the dead machine".to_owned();
+    let dead = Node { name: "dead".into(), machine_id: ids(), system_uuid: ids(), boot_id: ids(), ..later };
+    cluster(&mut facts).nodes.as_mut().unwrap().push(dead);
+    facts.target = "dead".to_owned();
+    set_heartbeat(&mut facts, "Unknown", Some(600));
+    set_pods(&mut facts, Vec::new());
+    let steps: Vec<_> = proceeds(&facts).plan.steps().map(|step| step.name).collect();
+    assert_eq!(steps, ["cordon", "evict", "delete-node"]);
 }

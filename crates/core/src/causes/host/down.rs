@@ -89,6 +89,9 @@ fn by_its_silence(case: &Case) -> Option<Finding> {
     if silences.is_empty() || (node.lease_renewed.is_none() && !node.has_stopped_reporting()) {
         return None;
     }
+    if node.is_ready() && case.control_plane_may_be_restarting() {
+        return None;
+    }
     let mut finding = case.likely(&CAUSE, "is down, or cut off from the network");
     finding.evidence.extend(case.last_renewal(node).into_iter().chain(silences));
     if let Some((id, vm)) = case.vm().filter(|(_, vm)| vm.state == VmState::Running) {
