@@ -82,10 +82,13 @@ impl Runner<'_> {
 
     pub(super) async fn apply_objects(&self, objects: &[Value]) -> Result<(), Failure> {
         let began = Instant::now();
+        let mut has_operator = false;
         for object in objects {
+            // An operator such as Calico's defines its kinds itself, once its image is pulled.
+            has_operator |= object["kind"] == "Deployment";
             let name = format!("{} {}", object["kind"], object["metadata"]["name"]);
             self.until(async || match self.api()?.apply(object).await {
-                Err(error) if error.code == Some(404) && began.elapsed() < NEW_KIND_PATIENCE => {
+                Err(error) if error.code == Some(404) && (has_operator || began.elapsed() < NEW_KIND_PATIENCE) => {
                     Ok(Err(format!("{name}: {error}")))
                 }
                 other => patiently(other).map_err(|failure| Failure::Failed(format!("{name}: {failure}"))),

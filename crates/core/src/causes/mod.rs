@@ -153,6 +153,7 @@ pub static ALL: &[&Cause] = &[
     &boot::ignition_not_fetched::CAUSE,
     &packages::locked::CAUSE,
     &packages::key_invalid::CAUSE,
+    &packages::signature_rejected::CAUSE,
     &packages::repo_gone::CAUSE,
     &runtime::down::CAUSE,
     &runtime::bad_config::CAUSE,

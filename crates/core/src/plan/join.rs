@@ -54,6 +54,7 @@ pub(super) fn commands(subject: &Subject, identity: &str) -> String {
         subject.cluster.kubelet_config()["resolvConf"].as_str().filter(|path| !path.is_empty()).map(shell::quote);
     let missing_resolv_conf =
         shared_resolv_conf.map(|path| format!("[ -e {path} ] || resolv_conf=/etc/resolv.conf\n")).unwrap_or_default();
+    let preflight = super::kernel::preflight_flags(subject);
     let (pins, taints, wait) = (certs::pins(&ca).join(" "), json!(request.first_taints()), request.wait_seconds);
     format!(
         r#"{identity}resolv_conf=
@@ -83,7 +84,7 @@ ${{resolv_conf:+    - name: resolv-conf
 END
 {proxy}[ "$(systemctl is-enabled kubelet)" != masked ] || systemctl unmask kubelet
 systemctl -q --no-reload enable kubelet
-kubeadm join --config {CONFIG}
+kubeadm join --config {CONFIG}{preflight}
 "#,
         shell::quote(
             &discovery

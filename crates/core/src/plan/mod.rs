@@ -13,6 +13,7 @@ pub(crate) mod host_firewall;
 pub(crate) mod join;
 pub(crate) mod kernel;
 pub(crate) mod kubelet_flags;
+mod network_manager;
 mod offline;
 pub(crate) mod packages;
 mod pod_network;
@@ -47,7 +48,7 @@ use crate::report::Loss;
 use crate::version::Version;
 
 pub(crate) const LOCK_FUNCTIONS: &str = include_str!("lock.sh");
-const LIBRARY: &str = include_str!("library.sh");
+const LIBRARY: &str = concat!(include_str!("library.sh"), "\n", include_str!("packages/keys.sh"));
 
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 /// There from `add`'s first change until the node is proven.
@@ -230,10 +231,12 @@ impl<'a> Subject<'a> {
     /// Everything up to `kubeadm join`.
     fn prepare(&self, plan: &mut Plan) -> Result<(), String> {
         let wanted = packages::Needs::of(self);
-        plan.then(kernel::swap(self));
-        plan.then(kernel::modules(self));
-        plan.then(kernel::sysctls(self));
+        // A module may have to be downloaded, and may turn out not to be there.
         plan.then(egress::proxy(self));
+        plan.then(kernel::modules(self));
+        plan.then(kernel::swap(self));
+        plan.then(kernel::sysctls(self));
+        plan.then(network_manager::exempt_calico(self));
         plan.then(egress::registry_mirrors(self)?);
         plan.then(packages::repositories(self, wanted));
         plan.then(runtime::containerd(self, wanted)?);

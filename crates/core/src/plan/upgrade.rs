@@ -122,8 +122,9 @@ impl Upgrade<'_> {
         plan.then(runtime::images(subject).filter(|_| subject.request.egress.offline && !has_images));
         let images = if self.is_control_plane { offline::control_plane_images(subject) } else { String::new() };
         let commands = format!(
-            "{}{images}env -u HTTPS_PROXY -u https_proxy kubeadm upgrade node\n{}systemctl daemon-reload\nrestart_service kubelet\n",
+            "{}{images}env -u HTTPS_PROXY -u https_proxy kubeadm upgrade node{}\n{}systemctl daemon-reload\nrestart_service kubelet\n",
             packages::raise(subject, "kubeadm"),
+            super::kernel::preflight_flags(subject),
             packages::raise(subject, "kubelet")
         );
         let cordon = Action::BeginUpgrade { node_uid: self.node_uid.clone(), uncordons: self.uncordons };
