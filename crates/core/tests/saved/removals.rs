@@ -256,6 +256,9 @@ fn the_etcd_member_of_a_later_machine_at_the_same_address_stays() {
     let host = std::sync::Arc::new(crate::host(&mut facts).clone());
     assert_eq!(host.etcd_members().unwrap()[0].address().as_ref(), later.internal_ips.first());
     facts.answers = vec![(peer, Answer::Peer(host))];
+    crate::edit_config_map(&mut facts, "kubeadm-config", &later.internal_ips[0].to_string(), "balancer.example");
+    cluster(&mut facts).config_maps.remove("cluster-info");
+    cluster(&mut facts).server = "https://balancer.example".to_owned();
     let ids = || "of the dead machine".to_owned();
     let dead = Node { name: "dead".into(), machine_id: ids(), system_uuid: ids(), boot_id: ids(), ..later };
     cluster(&mut facts).nodes.as_mut().unwrap().push(dead);
