@@ -122,3 +122,13 @@ fn what_a_proxy_command_prints_stays_text() {
         Home::with(&[("ssh_config", "ProxyCommand sh -c 'cat words >&2'"), ("words", "\x1b[2Jsign in\nn1: ready")]);
     home.joinctl("why n1").says("n1 says: \\u{1b}[2Jsign in\nn1 says: n1: ready\n").never_says("\x1b");
 }
+
+#[test]
+fn a_kubeconfig_may_have_long_runs_of_comments_too() {
+    let comments = "# a cluster that is gone\n".repeat(200);
+    let text = format!(
+        "kind: Config\nclusters:\n{comments}- name: a\n  cluster:\n{comments}    server: https://127.0.0.1:1\n"
+    );
+    let home = Home::with(&[("config", &text)]);
+    home.joinctl("why --kubeconfig config --context absent").refuses("absent").never_says("comments");
+}
