@@ -100,7 +100,7 @@ fn hypershift() {
     let drill = drill.with(&format!("--cluster $N/hc -J {} --no-peers", jump.name));
     let pool = |status: &str| {
         outside(&format!(
-            r#"object hypershift.openshift.io/v1beta1 NodePool pool '{{spec: {{clusterName: "hc", replicas: 1, management: {{upgradeType: "Replace"}}, platform: {{type: "None"}},
+            r#"object hypershift.openshift.io/v1beta1 NodePool pool '{{spec: {{clusterName: "hc", replicas: 1, management: {{upgradeType: "Replace"}}, platform: {{type: "Agent"}},
             release: {{image: "release.test/ocp:4"}}}}, status: {{conditions: [condition("ReachedIgnitionEndpoint"; "{status}"; "ignitionNotReached"; ""; now | todate)]}}}}'"#
         ))
     };
@@ -137,7 +137,7 @@ fn hypershift() {
 
     drill.stage(&pool("True"));
     let crash = "scale $N-hc ignition-server 1; unit kubelet '[ $# != 0 ] || sleep 9999'; unit crio 'echo invalid storage driver; exit 1'";
-    drill.fault("crio-exits", crash, "runtime.down");
+    drill.fault("crio-exits", crash, "runtime.down").says("crio does not run").never_says("containerd");
     drill.run(&format!("joinctl dump --cluster $N/hc -J {} -f $T/all.tar.gz", jump.name));
     drill.stage("tar -xOf $T/all.tar.gz --wildcards '*/crio.log' | grep 'invalid storage driver'; tar -xOf $T/all.tar.gz >$T/all; ! grep 'PRIVATE KEY' $T/all");
 

@@ -1,4 +1,4 @@
-//! A real API server that reaches kubelets through an egress proxy, which serves only the nodes whose agent has dialled in.
+//! A real API server that reaches kubelets through an egress proxy, which needs an agent to have dialled in.
 
 use joinctl_lab::{ClusterChange, Drill, Host, ROOT};
 
@@ -35,15 +35,18 @@ fn a_dead_node_a_blocked_port_and_no_agents_are_told_apart() {
     };
     let mut drill = Drill::on(worker);
     let drill = drill.with("$N");
-    control_plane.sh("touch /root/needs-agents");
+    control_plane.sh("echo default >/root/tunnel-mode");
     restart();
-    drill.fault("konnectivity-has-no-agents", "", "tunnel.no-agent").says("anywhere in the cluster");
+    drill.fault("konnectivity-has-no-agents", "", "tunnel.no-agent").says("anywhere in the cluster").says("code 500");
     drill.stage(&agents(r#"while :; do nc -w 2 $2 8132 -e cat || echo "cannot connect once"; sleep 1; done"#));
     drill.host.desk_until("kubectl get --raw /api/v1/nodes/$N/proxy/healthz");
     drill.fault("konnectivity", "", "");
+    control_plane.sh("echo destHost >/root/tunnel-mode");
     drill.stage("filter from 'tcp dport 8132 drop'");
     restart();
     drill.fault("konnectivity-port-filtered", "", "net.filtered agent").says("8132").says("serves no logs");
     drill.host.unplug();
     drill.fault("konnectivity-node-dead", "", "host.down");
+    control_plane.sh("echo k3s >/root/tunnel-mode");
+    drill.fault("k3s-node-dead", "", "host.down").says("code 502");
 }

@@ -6,6 +6,7 @@ mod cyclecloud;
 mod konnectivity;
 mod kubespray;
 mod links;
+mod policies;
 mod rancher;
 
 /// Polls and prints what is left, since the wait of `kubectl delete` can hang without a word.

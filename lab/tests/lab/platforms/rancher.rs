@@ -47,8 +47,9 @@ fn the_system_agent() {
 
     let agent = |token: &str| {
         format!(
-            r#"unit rancher-system-agent 'while :; do body=$(curl -sk -m 2 -H "X-API-Tunnel-Token: {token}" -H "Upgrade: websocket" -H "Connection: Upgrade" {url}/v3/connect)
-            [ -z "$body" ] || echo "level=error msg=\"Failed to connect to proxy. Response status: 400 - 400 Bad Request. Response body: $body\" error=\"websocket: bad handshake\""; sleep 1; done'"#
+            r#"unit rancher-system-agent 'echo "level=info msg=\"Rancher System Agent version v0.3.13 is starting\""
+            [ "$(curl -sk -m 2 -o /dev/null -w %{{http_code}} -H "Authorization: Bearer {token}" {url}/version)" = 401 ] || exec sleep 9999
+            echo "level=fatal msg=\"error while connecting to Kubernetes cluster: the server has asked for the client to provide credentials\""; exit 1'"#
         )
     };
     let registered = format!(
@@ -57,17 +58,25 @@ fn the_system_agent() {
     );
     assert_nothing_found(drill, &format!("{registered}; {}", agent("current")));
     drill.fault("rancher-filtered", "filter from 'tcp dport 443 drop'", "net.filtered agent");
-    front(&server, "");
-    drill.fault("rancher-upgrade-stripped", "unfilter", "net.proxy agent").is("confirmed").says("WebSocket");
     front(&server, "if ($http_upgrade) { return 403; }");
-    drill.fault("rancher-upgrade-refused", &agent("current"), "net.proxy agent").says("HTTP 403");
-    front(&server, PASSES);
+    assert_nothing_found(drill, "unfilter");
     drill
         .fault("rancher-cluster-deleted", &agent("of-a-deleted-cluster"), "identity.cluster-gone agent")
-        .is("confirmed");
+        .is("likely")
+        .never_says("Start it");
     drill.run("joinctl dump $N -f $T/all.tar.gz");
     drill.stage("tar -tf $T/all.tar.gz | grep rancher-system-agent.log; tar -xOf $T/all.tar.gz >$T/all; ! grep planted-token $T/all");
     assert_nothing_found(drill, &agent("current"));
+
+    // Behind a front whose certificate the system trusts, the agent gives up the CA that it stored.
+    let public = server.sh(
+        "cd /root; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'; $new -subj /CN=public -keyout public.key -out public.crt
+        $new -subj /CN=web -CA public.crt -CAkey public.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:$N -keyout web.key -out web.crt
+        cat public.crt",
+    );
+    front(&server, PASSES);
+    drill.fault("rancher-front-untrusted", "", "tls.ca-mismatch agent");
+    assert_nothing_found(drill, &format!("node 'echo \"{public}\" >>/etc/ssl/certs/ca-certificates.crt'"));
 }
 
 #[test]
@@ -138,6 +147,12 @@ fn the_cluster_agent_and_two_stopped_services() {
     drill.oddity("cluster-agent", &agent(&checksum, "Connected to proxy")).never_says(r#""cause""#);
     let filtered = format!("filter from 'ip daddr {} tcp dport 443 drop'", server.ip);
     drill.fault("cluster-agent-filtered", &filtered, "!net.filtered agent").never_says("planted").undo("unfilter");
+    front(&server, "if ($http_upgrade) { return 403; }");
+    drill.fault("cluster-agent-upgrade-refused", "", "!net.proxy agent").says("HTTP 403");
+    front(&server, "");
+    let stripped = "Failed to connect to proxy. Response status: 400 - 400 Bad Request. Response body: Error during upgrade for host";
+    drill.fault("cluster-agent-upgrade-stripped", &agent(&checksum, stripped), "!net.proxy agent").says("WebSocket");
+    front(&server, PASSES);
     drill.fault("cluster-agent-checksum", &agent(&"0".repeat(64), ""), "!tls.ca-mismatch agent");
     let refusal =
         "Failed to connect to proxy. Response status: 400 - 400 Bad Request. Response body: cluster not found";

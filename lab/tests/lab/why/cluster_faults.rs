@@ -58,12 +58,18 @@ fn a_serving_certificate() {
 
 #[test]
 fn two_cloud_controllers() {
-    let names = "one-cloud-controller-manager two-cloud-controller-manager";
-    let create = format!(
-        "for name in {names}; do kubectl create deployment -n kube-system $name --image none --replicas 0; done"
-    );
-    let _controllers = ClusterChange::new(&create, &format!("kubectl delete deployment -n kube-system {names}"));
+    let create = r#"kubectl create deployment -n kube-system added-cloud-controller-manager --image none --dry-run=client -o json |
+        jq '.spec.template.spec.nodeSelector = {none: "none"}' | kubectl create -f -
+    jq -n '{apiVersion: "coordination.k8s.io/v1", kind: "Lease", metadata: {namespace: "kube-system", name: "rke2-cloud-controller-manager"},
+        spec: {holderIdentity: "cp1", leaseDurationSeconds: 3600, renewTime: (now | todate | sub("Z"; ".000000Z"))}}' | kubectl create -f -"#;
+    let delete =
+        "kubectl delete -n kube-system deployment/added-cloud-controller-manager lease/rke2-cloud-controller-manager";
+    let _controllers = ClusterChange::new(create, delete);
     let drill = Drill::joined();
-    drill.fault("two-cloud-controllers", "", "!cloud.controller-conflict");
+    let scale = |replicas: u8| {
+        format!("kubectl scale -n kube-system deployment added-cloud-controller-manager --replicas {replicas}")
+    };
+    drill.oddity("one-cloud-controller", &scale(0)).never_says("cloud.controller-conflict");
+    drill.fault("two-cloud-controllers", &scale(1), "!cloud.controller-conflict").says("rke2-cloud-controller-manager");
     drill.fault("deleted-by-a-cloud-controller", "kubectl delete node $N", "cloud.controller-conflict");
 }

@@ -1,4 +1,5 @@
-//! The stand-in follows the API references of Keystone 3, Nova 2.1, Neutron 2.0 and Glance 2.
+//! The stand-in follows the API references of Keystone 3, Nova 2.1, Neutron 2.0 and Glance 2. For a server that was
+//! never scheduled, it does as the real Nova does: its list has no fault, and its console is a conflict.
 
 use joinctl_lab::{Reply, Request, StandIn};
 use serde_json::{Value, json};
@@ -44,6 +45,10 @@ impl OpenStack {
                 self.throttles -= 1;
                 return Reply::json(429, &json!({"overLimit": {"code": 429, "message": "Too Many Requests"}}));
             }
+            [_, _, "servers", id, "action"] if self.all["servers"][0]["status"] == "ERROR" => {
+                let conflict = json!({"code": 409, "message": format!("Instance {id} is not ready")});
+                return Reply::json(409, &json!({"conflictingRequest": conflict}));
+            }
             [_, _, "servers", _, "action"] if request.body.contains("os-getConsoleOutput") => {
                 json!({"output": self.all["console"]})
             }
@@ -78,7 +83,12 @@ impl OpenStack {
             json!({"rel": "next", "href": format!("{ROOT}{}?{}&marker={}", request.path, query.join("&"), found[start]["id"].as_str().unwrap())})
         });
         let name = kind.replace('-', "_");
-        json!({format!("{name}_links"): Vec::from_iter(next), name: Vec::from_iter(found.get(start))})
+        let listed = found.get(start).map(|one| {
+            let mut one = (*one).clone();
+            one.as_object_mut().unwrap().remove("fault");
+            one
+        });
+        json!({format!("{name}_links"): Vec::from_iter(next), name: Vec::from_iter(listed)})
     }
 }
 
@@ -141,6 +151,12 @@ fn what_hides_behind_waiting_for_ssh() {
             (json!("ERROR"), json!({"code": 500, "message": "No valid host was found."}))
     });
     drill.fault("openstack-fault", "", "machine.not-provisioned").is("confirmed").says("No valid host");
+    drill
+        .run("joinctl why --vm openstack:worker --no-ssh")
+        .exits(1)
+        .says("No valid host")
+        .says("on no hypervisor")
+        .never_says("Conflict");
     cloud.state().forbidden = Some("servers");
     drill.why().exits(1).says("Policy doesn't allow");
 
