@@ -102,7 +102,7 @@ fn reservation_flag(host: &Host, wanted: &str) -> Option<Flag> {
 /// There is nothing to edit after a run that was killed between its edit and the restart.
 fn restart_with(host: &Host, flags: &[Flag]) -> Option<Step> {
     let edits = host.kubelet_edits(flags)?;
-    let commands: String = edits.iter().map(|edit| shell::put(&edit.path, &edit.new)).collect();
+    let commands: String = edits.iter().map(|edit| shell::edit(&edit.path, Some(&edit.old), &edit.new)).collect();
     let title = format!("Restart the kubelet with {}", spelled(flags));
     Some(Step::script("kubelet-flags", title, commands + "restart_service kubelet\n"))
 }
