@@ -78,7 +78,7 @@ fn a_bundle_holds_only_listed_fields_and_no_file_of_a_peer() {
     host.until(
         "for secret in 13 23 28 30; do journalctl -u kubelet -u containerd | grep -c planted$secret || exit; done",
     );
-    host.run("joinctl dump $N -f $T/b.tar.gz").exits(0);
+    let dumped = host.run("joinctl dump $N -f $T/b.tar.gz");
     let content = drill.stage("tar -xOf $T/b.tar.gz");
     assert_eq!(leaks(&content), [""; 0]);
     for kept in ["packages.test/", "cache.test", "+ pro REDACTED", "--manifest-url-header", "ExecSync", "absent:1"] {
@@ -89,6 +89,7 @@ fn a_bundle_holds_only_listed_fields_and_no_file_of_a_peer() {
         drill.stage(&format!("tar -xOf $T/b.tar.gz --wildcards '*/facts.json' | jq -c '{files_of_peers}'")),
         "[0]"
     );
+    dumped.exits(0);
 }
 
 fn states(drill: &Drill, bundle: &str) -> String {
