@@ -16,6 +16,8 @@ stage_proxy_tools() { # what kube-proxy runs in each of its modes, and the scrip
   for name in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "stage/usr/sbin/$name"; done
   # The programs load these as they need them.
   (cd root && cp -a --parents usr/lib/*/{xtables,libm.so.6} ../stage)
+  # ipset looks protocols up by name.
+  printf '%s\n' 'tcp 6 TCP' 'udp 17 UDP' 'sctp 132 SCTP' | install -Dm644 /dev/stdin stage/etc/protocols
   install -Dt stage/lab "$cache/parts/usr/bin/busybox" stage/usr/local/bin/kube-proxy
   install "$files/kube-proxy" stage/usr/local/bin
 }
