@@ -88,7 +88,8 @@ pub(super) fn step(case: &Case, host: &Host, reason: Reason) -> Step {
     commands.push(format!("note_pods {}", words(uids)));
     commands.extend(etcd_folder(&config).map(|_| "note_etcd_member".to_owned()));
     commands.push(match case.uses_containerd() {
-        true => format!("reset_node --cri-socket {}", crate::containerd::SOCKET),
+        // kubeadm would ask the API server only for that socket, and wait a minute for one whose etcd has just left.
+        true => format!("reset_node --kubeconfig /run/joinctl/none --cri-socket {}", crate::containerd::SOCKET),
         false => "reset_node".to_owned(),
     });
     commands.extend(etcd_folder(&config).map(|folder| format!("remove_etcd_data {}", quote(folder))));

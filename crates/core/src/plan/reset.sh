@@ -71,7 +71,7 @@ end_pods() {
   for signal in TERM 0 0 0 0 KILL 0 0 0 0 last; do
     left=$(grep -lsF -f "$pod_list" /proc/[0-9]*/cgroup | cut -d/ -f3)
     [ -n "$left" ] || { rm -f "$pod_list" && return; }
-    [ "$signal" = last ] || echo "$left" | xargs sh -c 'kill -s "$0" "$@"' "$signal" 2>/dev/null || true
+    for pid in $left; do [ "$signal" = last ] || kill -s "$signal" "$pid" 2>/dev/null || true; done
     sleep 1
   done
   echo "these processes of its pods do not end: $(echo "$left" | xargs)"

@@ -10,7 +10,7 @@ pub static CAUSE: Cause = Cause {
     title: "The join did not finish",
     explanation: "A step failed or ran out of time, and no other cause accounts for it.",
     check: "Read the step's output, and `journalctl -u kubelet -u containerd` on the host.",
-    advice: "Mend what the output names and run the same command again: it continues where it stopped.",
+    advice: "Fix what the output names and run the same command again: it continues where it stopped.",
     rule: Rule::One(rule),
     ..Cause::BLANK
 };
