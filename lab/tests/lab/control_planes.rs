@@ -231,7 +231,9 @@ fn control_planes_leave_one_at_a_time_with_an_external_etcd_too() {
     for host in [one, two, etcd] {
         host.sh(&format!("printf '%s api.created.test\\n' {} {} >>/etc/hosts", one.ip, two.ip));
     }
-    let flags = format!("--control-plane 2 --endpoint api.created.test --kubeadm-config $T/config.yaml {}", overlay());
+    // kubeadm 1.34 wants a later external etcd than Debian has.
+    let cluster = "--kubernetes-version 1.33.4 --endpoint api.created.test --kubeadm-config $T/config.yaml";
+    let flags = format!("--control-plane 2 {cluster} {}", overlay());
     run_through(&[one, two], &format!("joinctl create {} {} {flags}", one.name, two.name)).exits(0);
     one.run(&format!("joinctl remove {} $N --parallel 2 --yes --api-via {}", two.name, etcd.name)).exits(1);
     let with_keys = [one, two].map(|host| host.try_sh("test -e /etc/kubernetes/pki/ca.key").code == Some(0));
