@@ -40,13 +40,13 @@ pub struct Args {
     /// The pod network's manifest, as a file or an https:// URL. Without one, no Node becomes Ready
     #[arg(long, value_name = "FILE|URL")]
     cni: Option<String>,
-    /// [default: the newest that the package repository serves, up to 1.37]
+    /// The version of the new cluster [default: the newest that the package repository serves, up to 1.37]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<Version>,
-    /// [default: 10.244.0.0/16]
+    /// The range of pod addresses [default: 10.244.0.0/16]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pod_cidr: Vec<IpNet>,
-    /// [default: 10.96.0.0/12]
+    /// The range of Service addresses [default: 10.96.0.0/12]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     service_cidr: Vec<IpNet>,
     /// kubeadm's own configuration, for what has no flag here

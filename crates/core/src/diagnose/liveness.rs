@@ -4,7 +4,7 @@
 //! waiting for them to end.
 
 use super::kubelet_port::PortState;
-use super::links::konnectivity::is_tunnel_error;
+use super::links::konnectivity::{is_server_down, is_tunnel_error};
 use super::{Case, ago};
 use crate::facts::cluster::Node;
 use crate::facts::probe::DialFailure;
@@ -175,6 +175,7 @@ impl Case<'_> {
                 Some(Sign::Answer(Evidence::new("cluster", "its kubelet answers the API server")))
             }
             KubeletReply::Silent(_) => Some(silence("the API server gets no answer from its kubelet")),
+            KubeletReply::Failed(error) if is_server_down(error) => None,
             KubeletReply::Failed(error) if is_tunnel_error(error) => Some(silence(error)),
             KubeletReply::Failed(error) if mentions(error, &["no route", "unreachable", "i/o timeout"]) => {
                 Some(silence(error))

@@ -169,6 +169,14 @@ fn a_machine_that_could_not_be_asked_is_unknown_until_the_operator_says_that_it_
 }
 
 #[test]
+fn a_tunnel_whose_own_server_is_down_does_not_show_that_a_machine_is_off() {
+    let mut facts = unplugged("Unknown", Some(600));
+    let error = "dial unix /etc/kubernetes/konnectivity-server.socket: connect: connection refused";
+    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Failed(error.to_owned())));
+    assert_eq!(liveness(&mut facts), "unknown");
+}
+
+#[test]
 fn a_tunnel_with_no_way_to_a_silent_node_is_a_likely_host_down() {
     let mut facts = unplugged("Unknown", Some(600));
     facts.ssh = None;

@@ -41,6 +41,11 @@ pub(crate) fn is_tunnel_error(reply: &str) -> bool {
     classify(reply).is_some()
 }
 
+/// The request never left the control plane, so it says nothing of the node.
+pub(crate) fn is_server_down(reply: &str) -> bool {
+    classify(reply) == Some(TunnelError::ServerDown)
+}
+
 /// k3s and RKE2 bring a tunnel of their own, in the agent's process.
 pub fn has_built_in_tunnel(node: &Node) -> bool {
     node.kubelet_version.contains("+k3s") || node.kubelet_version.contains("+rke2")
