@@ -103,11 +103,13 @@ impl Destination {
     }
 }
 
-/// Gives `file` the owner, group and mode of `old`, less any access for everyone. Returns the mode.
+/// Gives `file` the owner, group and mode of `old`. One that was open to everyone becomes private. Returns the mode.
 fn copy_access(old: &fs::Metadata, file: &fs::File) -> std::io::Result<u32> {
     // Only root may give a file away. If the group cannot be kept either, its rights must not pass to another.
     let owned = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
-    let mode = old.mode() & if owned.is_ok() { 0o770 } else { 0o700 };
+    // The group of a file that everyone could read was never chosen to hold a key.
+    let is_shared_on_purpose = old.mode() & 0o007 == 0;
+    let mode = old.mode() & if owned.is_ok() && is_shared_on_purpose { 0o770 } else { 0o700 };
     file.set_permissions(fs::Permissions::from_mode(mode))?;
     Ok(mode)
 }
@@ -128,7 +130,7 @@ mod tests {
 
     #[test]
     fn a_kubeconfig_keeps_its_owner_and_mode_unless_everyone_could_read_it() {
-        for (before, after) in [(0o640, 0o640), (0o660, 0o660), (0o400, 0o400), (0o644, 0o640), (0o666, 0o660)] {
+        for (before, after) in [(0o640, 0o640), (0o660, 0o660), (0o400, 0o400), (0o644, 0o600), (0o666, 0o600)] {
             let folder = tempfile::tempdir().unwrap();
             let file = folder.path().join("config");
             fs::write(&file, "kind: Config\n").unwrap();
