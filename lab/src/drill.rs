@@ -131,7 +131,7 @@ impl Drill {
         }
     }
 
-    /// Saves the facts for the fast tests of `core`.
+    /// Saves the raw facts, which the fast tests of `core` can import.
     #[track_caller]
     fn record(&self, folder: &str, name: &str, expected: &str) {
         let replay = || {
@@ -142,12 +142,11 @@ impl Drill {
         // A service that keeps exiting can be caught in the moment that it runs.
         let replayed = Some(replay()).filter(|replayed| is_right(replayed, expected)).unwrap_or_else(replay);
         assert!(is_right(&replayed, expected), "{name}: the bundle does not give [{expected}]\n{replayed}");
-        let saved = format!(
-            "jq -c --arg expected {} '{{$expected, facts: .}}' | gzip -9n >{}/{name}.json.gz",
-            quote(expected),
-            quote(folder)
-        );
-        self.host.desk(&format!("tar -xOf $T/b.tar.gz --wildcards '*/facts.json' | {saved}"));
+        let folder = quote(folder);
+        self.host.desk(&format!(
+            "mkdir -p {folder}
+            tar -xOf $T/b.tar.gz --wildcards '*/facts.json' >{folder}/{name}.json"
+        ));
     }
 }
 

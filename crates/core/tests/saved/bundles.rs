@@ -13,6 +13,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
+use crate::store::FAULTS;
 use crate::{cluster, edit_config_map, edit_section, facts, host, put_file};
 
 #[cfg(test)]
@@ -66,14 +67,14 @@ fn gist(mut report: HostReport) -> String {
 #[test]
 fn every_saved_fault_gives_the_same_report_from_a_bundle() {
     let mut differences = Vec::new();
-    for file in crate::files() {
-        let mut facts = crate::read(&file).facts;
+    for fault in FAULTS.iter() {
+        let mut facts = facts(&fault.name);
         peers(&mut facts).for_each(as_read_today);
         let bundled = saved(&facts);
         let [live, replayed] = [&facts, &bundled].map(|facts| gist(diagnose(facts)));
         let difference = live.lines().zip(replayed.lines()).find(|(live, replayed)| live != replayed);
-        differences.extend(difference.map(|lines| format!("{}: {lines:#?}", file.display())));
-        assert_eq!(next_probes(&bundled).len(), next_probes(&facts).len(), "{}", file.display());
+        differences.extend(difference.map(|lines| format!("{}: {lines:#?}", fault.name)));
+        assert_eq!(next_probes(&bundled).len(), next_probes(&facts).len(), "{}", fault.name);
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }

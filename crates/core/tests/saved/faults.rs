@@ -1,35 +1,43 @@
-//! Each of the lab's faults gets its cause again. `JOINCTL_RECORD` saves them anew: see docs/lab.md.
+//! Each of the lab's faults gets its findings again. docs/lab.md says how to record one.
 
 use joinctl_core::diagnose::{diagnose, next_probes};
-use joinctl_core::report::{Finding, Severity, Status};
+use joinctl_core::report::{Finding, Status};
+
+use crate::store::{self, FAULTS, list};
+
+/// A user can see why it was reported, and where to do what about it.
+pub fn is_actionable(finding: &Finding) -> bool {
+    let has_evidence = finding.evidence.iter().any(|seen| !seen.from.is_empty() && !seen.text.is_empty());
+    has_evidence && finding.fix.iter().any(|fix| !fix.on.is_empty() && !fix.text.is_empty())
+}
 
 #[test]
-fn every_saved_fault_gets_its_cause_and_no_other() {
-    let files = crate::files();
-    assert!(files.len() > 100);
-    for file in files {
-        let saved = crate::read(&file);
-        let report = diagnose(&saved.facts);
-        let spellings = |finding: &Finding| {
-            let cause = format!("{}{}", if finding.severity == Severity::Warning { "!" } else { "" }, finding.cause);
-            [finding.link.map(|link| format!("{cause} {}", link.name())), Some(cause)]
-        };
-        let wanted: Vec<&str> = saved.expected.split(", ").filter(|one| !one.is_empty()).collect();
-        let is_found =
-            |one: &&str| report.findings.iter().flat_map(spellings).flatten().any(|spelling| spelling == *one);
-        let blockers = wanted.iter().filter(|one| !one.starts_with('!')).count();
-        assert!(
-            wanted.iter().all(is_found) && report.blockers().count() == blockers,
-            "{}: wanted {wanted:?}\n{report:#?}",
-            file.display()
-        );
-        assert!(
-            report.blockers().all(|finding| !finding.evidence.is_empty() && !finding.fix.is_empty()),
-            "{}",
-            file.display()
-        );
-        assert_ne!(report.status, Status::Unknown, "{}", file.display());
+fn every_saved_fault_gets_its_blockers_and_warnings_and_no_others() {
+    let mut problems = Vec::new();
+    for fault in FAULTS.iter() {
+        let report = diagnose(&crate::facts(&fault.name));
+        let found = list::findings(&report);
+        if found != fault.findings {
+            problems.push(format!("{}: expected [{}], found [{found}]", fault.name, fault.findings));
+        }
+        if report.status == Status::Unknown {
+            problems.push(format!("{}: the status is unknown", fault.name));
+        }
+        for finding in report.findings.iter().filter(|finding| !is_actionable(finding)) {
+            problems.push(format!("{}: {} lacks evidence or a fix", fault.name, finding.cause));
+        }
     }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+}
+
+#[test]
+fn every_patch_and_snapshot_is_listed_once() {
+    let mut listed: Vec<String> = FAULTS.iter().map(|fault| fault.name.clone()).collect();
+    let mut stored: Vec<String> = store::files_in(store::PATCHES, "patch").into_keys().collect();
+    stored.extend(store::files_in(store::SNAPSHOTS, "txt").into_keys());
+    listed.sort();
+    stored.sort();
+    assert_eq!(listed, stored);
 }
 
 #[test]

@@ -12,6 +12,13 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
+use crate::faults::is_actionable;
+use crate::store::FAULTS;
+
+fn any_fault() -> impl Strategy<Value = &'static str> {
+    prop::sample::select(FAULTS.iter().map(|fault| fault.name.as_str()).collect::<Vec<_>>())
+}
+
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
@@ -35,11 +42,13 @@ proptest! {
     #![proptest_config(seeded(150))]
 
     #[test]
-    fn damaged_facts(file in prop::sample::select(crate::files()), junk in "[ \n=:/.\"é0-9a-z\\[{-]{0,30}", dice in prop::collection::vec(any::<usize>(), 97)) {
-        let mut value = serde_json::to_value(crate::read(&file).facts).unwrap();
+    fn damaged_facts(name in any_fault(), junk in "[ \n=:/.\"é0-9a-z\\[{-]{0,30}", dice in prop::collection::vec(any::<usize>(), 97)) {
+        let mut value = serde_json::to_value(crate::facts(name)).unwrap();
         damage(&mut value, &junk, &mut dice.into_iter().cycle());
         let facts: Facts = serde_json::from_value(value).unwrap();
-        prop_assert!(diagnose(&facts).blockers().all(|finding| !finding.fix.is_empty()));
+        for finding in diagnose(&facts).blockers() {
+            prop_assert!(is_actionable(finding), "{finding:#?}");
+        }
         next_probes(&facts).iter().chain(facts.answers.iter().map(|(question, _)| question)).for_each(|question| drop(probes::read(question, &junk)));
         drop((plan::add(&facts), plan::remove(&facts, &plan::RemoveOptions::default())));
         let mut facts = facts;
@@ -48,8 +57,24 @@ proptest! {
     }
 
     #[test]
-    fn any_output_of_the_script(parts in prop::collection::vec("\n@@joinctl (files|basics|lock)\n|\n@@joinctl-end|\n==> /a <==\n|.{0,9}", 0..12)) {
-        let host = Host::from_output(&parts.concat());
-        prop_assert!(!host.is_root() && host.files.keys().all(|path| path.starts_with('/')));
+    fn garbled_output_does_not_spoil_an_earlier_section(
+        parts in prop::collection::vec("\n@@joinctl (files|basics|lock)\n|\n@@joinctl-end|\n==> /a <==\n|.{0,9}", 0..12),
+    ) {
+        let output = format!("@@joinctl paths\n/etc/a\n@@joinctl-end\n@@joinctl lock\n{}", parts.concat());
+        let host = Host::from_output(&output);
+        prop_assert_eq!(host.section("paths"), "/etc/a");
+    }
+
+    #[test]
+    fn output_that_was_cut_short_gives_all_of_the_files_or_none(
+        files in prop::collection::btree_map("/[a-z/. ]{1,9}", "[a-z=<>é \n]{0,20}", 1..4),
+        cut in any::<prop::sample::Index>(),
+    ) {
+        let listing: Vec<String> = files.iter().map(|(path, text)| format!("==> {path} <==\n{text}")).collect();
+        let output = format!("@@joinctl files\n{}\n@@joinctl-end", listing.join("\n"));
+        prop_assert_eq!(Host::from_output(&output).files, files);
+
+        let start = &output[..output.floor_char_boundary(cut.index(output.len()))];
+        prop_assert!(Host::from_output(start).files.is_empty(), "{start:?}");
     }
 }

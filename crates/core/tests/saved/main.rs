@@ -4,16 +4,18 @@ mod bundles;
 mod drains;
 mod faults;
 mod hostile;
+#[cfg(test)]
+mod import;
 mod kubelet_port;
 mod packages;
 mod plans;
 mod platforms;
 mod real_hosts;
 mod removals;
+#[cfg(test)]
+mod store;
 mod variations;
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use joinctl_core::facts::Facts;
@@ -21,32 +23,7 @@ use joinctl_core::facts::cluster::Cluster;
 use joinctl_core::facts::host::Host;
 use joinctl_core::report::HostReport;
 
-const FOLDER: &str = "tests/data/faults";
-
-#[derive(serde::Deserialize)]
-struct Saved {
-    /// Every blocker as `cause` or `cause link`, and warnings as `!cause`.
-    expected: String,
-    facts: Facts,
-}
-
-#[cfg(test)]
-fn read(path: &Path) -> Saved {
-    let mut text = String::new();
-    flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap()).read_to_string(&mut text).unwrap();
-    serde_json::from_str(&text).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
-}
-
-#[cfg(test)]
-fn files() -> Vec<PathBuf> {
-    let mut files: Vec<_> = std::fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()).collect();
-    files.sort();
-    files
-}
-
-fn facts(name: &str) -> Facts {
-    read(&Path::new(FOLDER).join(format!("{name}.json.gz"))).facts
-}
+use self::store::facts;
 
 #[cfg(test)]
 fn host(facts: &mut Facts) -> &mut Host {
