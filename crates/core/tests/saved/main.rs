@@ -3,6 +3,8 @@
 mod bundles;
 mod drains;
 mod faults;
+#[cfg(test)]
+mod golden;
 mod hostile;
 #[cfg(test)]
 mod import;

@@ -21,7 +21,7 @@ fn node(facts: &mut Facts) -> &mut Node {
 }
 
 #[cfg(test)]
-fn set_heartbeat(facts: &mut Facts, ready: &str, lease_age: Option<i64>) {
+pub fn set_heartbeat(facts: &mut Facts, ready: &str, lease_age: Option<i64>) {
     let now = cluster(facts).now;
     let node = node(facts);
     node.lease_renewed = lease_age.map(|age| now - age);
