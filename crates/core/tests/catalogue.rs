@@ -10,12 +10,33 @@ fn every_cause_is_described_once_in_a_file_of_its_name() {
     let mut names = HashSet::new();
     for cause in causes::ALL {
         assert!(names.insert(cause.name), "{} is listed twice", cause.name);
-        assert!([cause.title, cause.explanation, cause.check, cause.advice].iter().all(|text| text.len() > 8));
         assert!(cause.patterns.iter().all(|pattern| (1..=Pattern::SURE).contains(&pattern.odds)), "{}", cause.name);
         let file = format!("src/causes/{}.rs", cause.name.replace('.', "/").replace('-', "_"));
         assert!(Path::new(&file).exists(), "{file}");
     }
     assert!(causes::find("net.unheard-of").is_none());
+}
+
+#[test]
+fn every_cause_has_texts_of_its_own_in_the_form_that_the_manual_needs() {
+    let is_prose = |text: &str, least_words: usize| text.ends_with('.') && text.split(' ').count() >= least_words;
+    let mut seen = HashSet::new();
+    let mut problems = Vec::new();
+    for cause in causes::ALL {
+        let rules = [
+            // The manual puts it in a table, and adds a full stop.
+            ("the title is one short line", cause.title.len() <= 100 && !cause.title.contains(['\n', '|'])),
+            ("the title has no full stop", !cause.title.ends_with('.')),
+            ("the explanation is a paragraph", is_prose(cause.explanation, 15)),
+            ("the check is a command or a sentence", cause.check.contains('`') || is_prose(cause.check, 4)),
+            ("the advice is a sentence", is_prose(cause.advice, 3)),
+            ("no other cause has this title", seen.insert(cause.title)),
+            ("no other cause has this explanation", seen.insert(cause.explanation)),
+        ];
+        let broken = rules.into_iter().filter(|(_, holds)| !holds);
+        problems.extend(broken.map(|(rule, _)| format!("{} breaks the rule: {rule}", cause.name)));
+    }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
 }
 
 #[test]
