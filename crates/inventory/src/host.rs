@@ -1,11 +1,11 @@
 //! Turns a host's variables into a `Host`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 
 use crate::error::Error;
+use crate::home::expand_home;
 use crate::kubespray::Roles;
 use crate::ssh_args::{self, SshArgs};
 use crate::template::Resolved;
@@ -249,11 +249,4 @@ fn checked(is_valid: fn(&str) -> bool, why: &'static str) -> impl Fn(&str) -> Re
 /// A key's text must not travel on as a path, which messages print.
 fn is_path(text: &str) -> bool {
     !text.contains(char::is_control) && !text.contains("PRIVATE KEY")
-}
-
-pub fn expand_home(path: &str) -> PathBuf {
-    match (path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest.trim_start_matches('/')),
-        _ => path.into(),
-    }
 }

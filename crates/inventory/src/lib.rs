@@ -1,7 +1,9 @@
 //! Reads host lists and Ansible inventories. Nothing in them is run, and no error repeats a variable's value.
 
+mod encoding;
 mod error;
 mod format;
+mod home;
 mod host;
 mod host_name;
 mod key_file;

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use crate::error::{Error, Place};
 use crate::value::{Kind, python, yaml};
-use crate::{Inventory, format, host_name, ssh_args, text, tree};
+use crate::{Inventory, encoding, format, host_name, ssh_args, text, tree};
 
 fn read(text: &str) -> Result<Inventory, Error> {
     let (mut tree, place) = (tree::Tree::new(), Place::named("hosts"));
@@ -34,7 +34,7 @@ proptest! {
 
     #[test]
     fn any_bytes(bytes: Vec<u8>) {
-        prop_assert!(is_read_or_placed(&text::decode(&bytes)));
+        prop_assert!(is_read_or_placed(&encoding::decode(&bytes)));
     }
 
     #[test]

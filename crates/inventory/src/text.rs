@@ -1,10 +1,11 @@
-//! Reads files into text, whatever their encoding and line ends.
+//! Reads files and directories, within the limits.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::encoding::decode;
 use crate::error::{Error, Place};
 use crate::limits;
 use crate::vault::{self, Vault};
@@ -77,20 +78,6 @@ pub fn file_name(path: &Path) -> String {
 /// In lower case, and empty when there is none.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
-}
-
-/// Lossy, so that a Latin-1 comment does no harm. A damaged value is refused where it is used.
-pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, _, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    // Files joined with `cat` have a byte-order mark in the middle.
-    text.trim_end_matches('\u{1a}').replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Trimmed lines with their numbers, without blank lines and comments.

@@ -8,7 +8,7 @@ use ctr::cipher::{KeyIvInit, StreamCipher};
 use ring::{hmac, pbkdf2};
 use secrecy::{ExposeSecret, SecretSlice};
 
-use crate::{lock, text};
+use crate::{encoding, lock};
 
 const HEADER: &str = "$ANSIBLE_VAULT;";
 const ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9_999);
@@ -56,7 +56,7 @@ impl Vault {
         let plain = passwords.iter().find_map(|password| envelope.open(password.expose_secret()));
         let plain =
             plain.ok_or("cannot be decrypted: the vault password is wrong, or the encrypted text was changed")?;
-        Ok(Some(text::decode(&plain).into()))
+        Ok(Some(encoding::decode(&plain).into()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::engine::{defined, items, refusal, spellings};
 use super::objects::{Missing, to_jinja};
 use crate::error::Place;
 use crate::value::yaml;
-use crate::{host, limits};
+use crate::{home, limits};
 
 pub fn add(environment: &mut Environment) {
     macro_rules! filters {
@@ -43,7 +43,7 @@ pub fn add(environment: &mut Environment) {
         "quote" => quote,
         "basename" => |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned(),
         "dirname" => dirname,
-        "expanduser" => |path: &str| host::expand_home(path).to_string_lossy().into_owned(),
+        "expanduser" => |path: &str| home::expand_home(path).to_string_lossy().into_owned(),
     }
     environment.add_test("defined", |value: Value| !Missing::handle(&value));
     environment.add_test("undefined", |value: Value| Missing::handle(&value));
