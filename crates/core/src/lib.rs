@@ -1,32 +1,18 @@
 //! Every decision that joinctl makes, as pure functions of data: no I/O, no clock, no async.
+//!
+//! Each module uses only those before it: `steps`, `context`, `links`, `platforms`, `causes`, `logs`, `diagnose`,
+//! `plan`, and then `watch` and `bundle`.
 
 pub mod bundle;
-pub mod capi;
 pub mod causes;
-pub mod certs;
-pub mod cloud;
-pub mod cluster;
-mod cni;
-mod containerd;
+pub mod context;
 pub mod diagnose;
-pub mod egress;
-pub mod facts;
-pub mod firewall;
-pub mod groups;
-pub mod html;
-pub mod kubeconfig;
+pub mod links;
 pub mod logs;
 pub mod plan;
-pub mod proxy;
-pub mod rancher;
-pub mod redact;
-pub mod report;
-mod repos;
-pub mod shell;
-pub mod tunnel;
-pub mod version;
+pub mod platforms;
+pub mod steps;
 pub mod watch;
-pub mod yaml;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -1,22 +1,24 @@
-//! What `watch` makes of signs and diagnoses over time: when to look, when to speak, and when to stop. Times are seconds.
+//! What `watch` makes of symptoms and diagnoses over time: when to look, when to speak, and when to stop.
+//! Times are seconds.
 
 use std::collections::HashMap;
 
-use crate::diagnose::liveness::FRESH_LEASE_SECONDS;
-use crate::facts::cluster::Node;
-use crate::report::{Confidence, Finding, HostReport, Status};
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::report::{Confidence, Finding, HostReport, Status};
+
+use crate::context::liveness::FRESH_LEASE_SECONDS;
 
 /// On a Node while it has a blocker.
 pub const CONDITION: &str = "JoinctlProblem";
 /// A Lease that is no longer fresh calls for a diagnosis. The margin is for the watch that brings the renewals.
 pub const LATE_LEASE: i64 = FRESH_LEASE_SECONDS + 3;
 const STARTING: i64 = 60;
-const LONGEST_PAUSE: i64 = 300;
+const MAX_PAUSE: i64 = 300;
 const FIX_AGAIN: i64 = 3600;
 
 /// What the cluster shows of one machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Signs {
+pub struct Symptoms {
     pub not_ready: bool,
     pub late_lease: bool,
     pub pending_csr: bool,
@@ -24,7 +26,7 @@ pub struct Signs {
     pub unregistered: bool,
 }
 
-impl Signs {
+impl Symptoms {
     pub fn any(self) -> bool {
         self != Self::default()
     }
@@ -40,7 +42,7 @@ pub fn is_starting(node: &Node, now: i64) -> bool {
 
 /// The cause that a Node's condition names, which may be an earlier leader's.
 pub fn published(node: &Node) -> Option<&str> {
-    Some(node.suffers(CONDITION)?.message.split_once(": ")?.0)
+    Some(node.true_condition(CONDITION)?.message.split_once(": ")?.0)
 }
 
 /// `kubelet.stopped` as `KubeletStopped`.
@@ -67,16 +69,16 @@ pub fn message(finding: &Finding) -> String {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Transition {
     Raise(Box<Finding>),
     Clear,
 }
 
-/// A machine that shows a sign, or has a cause on record.
+/// A machine that shows a symptom, or has a cause on record.
 #[derive(Debug, Default)]
-pub struct Ward {
-    pub signs: Signs,
-    /// When the signs last changed.
+pub struct NodeState {
+    pub symptoms: Symptoms,
+    /// When the symptoms last changed.
     pub changed: i64,
     pub due: i64,
     pub published: Option<String>,
@@ -87,19 +89,19 @@ pub struct Ward {
     pause: i64,
 }
 
-impl Ward {
+impl NodeState {
     pub fn with_cause(published: Option<&str>) -> Self {
         Self { published: published.map(str::to_owned), ..Self::default() }
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.signs.any() && self.published.is_none() && self.candidate.is_none()
+        !self.symptoms.any() && self.published.is_none() && self.candidate.is_none()
     }
 
-    pub fn see(&mut self, signs: Signs, now: i64) {
-        if signs != self.signs {
-            (self.signs, self.changed, self.due, self.pause, self.was_clean) =
-                (signs, now, self.due.min(now), 0, false);
+    pub fn see(&mut self, symptoms: Symptoms, now: i64) {
+        if symptoms != self.symptoms {
+            (self.symptoms, self.changed, self.due, self.pause, self.was_clean) =
+                (symptoms, now, self.due.min(now), 0, false);
         }
     }
 
@@ -111,12 +113,12 @@ impl Ward {
     }
 
     /// A cause is raised when it is confirmed, or shows twice. It is replaced, or cleared, only after two looks.
-    pub fn judge(&mut self, report: HostReport, now: i64) -> Option<Verdict> {
+    pub fn judge(&mut self, report: HostReport, now: i64) -> Option<Transition> {
         let (candidate, was_clean) = (self.candidate.take(), std::mem::take(&mut self.was_clean));
         let blocker = report.blockers().next().cloned();
-        let is_clean = blocker.is_none() && (report.status == Status::Ready || !self.signs.any());
+        let is_clean = blocker.is_none() && (report.status == Status::Ready || !self.symptoms.any());
         self.report = Some(report);
-        self.pause = (self.pause * 2).clamp(5, LONGEST_PAUSE);
+        self.pause = (self.pause * 2).clamp(5, MAX_PAUSE);
         self.due = now + self.pause;
         let says_more = |finding: &Finding| {
             self.published
@@ -129,10 +131,10 @@ impl Ward {
                     || (finding.confidence == Confidence::Confirmed && self.published.is_none()) =>
             {
                 (self.published, self.raised) = (Some(finding.cause.clone()), now);
-                return Some(Verdict::Raise(Box::new(finding)));
+                return Some(Transition::Raise(Box::new(finding)));
             }
             Some(finding) => (self.candidate, self.due) = (Some(finding.cause), now),
-            None if is_clean && was_clean => return self.published.take().map(|_| Verdict::Clear),
+            None if is_clean && was_clean => return self.published.take().map(|_| Transition::Clear),
             None if is_clean && self.published.is_some() => (self.was_clean, self.due) = (true, now + 5),
             None => {}
         }
@@ -142,13 +144,13 @@ impl Ward {
 
 /// Allows a burst, and then one in each period.
 #[derive(Debug)]
-pub struct Budget {
+pub struct RateLimit {
     burst: i64,
     period: i64,
     full_at: i64,
 }
 
-impl Budget {
+impl RateLimit {
     pub fn new(burst: i64, period: i64) -> Self {
         Self { burst, period, full_at: 0 }
     }
@@ -169,14 +171,14 @@ fn is_outbreak(unwell: usize, nodes: usize) -> bool {
 /// The limits on fixes that nobody is asked about.
 #[derive(Debug)]
 pub struct FixLimits {
-    budget: Budget,
+    rate_limit: RateLimit,
     /// When each node last had the fix for each cause.
     applied: HashMap<(String, String), i64>,
 }
 
 impl Default for FixLimits {
     fn default() -> Self {
-        Self { budget: Budget::new(3, 200), applied: HashMap::new() }
+        Self { rate_limit: RateLimit::new(3, 200), applied: HashMap::new() }
     }
 }
 
@@ -192,7 +194,7 @@ impl FixLimits {
             Err("it is cordoned".to_owned())
         } else if self.applied.contains_key(&fix) {
             Err("the same fix was applied within the hour".to_owned())
-        } else if !self.budget.spend(now) {
+        } else if !self.rate_limit.spend(now) {
             Err("too many fixes were applied of late".to_owned())
         } else {
             self.applied.insert(fix, now);
@@ -204,7 +206,10 @@ impl FixLimits {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::causes::{Cause, kubelet::stopped, net::filtered, node::not_ready};
+    use crate::causes::Cause;
+    use crate::causes::kubelet::stopped;
+    use crate::causes::net::filtered;
+    use crate::causes::node::not_ready;
 
     fn report(found: Option<(&Cause, Confidence)>) -> HostReport {
         let findings: Vec<_> =
@@ -216,14 +221,14 @@ mod tests {
         }
     }
 
-    fn verdicts(looks: &[Option<(&Cause, Confidence)>]) -> Vec<String> {
-        let mut ward = Ward::default();
-        let word = |verdict| match verdict {
-            Some(Verdict::Raise(finding)) => reason(&finding.cause),
-            Some(Verdict::Clear) => "clear".to_owned(),
+    fn transitions(looks: &[Option<(&Cause, Confidence)>]) -> Vec<String> {
+        let mut state = NodeState::default();
+        let word = |transition| match transition {
+            Some(Transition::Raise(finding)) => reason(&finding.cause),
+            Some(Transition::Clear) => "clear".to_owned(),
             None => String::new(),
         };
-        looks.iter().map(|look| word(ward.judge(report(*look), 0))).collect()
+        looks.iter().map(|look| word(state.judge(report(*look), 0))).collect()
     }
 
     #[test]
@@ -232,24 +237,24 @@ mod tests {
             (Some((&stopped::CAUSE, Confidence::Confirmed)), Some((&filtered::CAUSE, Confidence::Likely)));
         let vague = Some((&not_ready::CAUSE, Confidence::Possible));
         assert_eq!(
-            verdicts(&[sure, None, sure, likely, vague, vague, None, None]),
+            transitions(&[sure, None, sure, likely, vague, vague, None, None]),
             ["KubeletStopped", "", "", "", "", "", "", "clear"]
         );
         assert_eq!(
-            verdicts(&[likely, None, likely, likely, sure, sure]),
+            transitions(&[likely, None, likely, likely, sure, sure]),
             ["", "", "", "NetFiltered", "", "KubeletStopped"]
         );
     }
 
     #[test]
     fn looks_grow_rarer_until_the_signs_change() {
-        let mut ward = Ward::default();
+        let mut state = NodeState::default();
         let dues: Vec<_> = (0..8)
-            .map(|_| (ward.judge(report(Some((&stopped::CAUSE, Confidence::Confirmed))), 1000), ward.due - 1000).1)
+            .map(|_| (state.judge(report(Some((&stopped::CAUSE, Confidence::Confirmed))), 1000), state.due - 1000).1)
             .collect();
         assert_eq!(dues, [5, 10, 20, 40, 80, 160, 300, 300]);
-        ward.see(Signs { not_ready: true, ..Signs::default() }, 1001);
-        assert_eq!(ward.due, 1001);
+        state.see(Symptoms { not_ready: true, ..Symptoms::default() }, 1001);
+        assert_eq!(state.due, 1001);
     }
 
     #[test]
@@ -270,9 +275,9 @@ mod tests {
 
     #[test]
     fn a_budget_allows_a_burst_and_then_a_trickle() {
-        let mut budget = Budget::new(2, 10);
+        let mut rate_limit = RateLimit::new(2, 10);
         assert_eq!(
-            [100, 100, 100, 109, 110, 110].map(|now| budget.spend(now)),
+            [100, 100, 100, 109, 110, 110].map(|now| rate_limit.spend(now)),
             [true, true, false, false, true, false]
         );
         assert!(!is_outbreak(2, 3) && is_outbreak(3, 10) && !is_outbreak(24, 5000) && is_outbreak(25, 5000));

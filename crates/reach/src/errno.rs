@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use joinctl_core::facts::probe::DialFailure;
+use joinctl_model::facts::link_probe::DialFailure;
 
 use crate::util::millis;
 
-pub fn dial_failure(said: &str, waited: Duration) -> Option<DialFailure> {
-    let said = said.to_ascii_lowercase();
-    let among = |phrases: &[&'static str]| phrases.iter().copied().find(|phrase| said.contains(phrase));
+pub fn dial_failure(output: &str, waited: Duration) -> Option<DialFailure> {
+    let output = output.to_ascii_lowercase();
+    let among = |phrases: &[&'static str]| phrases.iter().copied().find(|phrase| output.contains(phrase));
     let has = |phrases: &[&'static str]| among(phrases).is_some();
     if has(&["connection refused"]) {
         Some(DialFailure::Refused)
@@ -31,9 +31,9 @@ pub fn dial_failure(said: &str, waited: Duration) -> Option<DialFailure> {
 }
 
 /// As [`dial_failure`], for a dial to `to`. With IPv6 switched off there is no source address to use.
-pub fn connect_failure(said: &str, to: std::net::SocketAddr, waited: Duration) -> Option<DialFailure> {
-    let no_source = to.is_ipv6() && said.to_ascii_lowercase().contains("assign requested address");
-    if no_source { Some(DialFailure::NetworkUnreachable) } else { dial_failure(said, waited) }
+pub fn connect_failure(output: &str, to: std::net::SocketAddr, waited: Duration) -> Option<DialFailure> {
+    let no_source = to.is_ipv6() && output.to_ascii_lowercase().contains("assign requested address");
+    if no_source { Some(DialFailure::NetworkUnreachable) } else { dial_failure(output, waited) }
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! Getting to places: SSH, jump chains, host keys and link probes.
 //!
 //! A [`Vantage`] is a place that runs scripts and opens TCP streams. [`Local`] is one, and a [`Connector`] logs in to
-//! others. [`walk`] probes a link from any of them.
+//! others. [`probe_link`] probes a link from any of them.
 
 mod errno;
+mod link_probe;
 mod local;
 mod shell;
 mod ssh;
@@ -11,11 +12,10 @@ mod stream;
 mod target;
 mod util;
 mod vantage;
-mod walk;
 
+pub use link_probe::{probe_link, tcp_probe};
 pub use local::Local;
-pub use ssh::{Connector, Detour, Display, HeldKey, Login, Prompter, Session, SshOptions, WayBack};
+pub use ssh::{Connector, Display, HeldKey, HostOverrides, Login, Prompter, RemoteForward, Session, SshOptions};
 pub use stream::Stream;
 pub use target::{Target, TargetError};
-pub use vantage::{DIAL_WAIT, Exec, ExecError, Output, Vantage};
-pub use walk::{knock, walk};
+pub use vantage::{DIAL_TIMEOUT, Exec, ExecError, Output, Vantage};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use joinctl_core::facts::probe::DialFailure;
+use joinctl_model::facts::link_probe::DialFailure;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 use crate::shell::protocol::{self, Entry};
 use crate::shell::{Event, Process, Shell};
 use crate::util::{clean_up, millis, off_runtime};
-use crate::{DIAL_WAIT, Exec, ExecError, Output, Stream, Vantage, errno};
+use crate::{DIAL_TIMEOUT, Exec, ExecError, Output, Stream, Vantage, errno};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Local;
@@ -39,7 +39,7 @@ impl Vantage for Local {
 
     async fn resolve(&self, name: &str) -> Result<Vec<IpAddr>, DialFailure> {
         let mut addresses = Vec::new();
-        for address in look_up(name, 0, DIAL_WAIT).await? {
+        for address in look_up(name, 0, DIAL_TIMEOUT).await? {
             if !addresses.contains(&address.ip()) {
                 addresses.push(address.ip());
             }
@@ -52,8 +52,8 @@ impl Vantage for Local {
         let connected =
             timeout(wait, TcpStream::connect(to)).await.map_err(|_| DialFailure::Unanswered(millis(wait)))?;
         let socket = connected.map_err(|error| {
-            let said = error.to_string();
-            errno::connect_failure(&said, to, began.elapsed()).unwrap_or(DialFailure::NotTried(said))
+            let output = error.to_string();
+            errno::connect_failure(&output, to, began.elapsed()).unwrap_or(DialFailure::NotTried(output))
         })?;
         // Without it the stream is only slower.
         let _ = socket.set_nodelay(true);
@@ -77,8 +77,8 @@ pub(crate) async fn look_up(name: &str, port: u16, wait: Duration) -> Result<Vec
         Ok(None) => Err(DialFailure::NotTried("no thread could be started for the lookup".into())),
         Ok(Some(Ok(addresses))) => Ok(addresses.collect()),
         Ok(Some(Err(error))) => {
-            let said = error.to_string();
-            Err(errno::dial_failure(&said, wait).unwrap_or(DialFailure::NotTried(said)))
+            let output = error.to_string();
+            Err(errno::dial_failure(&output, wait).unwrap_or(DialFailure::NotTried(output)))
         }
     }
 }

@@ -21,8 +21,8 @@ pub fn read_limited(file: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// The start of what a host said, short enough for a report.
-pub fn excerpt(said: impl AsRef<[u8]>) -> String {
-    String::from_utf8_lossy(said.as_ref()).trim().chars().take(EXCERPT_CHARS).collect()
+pub fn excerpt(output: impl AsRef<[u8]>) -> String {
+    String::from_utf8_lossy(output.as_ref()).trim().chars().take(EXCERPT_CHARS).collect()
 }
 
 pub fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {

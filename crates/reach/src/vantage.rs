@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use joinctl_core::facts::probe::DialFailure;
+use joinctl_model::facts::link_probe::DialFailure;
 
 use crate::Stream;
 
 /// How long a dial or a lookup may stay unanswered. A missing neighbour takes 3 s to say so.
-pub const DIAL_WAIT: Duration = Duration::from_millis(3500);
+pub const DIAL_TIMEOUT: Duration = Duration::from_millis(3500);
 
 #[async_trait]
 pub trait Vantage: Send + Sync {

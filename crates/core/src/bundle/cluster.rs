@@ -1,9 +1,11 @@
 //! What is kept of the cluster's facts. Most are chosen fields already; ConfigMaps and annotations are not.
 
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::redact::MARK;
+use joinctl_model::spec::tunnel;
+
 use super::fields::Fields;
 use super::{files, is_listed};
-use crate::facts::cluster::Cluster;
-use crate::redact::MARK;
 
 const ANNOTATIONS: &str = "
     alpha.kubernetes.io/provided-node-ip cluster.x-k8s.io/cluster-name cluster.x-k8s.io/machine
@@ -54,7 +56,7 @@ fn entry(config_map: &str, key: &str, text: &str) -> Option<String> {
         ("kubeadm-config", "ClusterConfiguration") => files::yaml(text, KUBEADM),
         ("kubelet-config", "kubelet") => files::kubelet_config(text),
         ("cilium-config", _) if is_listed(CILIUM_SETTINGS, key) => text.to_owned(),
-        ("kube-root-ca.crt", "ca.crt") | (crate::tunnel::RECORDS, _) => text.to_owned(),
+        ("kube-root-ca.crt", "ca.crt") | (tunnel::RECORDS, _) => text.to_owned(),
         _ => return None,
     })
 }

@@ -1,10 +1,11 @@
 //! What is kept of each file that was read from a host.
 
+use joinctl_model::formats::yaml;
+use joinctl_model::redact::MARK;
 use serde_json::Value;
 
 use super::fields::{Fields, select};
 use super::{flags, is_listed, kept_lines, toml, urls};
-use crate::redact::MARK;
 
 /// The kernel or joinctl writes these, in a form that has no room for a secret. A `/` ends a folder.
 const WHOLE: &str = "
@@ -62,7 +63,7 @@ pub fn kubelet_config(text: &str) -> String {
 
 /// As JSON, which is YAML too.
 pub fn yaml(text: &str, fields: &Fields) -> String {
-    document(text, &crate::yaml::parse(text), fields)
+    document(text, &yaml::parse(text), fields)
 }
 
 /// What could not be parsed becomes text that cannot be parsed either.

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
+use joinctl_model::facts::host::KUBELET_FLAGS_READ;
+use joinctl_model::redact::MARK;
 use regex::Regex;
 
 use super::{is_listed, pattern, urls};
-use crate::facts::host::KUBELET_FLAGS_READ;
-use crate::redact::MARK;
 
 /// Besides those that the rules read of the kubelet.
 const FLAGS: &str = "

@@ -1,7 +1,8 @@
 //! What is kept of each section of a host's facts.
 
+use joinctl_model::facts::host::Host;
+
 use super::{Log, files, flags, is_listed, kept_lines, logs, toml, urls};
-use crate::facts::host::Host;
 
 /// The script prints only chosen fields in these, or the kernel's own tables.
 const WHOLE: &str = "

@@ -5,10 +5,10 @@
 
 use std::sync::LazyLock;
 
+use joinctl_model::redact::MARK;
 use regex::Regex;
 
 use super::{is_listed, pattern, urls};
-use crate::redact::MARK;
 
 const KEPT: &str = "
     IPs condition containerID contents err error errors message msg node pod pods reason stacktrace time ts";

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use joinctl_model::redact::MARK;
 use regex::{Captures, Regex};
 
 use super::log_fields::{self, Block};
 use super::{Log, flags, pattern, urls};
-use crate::redact::MARK;
 
 /// In each, what lies between the two groups is hidden.
 const ECHOES: [&str; 15] = [
@@ -37,7 +37,7 @@ const PROBE_ERRORS: [&str; 6] =
 /// A traced command that mentions one of these shows that the machine tried to join.
 const SIGNS_OF_A_JOIN: [&str; 4] = ["kubeadm", "kubelet", "k8s.io", "kubernetes.io"];
 const END_OF_CONTAINER: &str = "} start failed in pod";
-const LONGEST_QUOTE_LINES: usize = 500;
+const MAX_QUOTE_LINES: usize = 500;
 
 static COMPILED_ECHOES: LazyLock<Vec<Regex>> = LazyLock::new(|| ECHOES.into_iter().map(pattern).collect());
 /// What the journal or the console puts before a program's own line.
@@ -138,7 +138,7 @@ fn quoted_lines(line: &str, following: &[(&str, &str)]) -> usize {
     if !flips(line) || !(line.contains(" '") || line.contains("='")) {
         return 0;
     }
-    following.iter().take(LONGEST_QUOTE_LINES).position(|(_, line)| flips(line)).map_or(0, |last| last + 1)
+    following.iter().take(MAX_QUOTE_LINES).position(|(_, line)| flips(line)).map_or(0, |last| last + 1)
 }
 
 /// cloud-init prints each random password that it sets as `user:password`, alone on a line.

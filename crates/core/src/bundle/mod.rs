@@ -17,14 +17,14 @@ mod urls;
 
 use std::sync::Arc;
 
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::redact;
 use regex::Regex;
 use serde_json::Value;
 
 pub use self::objects::{Kind, object};
 use self::urls::PrivatePaths;
-use crate::facts::Facts;
-use crate::facts::question::{Answer, Question};
-use crate::redact;
 
 /// Fields of the facts whose text another program wrote.
 const MESSAGES: [&str; 3] = ["message", "failure", "fault"];
@@ -63,8 +63,8 @@ impl Filter {
         if let Ok(cluster) = &mut kept.cluster {
             cluster::trim(Arc::make_mut(cluster));
         }
-        for (question, answer) in &mut kept.answers {
-            trim_answer(question, answer);
+        for (probe, result) in &mut kept.probe_results {
+            trim_result(probe, result);
         }
         let mut value = serde_json::to_value(kept)?;
         self.clean_strings("", &mut value);
@@ -95,22 +95,22 @@ impl Filter {
     }
 }
 
-fn trim_answer(question: &mut Question, answer: &mut Answer) {
-    if let Question::Walk { walk, .. } = question {
-        walk.proxy = walk.proxy.as_deref().map(urls::without_login);
+fn trim_result(probe: &mut Probe, result: &mut ProbeResult) {
+    if let Probe::Link { link_probe, .. } = probe {
+        link_probe.proxy = link_probe.proxy.as_deref().map(urls::without_login);
     }
-    match (question, answer) {
-        (_, Answer::Peer(peer)) => *peer = Arc::new(host::peer(peer)),
-        (_, Answer::Walked(walked)) => {
-            for redirect in walked.legs.iter_mut().skip(1) {
+    match (probe, result) {
+        (_, ProbeResult::Peer(peer)) => *peer = Arc::new(host::peer(peer)),
+        (_, ProbeResult::Link(link_result)) => {
+            for redirect in link_result.legs.iter_mut().skip(1) {
                 redirect.url = urls::public(&redirect.url);
             }
         }
-        (Question::Record { .. }, _) => {}
-        (Question::AptSource { .. } | Question::Console(_), Answer::Output(text)) => {
+        (Probe::Record { .. }, _) => {}
+        (Probe::AptSource { .. } | Probe::Console(_), ProbeResult::Output(text)) => {
             *text = logs::trim(Log::Boot, text);
         }
-        (_, Answer::Output(text)) => *text = logs::trim(Log::Service, text),
+        (_, ProbeResult::Output(text)) => *text = logs::trim(Log::Service, text),
         _ => {}
     }
 }

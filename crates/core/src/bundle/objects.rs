@@ -1,10 +1,10 @@
 //! What is kept of each kind of Kubernetes object, for a person to read.
 
+use joinctl_model::redact::{self, MARK};
 use serde_json::Value;
 
 use super::fields::{Fields, select};
 use super::{cluster, logs};
-use crate::redact::{self, MARK};
 
 #[derive(Clone, Copy)]
 pub enum Kind {

@@ -1,9 +1,9 @@
 //! containerd's config, its dump of it, and hosts.toml. Each setting stays on its line, which a finding may name.
 
+use joinctl_model::redact::MARK;
 use toml_edit::{DocumentMut, InlineTable, Key, Value};
 
 use super::{Log, is_listed, logs, urls};
-use crate::redact::MARK;
 
 const SETTINGS: &str = "
     BinaryName SystemdCgroup address bin_dir bin_dirs ca capabilities conf_dir config_path default_runtime_name
@@ -12,7 +12,7 @@ const SETTINGS: &str = "
     systemd_cgroup use_local_image_pull version";
 /// Their keys are the user's to choose, and so may be those of the list.
 const FREE_TABLES: &str = "auth auths env header headers";
-const LONGEST_SETTING_LINES: usize = 500;
+const MAX_SETTING_LINES: usize = 500;
 
 pub fn config(text: &str) -> String {
     let body = text.trim_start_matches('\u{feff}');
@@ -52,7 +52,7 @@ pub fn dump(text: &str) -> String {
 
 /// The header, setting or comment that starts on the first line, and how many lines it takes.
 fn statement(lines: &[&str]) -> Option<(usize, DocumentMut)> {
-    (1..=LONGEST_SETTING_LINES)
+    (1..=MAX_SETTING_LINES)
         .map_while(|length| lines.get(..length))
         .find_map(|lines| Some((lines.len(), lines.concat().parse().ok()?)))
 }

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use joinctl_model::redact::MARK;
 use regex::{Captures, Regex};
 
 use super::{is_listed, pattern};
-use crate::redact::MARK;
 
 /// The words that the paths of public repositories, registries and health checks are made of.
 const PATH_WORDS: &str = "
@@ -20,7 +20,7 @@ const PATH_WORDS: &str = "
     xenial xml yum";
 /// What follows these is a Kubernetes object or an image, which a rule or a reader needs by name.
 const NAMED_PATHS: [&str; 3] = ["/api/v1/", "/apis/", "/v2/"];
-const MOST_PRIVATE_PATHS: usize = 500;
+const MAX_PRIVATE_PATHS: usize = 500;
 
 static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i-u:https?)://[^\s"'<>\\]*[^\s"'<>\\,.;:)\]]"#));
 
@@ -89,7 +89,7 @@ impl PrivatePaths {
         let places: BTreeSet<&str> = places.map(|place| place.trim_end_matches('/')).collect();
         // In reverse order, a path comes before those that it starts with.
         let pairs = places.into_iter().rev().map(|place| (place.to_owned(), public_place(place)));
-        Self(pairs.filter(|(private, public)| private != public).take(MOST_PRIVATE_PATHS).collect())
+        Self(pairs.filter(|(private, public)| private != public).take(MAX_PRIVATE_PATHS).collect())
     }
 
     pub fn hide(&self, text: &str) -> String {

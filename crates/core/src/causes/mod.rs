@@ -4,37 +4,39 @@
 
 pub mod agent;
 pub mod boot;
+mod broken_link;
 pub mod cloud;
 pub mod cluster;
 pub mod cni;
 pub mod dns;
 pub mod drain;
 pub mod etcd;
+pub(crate) mod flag_fix;
+pub(crate) mod harmless;
 pub mod host;
 pub mod identity;
 pub mod join;
 pub mod kubelet;
 pub mod machine;
+mod manual;
 pub mod net;
 pub mod node;
 pub mod packages;
+mod pattern;
+pub(crate) mod recovery;
 pub mod runtime;
 pub mod service;
+mod shared;
 pub mod ssh;
 pub mod tls;
 pub mod tunnel;
 
-pub(crate) mod harmless;
-mod manual;
-mod pattern;
-pub(crate) mod recovery;
-mod shared;
+use joinctl_model::report::{Finding, HostReport, NamedCause};
 
-pub use manual::markdown;
-pub use pattern::{Pattern, Role};
-
-use crate::diagnose::Case;
-use crate::report::Finding;
+pub use self::manual::markdown;
+pub use self::pattern::{Pattern, PatternRole};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, Links};
 
 #[derive(Debug)]
 pub struct Cause {
@@ -64,9 +66,17 @@ pub struct Cause {
 pub enum Rule {
     /// It shows only in logs.
     None,
-    One(fn(&Case) -> Option<Finding>),
-    Each(fn(&Case) -> Vec<Finding>),
+    One(fn(&HostContext) -> Option<Finding>),
+    Each(fn(&HostContext) -> Vec<Finding>),
+    /// Called for each link that is broken.
+    EachBrokenLink(fn(&HostContext, &BrokenLink) -> Option<Finding>),
+    OneWithLinks(fn(&HostContext, &Links) -> Option<Finding>),
+    EachWithLinks(fn(&HostContext, &Links) -> Vec<Finding>),
+    OneWithLogs(fn(&HostContext, ExplainLog) -> Option<Finding>),
 }
+
+/// Ranks a text against the patterns of the whole catalogue, which no single cause can see.
+pub type ExplainLog = fn(&str) -> HostReport;
 
 /// What a pattern of this cause counts for in the logs of a machine that can also be looked at.
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +87,7 @@ pub enum LogWeight {
     WhileFailing,
     /// Used only when no rule found anything.
     LastResort,
-    /// The rule sees all there is to see, so where it is silent the fault has been mended.
+    /// The rule sees all there is to see, so where it is silent the fault has been fixed.
     BelowState,
 }
 
@@ -199,3 +209,23 @@ pub static ALL: &[&Cause] = &[
     &service::proxy_down::CAUSE,
     &node::not_ready::CAUSE,
 ];
+
+impl NamedCause for Cause {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use joinctl_model::report::CauseFamily;
+
+    use super::*;
+
+    #[test]
+    fn every_cause_has_a_known_family() {
+        for cause in ALL {
+            assert!(CauseFamily::of(cause.name).is_some(), "{}", cause.name);
+        }
+    }
+}

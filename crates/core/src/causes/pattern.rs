@@ -1,6 +1,6 @@
 //! How a cause shows in a log.
 
-use crate::report::Link;
+use joinctl_model::link::Link;
 
 /// One wording of a fault.
 ///
@@ -13,7 +13,7 @@ pub struct Pattern {
     /// An estimate, out of 100, of how often the wording means this cause. It ranks the causes that share a line, so
     /// a narrow wording needs higher odds than the broad one that it contains.
     pub odds: u8,
-    pub role: Role,
+    pub role: PatternRole,
     /// The link, where the wording implies it. Otherwise the line's port or URL decides.
     pub link: Option<Link>,
     /// The line must not match this.
@@ -23,7 +23,7 @@ pub struct Pattern {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum PatternRole {
     Fault,
     /// Follows from many faults, so any likely fault in the same log accounts for it.
     Symptom,
@@ -38,7 +38,7 @@ impl Pattern {
     pub const LIKELY: u8 = 50;
 
     pub const fn new(odds: u8, regex: &'static str) -> Self {
-        Self { regex, odds, role: Role::Fault, link: None, unless: None, given: None }
+        Self { regex, odds, role: PatternRole::Fault, link: None, unless: None, given: None }
     }
 
     pub const fn sure(regex: &'static str) -> Self {
@@ -55,11 +55,11 @@ impl Pattern {
     }
 
     pub const fn symptom(self) -> Self {
-        Self { role: Role::Symptom, ..self }
+        Self { role: PatternRole::Symptom, ..self }
     }
 
     pub const fn warning(self) -> Self {
-        Self { role: Role::Warning, ..self }
+        Self { role: PatternRole::Warning, ..self }
     }
 
     pub const fn on(self, link: Link) -> Self {

@@ -1,6 +1,6 @@
 //! Lines that show earlier errors to be over.
 
-use crate::report::Link;
+use joinctl_model::link::Link;
 
 /// Ends every earlier fault.
 pub const JOINED: &str = concat!(

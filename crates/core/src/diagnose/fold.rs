@@ -1,6 +1,7 @@
 //! Leaves root causes only: symptoms go under their root, and one fault on several links under the first.
 
-use crate::report::{Finding, Fix, Link, Severity};
+use joinctl_model::link::Link;
+use joinctl_model::report::{Finding, Fix, Root, Severity};
 
 pub(super) fn under_roots(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| (finding.severity, finding.link));
@@ -34,7 +35,7 @@ pub(super) fn under_roots(mut findings: Vec<Finding>) -> Vec<Finding> {
 /// The operator's way in is not a way of the node's, so it shares no fault with one.
 fn is_same_fault(first: &Finding, other: &Finding) -> bool {
     let is_ssh = |finding: &Finding| finding.link == Some(Link::Ssh);
-    first.cause == other.cause && first.bearing.fault == other.bearing.fault && is_ssh(first) == is_ssh(other)
+    first.cause == other.cause && first.relations.fault == other.relations.fault && is_ssh(first) == is_ssh(other)
 }
 
 /// The least sure findings give way first.
@@ -47,12 +48,13 @@ fn next_symptom(findings: &[Finding]) -> Option<(usize, usize)> {
 }
 
 fn explains(root: &Finding, symptom: &Finding) -> bool {
-    let fits = |pattern: &&str| match pattern.strip_prefix('@') {
-        Some(link) => root.link.is_some_and(|own| own.name() == link),
-        None if *pattern == "*" => root.link != Some(Link::Ssh),
-        None => root.cause.starts_with(pattern),
+    let fits = |wanted: &Root| match *wanted {
+        Root::Cause(cause) => root.cause == cause.name(),
+        Root::Family(family) => root.family() == Some(family),
+        Root::Link(link) => root.link.is_some_and(|own| own.name() == link.name()),
+        Root::Any => root.link != Some(Link::Ssh),
     };
-    root.severity == Severity::Blocker && symptom.bearing.symptom_of.iter().any(fits)
+    root.severity == Severity::Blocker && symptom.relations.symptom_of.iter().any(fits)
 }
 
 fn absorb(root: &mut Finding, symptom: Finding) {

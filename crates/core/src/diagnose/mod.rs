@@ -1,68 +1,71 @@
-//! From facts to root causes: what to ask next, and what the answers mean.
+//! From facts to root causes: what to probe next, and what the results mean.
 
-mod case;
-pub(crate) mod control_plane;
-mod finding;
+mod assessment;
 mod fold;
 mod from_logs;
-mod identity;
-pub mod kubelet_port;
-pub(crate) mod links;
-pub mod liveness;
-mod questions;
-mod restart;
-mod stage;
-pub(crate) mod strain;
+pub mod probe_scripts;
+mod probes;
 pub mod survey;
-mod vm;
 
-pub use self::case::Case;
-pub use self::finding::{ago, duration};
-pub(crate) use self::identity::shares_ids;
-pub use self::questions::next_probes;
-pub use self::stage::Stage;
+use joinctl_model::facts::capi::CapiMachine;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::facts::{Facts, Purpose};
+use joinctl_model::formats::time::duration;
+use joinctl_model::link::Link;
+use joinctl_model::redact;
+use joinctl_model::report::{CauseFamily, Confidence, Finding, Fix, HostReport, Severity, Status, Unchecked};
+
+pub use self::probes::next_probes;
 use crate::causes::{self, Rule};
-use crate::facts::machine::Lineage;
-use crate::facts::question::{Answer, Question};
-use crate::facts::{Facts, Purpose};
-use crate::redact;
-use crate::report::{Finding, HostReport, Link, Severity, Status, Unchecked};
+use crate::context::{HostContext, Stage, gaps, kubelet_health, restart, vm};
+use crate::links::{Links, addresses, return_proxy};
+use crate::logs;
+use crate::platforms::capi;
 
 pub fn diagnose(facts: &Facts) -> HostReport {
-    let case = Case::new(facts);
+    let context = HostContext::new(facts);
+    report(&context, &assessment::assess_links(&context))
+}
+
+fn report(context: &HostContext, links: &Links) -> HostReport {
     let mut findings = Vec::new();
     for cause in causes::ALL {
         match cause.rule {
             Rule::None => {}
-            Rule::One(rule) => findings.extend(rule(&case)),
-            Rule::Each(rule) => findings.extend(rule(&case)),
+            Rule::One(rule) => findings.extend(rule(context)),
+            Rule::Each(rule) => findings.extend(rule(context)),
+            Rule::EachBrokenLink(rule) => findings.extend(links.each_broken(|broken| rule(context, broken))),
+            Rule::OneWithLinks(rule) => findings.extend(rule(context, links)),
+            Rule::EachWithLinks(rule) => findings.extend(rule(context, links)),
+            Rule::OneWithLogs(rule) => findings.extend(rule(context, |text| logs::explain("", text))),
         }
     }
-    from_logs::extend(&case, &mut findings);
-    if case.lineage().is_some_and(|lineage| lineage.is_young() || lineage.is_deleting()) && !case.has_ready_node() {
-        findings.retain(|finding| outlasts_a_start(&case, finding));
+    from_logs::extend(context, links, &mut findings);
+    if context.capi_machine().is_some_and(|capi_machine| capi_machine.is_young() || capi_machine.is_deleting())
+        && !context.has_ready_node()
+    {
+        findings.retain(|finding| outlasts_a_start(context, finding));
     }
     let mut findings = fold::under_roots(findings);
     if let Some(root) =
         findings.first_mut().filter(|finding| finding.severity == Severity::Blocker && finding.link != Some(Link::Ssh))
     {
-        root.explains.extend(hanging_join(&case));
+        root.explains.extend(hanging_join(context));
     }
     findings.iter_mut().for_each(finish);
     let is_broken = findings.iter().any(|finding| finding.severity == Severity::Blocker);
     HostReport {
-        host: facts.target.clone(),
-        node: case.node.map(|node| node.name.clone()),
-        address: address(&case),
-        status: if is_broken { Status::Broken } else { status(&case) },
+        host: context.facts.target.clone(),
+        node: context.node.map(|node| node.name.clone()),
+        address: address(context),
+        status: if is_broken { Status::Broken } else { status(context, links) },
         findings,
-        unchecked: unchecked(&case),
-        notes: case
-            .links()
+        unchecked: unchecked(context, links),
+        notes: links
             .notes
             .iter()
             .cloned()
-            .chain(case.lineage().filter(|_| !is_broken).and_then(Lineage::notes))
+            .chain(context.capi_machine().filter(|_| !is_broken).and_then(capi::notes))
             .map(|note| redact::text(&note))
             .collect(),
         ..HostReport::default()
@@ -70,27 +73,39 @@ pub fn diagnose(facts: &Facts) -> HostReport {
 }
 
 /// A machine that is starting passes through states that would be faults if they lasted. These do not pass.
-fn outlasts_a_start(case: &Case, finding: &Finding) -> bool {
-    let is = |starts: &[&str]| starts.iter().any(|start| finding.cause.starts_with(start));
+fn outlasts_a_start(context: &HostContext, finding: &Finding) -> bool {
+    let lasting = [
+        &causes::identity::csr_pending::CAUSE,
+        &causes::identity::csr_mismatch::CAUSE,
+        &causes::identity::token_invalid::CAUSE,
+        &causes::cloud::bastion_unfit::CAUSE,
+    ];
+    let is_lasting = matches!(finding.family(), Some(CauseFamily::Machine | CauseFamily::Boot))
+        || lasting.into_iter().any(|cause| finding.is(cause));
+    let is_network = matches!(finding.family(), Some(CauseFamily::Net | CauseFamily::Dns | CauseFamily::Tls));
     // A first control plane is itself what the others would reach.
-    let has_server =
-        case.cluster.is_some() && case.cluster_api_machine().is_some_and(|machine| !machine.is_control_plane);
+    let has_server = context.cluster.is_some()
+        && context
+            .capi_machine()
+            .and_then(|capi_machine| capi_machine.machine.as_ref())
+            .is_some_and(|machine| !machine.is_control_plane);
     let is_outward =
         matches!(finding.link, Some(Link::Api | Link::Agent | Link::Packages | Link::Registry | Link::Named(_)));
-    let is_probed = case.seen.is_some()
-        || finding.cause == causes::net::filtered::CAUSE.name && finding.fix.iter().any(|fix| fix.command.is_some());
-    !case.lineage().is_some_and(Lineage::is_deleting)
-        && (is(&["machine.", "boot.", "identity.csr-", "identity.token-invalid", "cloud.bastion"])
-            || (has_server && is_outward && is_probed && is(&["net.", "dns.", "tls."])))
+    let is_probed = context.seen.is_some()
+        || finding.is(&causes::net::filtered::CAUSE) && finding.fix.iter().any(|fix| fix.command.is_some());
+    !context.capi_machine().is_some_and(CapiMachine::is_deleting)
+        && (is_lasting || (has_server && is_outward && is_probed && is_network))
 }
 
 /// For `Purpose::Tunnel`: what bears on the tunnel, and nothing else about its proxy.
 pub fn diagnose_tunnel(facts: &Facts) -> HostReport {
-    let (case, mut report) = (Case::new(facts), diagnose(facts));
+    let context = HostContext::new(facts);
+    let links = assessment::assess_links(&context);
+    let mut report = report(&context, &links);
     report.findings.retain(|finding| matches!(finding.link, Some(Link::Ssh | Link::Api | Link::ReturnProxy)));
     report.unchecked.retain(|gap| gap.what.starts_with("the view from") || gap.what == "the api link");
-    let legs = links::return_proxy::legs(&case);
-    let status = match (report.blockers().next(), case.links().works(Link::Api)) {
+    let legs = return_proxy::legs(&context, &links);
+    let status = match (report.blockers().next(), links.works(Link::Api)) {
         (Some(_), _) => Status::Broken,
         (None, true) => Status::Ready,
         (None, false) => Status::Unknown,
@@ -100,14 +115,14 @@ pub fn diagnose_tunnel(facts: &Facts) -> HostReport {
     HostReport { node: None, status, notes, ..report }
 }
 
-fn address(case: &Case) -> Option<std::net::IpAddr> {
-    let own = || case.sources_toward_api().into_iter().find(|address| !address.is_loopback());
-    let dialled = || case.facts.ssh.as_ref()?.hops.last()?.address;
-    case.live_node().and_then(|node| node.addresses().next()).or_else(own).or_else(dialled)
+fn address(context: &HostContext) -> Option<std::net::IpAddr> {
+    let own = || addresses::sources_toward_api(context).into_iter().find(|address| !address.is_loopback());
+    let dialled = || context.facts.ssh.as_ref()?.hops.last()?.address;
+    context.live_node().and_then(|node| node.addresses().next()).or_else(own).or_else(dialled)
 }
 
-fn hanging_join(case: &Case) -> Option<String> {
-    Some(format!("kubeadm join has been waiting for {}", duration(case.host?.running_join()?.age)))
+fn hanging_join(context: &HostContext) -> Option<String> {
+    Some(format!("kubeadm join has been waiting for {}", duration(context.host?.kubeadm().running_join()?.age)))
 }
 
 /// Every finding gets a fix, one that is not confirmed gets the check that settles it, and none keeps a secret.
@@ -115,14 +130,14 @@ pub fn finish(finding: &mut Finding) {
     if let Some(cause) = causes::find(&finding.cause) {
         if finding.fix.is_empty() {
             let on = finding.evidence.first().map(|evidence| evidence.from.clone()).unwrap_or_default();
-            finding.fix.push(crate::report::Fix {
+            finding.fix.push(Fix {
                 on,
                 text: cause.advice.to_owned(),
                 command: cause.command.map(str::to_owned),
                 ..Default::default()
             });
         }
-        if finding.confidence != crate::report::Confidence::Confirmed {
+        if finding.confidence != Confidence::Confirmed {
             finding.check.get_or_insert_with(|| cause.check.to_owned());
         }
     }
@@ -130,68 +145,72 @@ pub fn finish(finding: &mut Finding) {
 }
 
 /// With no blocker found: what the facts positively show.
-fn status(case: &Case) -> Status {
-    let reaches_api = case.links().works(Link::Api);
-    let is_ready = match case.node {
+fn status(context: &HostContext, links: &Links) -> Status {
+    let reaches_api = links.works(Link::Api);
+    let is_ready = match context.node {
         Some(node) => {
-            let is_unasked = case.facts.intent.purpose == Purpose::Add && case.kubelet_reply(&node.name).is_none();
+            let is_unasked =
+                context.facts.intent.purpose == Purpose::Add && kubelet_health::reply(context, &node.name).is_none();
             node.is_ready()
-                && !case.lease_is_stale(node)
-                && (case.kubelet_answers(&node.name) || is_unasked || case.is_behind_return_proxy())
-                && (case.host.is_none() || case.is_member())
+                && !context.lease_is_stale(node)
+                && (kubelet_health::answers(context, &node.name) || is_unasked || return_proxy::is_used(context))
+                && (context.host.is_none() || context.is_member())
         }
-        None => reaches_api && matches!(case.own_node(), Some((200, true))),
+        None => reaches_api && matches!(kubelet_health::own_node(context), Some((200, true))),
     };
-    let has_seen_cluster = case.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
-    let is_busy = case.host.is_some_and(|host| host.running_join().is_some());
-    match case.stage {
+    let has_seen_cluster = context.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
+    let is_busy = context.host.is_some_and(|host| host.kubeadm().running_join().is_some());
+    match context.stage {
         _ if is_ready => Status::Ready,
-        Stage::OtherKind if case.links().works(Link::Agent) || case.links().works(Link::ReturnProxy) => Status::Ready,
-        _ if case.lineage().is_some() => Status::Unknown,
+        Stage::OtherKind if links.works(Link::Agent) || links.works(Link::ReturnProxy) => Status::Ready,
+        _ if context.capi_machine().is_some() => Status::Unknown,
         Stage::Fresh | Stage::Attempted if reaches_api && has_seen_cluster && !is_busy => Status::Joinable,
         _ => Status::Unknown,
     }
 }
 
-fn unchecked(case: &Case) -> Vec<Unchecked> {
+fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     let mut gaps: Vec<(String, String)> = Vec::new();
-    match (case.unseen_because(), case.seen) {
+    match (gaps::unread_reason(context), context.seen) {
         (Some(reason), _) => gaps.push(("the host, and the links from it".into(), reason)),
         (None, None) => {}
-        (_, Some(host)) => gaps.extend(case.unread_parts(host)),
+        (_, Some(host)) => gaps.extend(gaps::unread_parts(context, host)),
     }
-    if let Some(gap) = case.host.and_then(|host| host.firewall().gap()) {
+    if let Some(gap) = context.host.and_then(|host| host.firewall().gap()) {
         gaps.push(("its firewall".into(), gap.to_owned()));
     }
-    if case.stage == Stage::OtherKind {
+    if context.stage == Stage::OtherKind {
         gaps.push(("Kubernetes".into(), "this is a CycleCloud host with no kubelet".into()));
     }
-    gaps.extend(vm::gaps(case));
-    gaps.extend(restart::gap(case));
-    if let Some(lineage) = case.lineage() {
-        let objects =
-            [("its bootstrap config", &lineage.bootstrap), ("its infrastructure machine", &lineage.infrastructure)];
+    gaps.extend(vm::gaps(context));
+    gaps.extend(restart::gap(context));
+    if let Some(capi_machine) = context.capi_machine() {
+        let objects = [
+            ("its bootstrap config", &capi_machine.bootstrap),
+            ("its infrastructure machine", &capi_machine.infrastructure),
+        ];
         gaps.extend(objects.into_iter().filter_map(|(what, object)| Some((what.to_owned(), object.clone()?.err()?))));
-        let logs = lineage.controllers.iter().filter(|controller| !controller.is_stopped());
+        let logs = capi_machine.controllers.iter().filter(|controller| !controller.is_stopped());
         gaps.extend(
             logs.filter_map(|controller| {
                 Some((format!("the log of {}", controller.name), controller.log.clone().err()?))
             }),
         );
-        gaps.extend(lineage.gaps.iter().cloned());
+        gaps.extend(capi_machine.gaps.iter().cloned());
     }
-    match &case.facts.cluster {
-        Ok(_) if case.cluster.is_none() => {
+    match &context.facts.cluster {
+        Ok(_) if context.cluster.is_none() => {
             gaps.push(("its cluster".into(), "the kubeconfig is of the cluster that Rancher runs in".into()));
         }
         Err(reason) => gaps.push(("the cluster".into(), reason.clone())),
-        Ok(cluster) if case.facts.intent.purpose == Purpose::Diagnose => {
+        Ok(cluster) if context.facts.intent.purpose == Purpose::Diagnose => {
             let lists = [
                 ("Nodes", cluster.nodes.as_ref().err()),
                 ("CSRs", cluster.csrs.as_ref().err()),
                 ("DaemonSets", cluster.daemon_sets.as_ref().err()),
             ];
-            let tokens = ("bootstrap tokens", cluster.tokens.as_ref().err().filter(|_| case.stage == Stage::Attempted));
+            let tokens =
+                ("bootstrap tokens", cluster.tokens.as_ref().err().filter(|_| context.stage == Stage::Attempted));
             gaps.extend(
                 lists
                     .into_iter()
@@ -201,26 +220,24 @@ fn unchecked(case: &Case) -> Vec<Unchecked> {
         }
         Ok(_) => {}
     }
-    for (question, answer) in &case.facts.answers {
-        let (what, Answer::Unknown(reason)) = (
-            match question {
-                Question::Kubelet { .. } => "the kubelet link".to_owned(),
-                Question::Workload { .. } => "the node's pods and Events".to_owned(),
-                Question::Peer { node, .. } => format!("the view from {node}"),
-                Question::OwnNode { .. } => "its Node".to_owned(),
-                Question::PodsOf { app } => format!("the pods of {app}"),
-                Question::RancherLog => "Rancher's log".to_owned(),
+    for (probe, result) in &context.facts.probe_results {
+        let (what, ProbeResult::Unknown(reason)) = (
+            match probe {
+                Probe::Kubelet { .. } => "the kubelet link".to_owned(),
+                Probe::Workload { .. } => "the node's pods and Events".to_owned(),
+                Probe::Peer { node, .. } => format!("the view from {node}"),
+                Probe::OwnNode { .. } => "its Node".to_owned(),
+                Probe::PodsOf { app } => format!("the pods of {app}"),
+                Probe::RancherLog => "Rancher's log".to_owned(),
                 _ => continue,
             },
-            answer,
+            result,
         ) else {
             continue;
         };
         gaps.push((what, reason.clone()));
     }
-    gaps.extend(
-        case.links().unchecked.iter().map(|(link, reason)| (format!("the {} link", link.name()), reason.clone())),
-    );
+    gaps.extend(links.unchecked.iter().map(|(link, reason)| (format!("the {} link", link.name()), reason.clone())));
     gaps.sort();
     gaps.dedup();
     gaps.into_iter().map(|(what, reason)| Unchecked { what, reason: redact::text(&reason) }).collect()

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use joinctl_model::facts::cluster::{Cluster, CsrState, Node, Pod};
+use joinctl_model::formats::{certs, time};
+use joinctl_model::report::{Confidence, Finding, HostReport, Status, Unchecked};
+use joinctl_model::spec::NodeName;
+
+use crate::causes::cloud::not_initialized;
 use crate::causes::node::not_ready;
-use crate::certs;
-use crate::facts::cluster::{Cluster, CsrState, Node, Pod};
-use crate::report::{Confidence, Finding, HostReport, Status, Unchecked};
 
 const LATE_SECONDS: i64 = 22;
 
@@ -15,9 +18,8 @@ pub fn needing_attention(cluster: &Cluster, pending: &[Pod], silent: &[String]) 
     let is_unwell = |node: &&Node| {
         let under_pressure = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"]
             .iter()
-            .any(|kind| node.suffers(kind).is_some());
-        let is_uninitialized =
-            node.taints.iter().any(|taint| taint.key == crate::causes::cloud::not_initialized::TAINT);
+            .any(|kind| node.true_condition(kind).is_some());
+        let is_uninitialized = node.taints.iter().any(|taint| taint.key == not_initialized::TAINT);
         !node.is_ready() || under_pressure || is_uninitialized || node.lease_renewed.is_some_and(is_late)
     };
     let mut names: BTreeSet<String> = cluster.nodes().iter().filter(is_unwell).map(|node| node.name.clone()).collect();
@@ -32,7 +34,9 @@ pub fn needing_attention(cluster: &Cluster, pending: &[Pod], silent: &[String]) 
         csr.state == CsrState::Pending && [certs::CLIENT_SIGNER, certs::SERVING_SIGNER].contains(&csr.signer.as_str())
     });
     names.extend(waiting.filter_map(|csr| {
-        crate::plan::request::node_name(certs::requested(csr)?.common_names.first()?.strip_prefix("system:node:")?).ok()
+        let contents = csr.contents()?;
+        let name: NodeName = contents.common_names.first()?.strip_prefix("system:node:")?.parse().ok()?;
+        Some(name.to_string())
     }));
     names.extend(silent.iter().cloned());
     names.into_iter().collect()
@@ -44,12 +48,12 @@ pub fn at_a_glance(cluster: &Cluster, name: &str, node: Option<&Node>) -> HostRe
         let seen = node.condition("Ready").map_or_else(
             || "it has never reported".to_owned(),
             |ready| {
-                format!("Ready is {} since {}: {}", ready.status, super::ago(cluster.now, ready.since), ready.message)
+                format!("Ready is {} since {}: {}", ready.status, time::ago(cluster.now, ready.since), ready.message)
             },
         );
         let mut finding =
             Finding::new(&not_ready::CAUSE, Confidence::Possible, format!("the Node {name} is not working"))
-                .saw("cluster", seen)
+                .with_evidence("cluster", seen)
                 .suggest("here", "Name it for the full check.", format!("joinctl why {name}"));
         finding.check = Some(not_ready::CAUSE.check.to_owned());
         finding

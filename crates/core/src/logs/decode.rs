@@ -1,5 +1,7 @@
 //! Tells UTF-8 from UTF-16 and from binary data by the first bytes, and passes on UTF-8.
 
+use super::lines;
+
 const SAMPLE: usize = 4096;
 const BINARY_MAGIC: [&[u8]; 6] = [b"\x7fELF", b"LPKSHHRH", b"\x89PNG", b"%PDF-", b"PK\x03\x04", b"\xff\xd8\xff"];
 
@@ -89,7 +91,7 @@ fn sniff(sample: &[u8]) -> (Encoding, &[u8]) {
         Encoding::Utf16(ByteOrder::Little)
     } else if mostly(|pair| matches!(pair, [0, 9..=126])) {
         Encoding::Utf16(ByteOrder::Big)
-    } else if odd >= 4 && odd * 20 > filled && !super::lines::starts_export(sample) {
+    } else if odd >= 4 && odd * 20 > filled && !lines::starts_export(sample) {
         Encoding::Binary
     } else {
         Encoding::Utf8

@@ -5,7 +5,8 @@ use std::sync::{LazyLock, OnceLock};
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{literals, search::Search};
+use super::literals;
+use super::search::Search;
 use crate::causes::{self, Cause, Pattern, harmless, recovery};
 
 pub static INDEX: LazyLock<Index> = LazyLock::new(Index::new);
@@ -107,6 +108,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::logs::search;
 
     #[test]
     fn every_regex_compiles_and_has_words_to_search_for() {
@@ -116,9 +118,7 @@ mod tests {
             faults.extend(
                 sources.filter(|regex| compile(regex.0).is_none()).map(|regex| format!("invalid: {}", regex.0)),
             );
-            for word in
-                literals::required(wording.regex.0).iter().filter(|word| word.len() < crate::logs::search::SHORTEST)
-            {
+            for word in literals::required(wording.regex.0).iter().filter(|word| word.len() < search::SHORTEST) {
                 faults.push(format!(
                     "{:?} is too short to search for: {}",
                     String::from_utf8_lossy(word),

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use joinctl_model::link::Link;
+use joinctl_model::report::CauseFamily;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
-use crate::causes::Cause;
-use crate::report::Link;
+use crate::causes::{self, Cause};
 
 /// The first that matches wins, so ports come before names.
 const SIGNS: [(Link, &str); 15] = [
@@ -35,7 +36,8 @@ static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
 
 /// Whether the cause can cut any link, so that only the line can say which.
 pub fn applies_to(cause: &Cause) -> bool {
-    matches!(cause.family(), "net" | "dns" | "tls") && cause.name != "dns.resolv-conf-missing"
+    matches!(CauseFamily::of(cause.name), Some(CauseFamily::Net | CauseFamily::Dns | CauseFamily::Tls))
+        && cause.name != causes::dns::resolv_conf_missing::CAUSE.name
 }
 
 pub fn infer(text: &[u8]) -> Option<Link> {

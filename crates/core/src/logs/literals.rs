@@ -61,9 +61,11 @@ fn worth(words: &Words) -> (usize, bool, usize) {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn keeps_only_what_every_match_holds() {
-        let found = super::required(r"Ports?\d+(optional text)?|a\.b[|(\]]longest{0,2}|x (abc\|d+e|other)");
+        let found = required(r"Ports?\d+(optional text)?|a\.b[|(\]]longest{0,2}|x (abc\|d+e|other)");
         assert_eq!(found, [&b"port"[..], b"longes", b"abc|d", b"other"].map(Vec::from));
     }
 }

@@ -1,7 +1,7 @@
 //! The cause from text alone.
 //!
 //! Bytes are decoded, split into lines, cleaned and matched against the patterns of [`crate::causes`]. Lines that match
-//! alike share one sighting, so memory does not grow with the log. `verdict` then weighs the sightings.
+//! alike share one sighting, so memory does not grow with the log. `ranking` then weighs the sightings.
 
 mod clean;
 mod decode;
@@ -11,13 +11,13 @@ mod link;
 mod literals;
 mod notes;
 mod quote;
+mod ranking;
 mod repeats;
 mod search;
 mod sightings;
-mod verdict;
 mod wrapped;
 
-use crate::report::{Confidence, HostReport, Status, Unchecked};
+use joinctl_model::report::{Confidence, HostReport, Status, Unchecked};
 
 /// Reads one log in pieces of any size, in bounded memory.
 #[derive(Default)]
@@ -54,14 +54,14 @@ impl Scanner {
         splitter.finish(&mut |number, line| reader.read(number, line));
         reader.paragraph.flush(&mut reader.sightings);
 
-        (report.findings, report.notes) = verdict::decide(&reader.sightings);
+        (report.findings, report.notes) = ranking::decide(&reader.sightings);
         if report.blockers().next().is_some() {
             report.status = Status::Broken;
         } else if reader.tail.is_empty() {
             report.unchecked.push(Unchecked { what: "the log".into(), reason: "it is empty".into() });
         }
         if report.blockers().all(|finding| finding.confidence == Confidence::Possible) {
-            report.notes.extend(reader.tail.repeated_errors(verdict::joined_at(&reader.sightings)));
+            report.notes.extend(reader.tail.repeated_errors(ranking::joined_at(&reader.sightings)));
         }
         report
     }
@@ -76,7 +76,7 @@ pub fn explain(name: &str, text: &str) -> HostReport {
 
 /// Where a cleaned line stands in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Position {
     /// Orders the parts of a line that holds escaped line breaks.
     order: u64,
     line: u64,
@@ -99,7 +99,7 @@ impl LineReader {
         self.cleaner.clean(raw, &mut |text| {
             self.order += 1;
             outcome |= [&b"fatal: ["[..], b"Ready "].iter().any(|start| text.starts_with(start));
-            let place = Place { order: self.order, line: number, outcome };
+            let place = Position { order: self.order, line: number, outcome };
             self.paragraph.push(place, text, &mut self.sightings);
             self.sightings.read(place, text);
             self.tail.push(place, text);

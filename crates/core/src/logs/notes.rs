@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::{Place, index, quote};
+use super::{Position, index, quote};
 
 const LINES: usize = 500;
 const SHOWN: usize = 5;
@@ -10,14 +10,14 @@ const ERROR: &str =
     r"\b(err(or|o)?|fail(ed|ure)?|fatal?|panic|denied|refused|cannot|unable|timed out)\b|\b[EF]\d{4} |^E: ";
 
 #[derive(Default)]
-pub struct Tail(VecDeque<(Place, Vec<u8>)>);
+pub struct Tail(VecDeque<(Position, Vec<u8>)>);
 
 impl Tail {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn push(&mut self, place: Place, text: &[u8]) {
+    pub fn push(&mut self, place: Position, text: &[u8]) {
         let oldest = (self.0.len() >= LINES).then(|| self.0.pop_front()).flatten();
         let mut buffer = oldest.map(|(_, buffer)| buffer).unwrap_or_default();
         buffer.clear();
@@ -26,7 +26,7 @@ impl Tail {
     }
 
     /// Lines count as the same when they differ only in words that hold a digit.
-    pub fn repeated_errors(&self, after: Option<Place>) -> Vec<String> {
+    pub fn repeated_errors(&self, after: Option<Position>) -> Vec<String> {
         let Some(error) = index::compile(ERROR) else { return Vec::new() };
         let mut groups = HashMap::<_, (usize, _, _, _)>::new();
         for (place, text) in self.0.iter().filter(|(place, _)| Some(*place) > after) {
@@ -38,7 +38,7 @@ impl Tail {
         }
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_unstable_by(|a, b| b.cmp(a));
-        let note = |(times, place, focus, text): (usize, Place, usize, &Vec<u8>)| match times {
+        let note = |(times, place, focus, text): (usize, Position, usize, &Vec<u8>)| match times {
             1 => format!("Error on line {}: {}", place.line, quote::around(text, focus)),
             _ => format!("Error {times} times, last on line {}: {}", place.line, quote::around(text, focus)),
         };

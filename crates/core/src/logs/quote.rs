@@ -6,7 +6,7 @@ use regex::bytes::Regex;
 
 use super::index;
 
-const MOST_BYTES: usize = 500;
+const MAX_BYTES: usize = 500;
 
 /// Each alternative is what stays, in a group, and then the secret.
 static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -36,8 +36,8 @@ pub fn around(line: &[u8], focus: usize) -> String {
         [kept.next().unwrap_or_default(), b"***", kept.next().unwrap_or_default()].concat()
     });
     let text = String::from_utf8_lossy(&masked);
-    let end = text.floor_char_boundary(focus.saturating_add(MOST_BYTES / 4).max(MOST_BYTES));
-    let start = text.ceil_char_boundary(end.saturating_sub(MOST_BYTES));
+    let end = text.floor_char_boundary(focus.saturating_add(MAX_BYTES / 4).max(MAX_BYTES));
+    let start = text.ceil_char_boundary(end.saturating_sub(MAX_BYTES));
     let cut = |is_cut| if is_cut { "…" } else { "" };
     format!("{}{}{}", cut(start > 0), text.get(start..end).unwrap_or_default(), cut(end < text.len()))
 }

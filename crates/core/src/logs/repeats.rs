@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 const TRUSTED_AFTER: u64 = 64;
 const CHECK_EVERY: u64 = 64;
-const MOST_SHAPES: usize = 50_000;
+const MAX_SHAPES: usize = 50_000;
 
 /// The sighting that lines of each shape have led to, if any.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Repeats {
         let words = scratch.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let mix = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let hash = words.chain(candidates.iter().map(|&id| id as u64)).fold(0, mix);
-        if self.0.len() >= MOST_SHAPES {
+        if self.0.len() >= MAX_SHAPES {
             self.0.clear();
         }
         self.0.entry(hash).or_default()

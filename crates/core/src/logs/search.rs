@@ -88,6 +88,8 @@ mod tests {
 
     use proptest::prelude::*;
 
+    use super::*;
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: proptest::test_runner::RngSeed::Fixed(1),
@@ -98,7 +100,7 @@ mod tests {
         #[test]
         fn finds_what_a_plain_search_finds(words in prop::collection::vec("[ab]{5,11}", 1..99), line in "[abA]{0,60}") {
             let mut found = BTreeSet::new();
-            let search = super::Search::new(words.iter().map(|word| word.clone().into_bytes()).collect());
+            let search = Search::new(words.iter().map(|word| word.clone().into_bytes()).collect());
             search.find(line.as_bytes(), &mut Vec::new(), |id| _ = found.insert(id));
             prop_assert_eq!(found, (0..words.len()).filter(|&id| line.to_lowercase().contains(&words[id])).collect());
         }

@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::{Place, index::INDEX, link, quote, repeats::Repeats};
-use crate::report::Link;
+use joinctl_model::link::Link;
 
-const MOST_SIGHTINGS: usize = 10_000;
+use super::index::INDEX;
+use super::repeats::Repeats;
+use super::{Position, link, quote};
+
+const MAX_SIGHTINGS: usize = 10_000;
 
 pub struct Sighting {
     pub wordings: Vec<usize>,
     pub link: Option<Link>,
-    pub first: Place,
-    pub last: Place,
+    pub first: Position,
+    pub last: Position,
     pub count: u64,
     pub quote: String,
     /// The line on which the quote ends, if it was put together from several.
@@ -47,12 +50,12 @@ impl Sightings {
     }
 
     /// The last line that matched a context or recovery wording.
-    pub fn last(&self, regex: &'static str) -> Option<Place> {
+    pub fn last(&self, regex: &'static str) -> Option<Position> {
         let id = INDEX.id(regex)?;
         self.table.all.iter().filter(|sighting| sighting.wordings.contains(&id)).map(|sighting| sighting.last).max()
     }
 
-    pub fn read(&mut self, place: Place, text: &[u8]) {
+    pub fn read(&mut self, place: Position, text: &[u8]) {
         INDEX.candidates(text, &mut self.scratch, &mut self.candidates);
         if self.candidates.is_empty() {
             return;
@@ -65,7 +68,7 @@ impl Sightings {
     }
 
     /// Records the best reading of a wrapped line, if it shows something that its `parts` alone did not.
-    pub fn read_joined(&mut self, first: Place, last: Place, parts: &[Vec<u8>], readings: &[Vec<u8>]) {
+    pub fn read_joined(&mut self, first: Position, last: Position, parts: &[Vec<u8>], readings: &[Vec<u8>]) {
         let matches = |text: &Vec<u8>| {
             let mut ids = Vec::new();
             INDEX.candidates(text, &mut Vec::new(), &mut ids);
@@ -89,7 +92,7 @@ impl Sightings {
 }
 
 impl Table {
-    fn id(&mut self, wordings: &[usize], place: Place, text: &[u8], joined_to: Option<u64>) -> Option<usize> {
+    fn id(&mut self, wordings: &[usize], place: Position, text: &[u8], joined_to: Option<u64>) -> Option<usize> {
         let matched = || wordings.iter().filter_map(|&id| INDEX.wordings.get(id));
         let best = matched().max_by_key(|wording| wording.suspects.iter().map(|(_, pattern)| pattern.odds).max())?;
         let about_a_link = matched().flat_map(|wording| &wording.suspects).any(|(cause, _)| link::applies_to(cause));
@@ -97,7 +100,7 @@ impl Table {
         if let Some(&id) = self.ids.get(&key) {
             return Some(id);
         }
-        if self.all.len() >= MOST_SIGHTINGS {
+        if self.all.len() >= MAX_SIGHTINGS {
             return None;
         }
         self.all.push(Sighting {
@@ -114,7 +117,7 @@ impl Table {
         Some(self.all.len() - 1)
     }
 
-    fn count(&mut self, id: Option<usize>, place: Place) {
+    fn count(&mut self, id: Option<usize>, place: Position) {
         if let Some(sighting) = id.and_then(|id| self.all.get_mut(id)) {
             sighting.count += 1;
             sighting.last = place;

@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{Place, index, sightings::Sightings};
+use super::sightings::Sightings;
+use super::{Position, index};
 
 /// People paste short texts. Past this many lines the log is a file, and joining would only cost time.
 const PASTED_LINES: u64 = 5000;
-const MOST_PARTS: usize = 24;
+const MAX_PARTS: usize = 24;
 const WIDTHS: std::ops::RangeInclusive<usize> = 16..=320;
 
 /// How a program starts a record: a date, a klog header, a level, a tag or a prompt.
@@ -23,17 +24,17 @@ static RECORD_START: LazyLock<Option<Regex>> = LazyLock::new(|| {
 #[derive(Default)]
 pub struct Paragraph {
     parts: Vec<Vec<u8>>,
-    first: Place,
-    last: Place,
+    first: Position,
+    last: Position,
 }
 
 impl Paragraph {
-    pub fn push(&mut self, place: Place, text: &[u8], sightings: &mut Sightings) {
+    pub fn push(&mut self, place: Position, text: &[u8], sightings: &mut Sightings) {
         if place.order > PASTED_LINES {
             return self.flush(sightings);
         }
         let continues = place.line == self.last.line + 1
-            && self.parts.len() < MOST_PARTS
+            && self.parts.len() < MAX_PARTS
             && self.parts.last().is_some_and(|part| WIDTHS.contains(&part.len()))
             && !RECORD_START.as_ref().is_some_and(|start| start.is_match(text));
         if !continues {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::facts::{Facts, Intent, Purpose};
+use joinctl_model::formats::os::Os;
+use joinctl_model::shell;
+use joinctl_model::spec::{AddRequest, NodeIp};
+use joinctl_model::step::Plan;
 
-use super::request::{NodeIp, Request, kubelet_may_set};
-use super::{LIBRARY, Plan, Subject, host_firewall, join, return_proxy};
 use crate::diagnose::diagnose;
-use crate::facts::cluster::Cluster;
-use crate::facts::host::Os;
-use crate::facts::{Facts, Intent, Purpose};
-use crate::shell;
+use crate::steps::{LIBRARY, NodeSetup, host_firewall, join, tunnel_client};
 
 const SCRIPT_PATH: &str = "/var/lib/joinctl/first-boot.sh";
 const LIBRARY_PATH: &str = "/var/lib/joinctl/first-boot-library.sh";
@@ -27,8 +28,8 @@ pub struct FirstBoot {
     pub notes: Vec<String>,
 }
 
-pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &Request) -> Result<FirstBoot, String> {
-    if let Some((key, _)) = request.labels.iter().find(|(key, _)| !kubelet_may_set(key)) {
+pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Result<FirstBoot, String> {
+    if let Some(key) = request.spec.labels.keys().find(|key| !key.kubelet_may_set()) {
         return Err(format!(
             "a kubelet may not give itself the label {key}; set it after the join, with kubectl label or joinctl add"
         ));
@@ -41,43 +42,45 @@ pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &Request) -> Result<
             details.fold(format!("{} ({})", finding.summary, finding.cause), |text, line| format!("{text}\n  {line}"))
         );
     }
-    let subject = Subject::new(None, os.clone(), cluster, request).ok_or("the cluster's version cannot be read")?;
+    let setup = NodeSetup::new(None, os.clone(), cluster, request).ok_or("the cluster's version cannot be read")?;
     let mut plan = Plan::default();
-    if let Some(obstacle) = request.return_proxy.as_ref().and_then(|tunnel| return_proxy::obstacle(cluster, tunnel)) {
+    if let Some(obstacle) =
+        request.spec.return_proxy.as_ref().and_then(|tunnel| tunnel_client::obstacle(cluster, tunnel))
+    {
         return Err(format!("a return proxy cannot be used: {obstacle}"));
     }
-    subject.prepare(&mut plan)?;
-    plan.then(return_proxy::install(&subject));
-    plan.then(host_firewall::open(&subject, None));
-    plan.then([join::join(&subject, &identity(&subject, request))]);
+    setup.prepare(&mut plan)?;
+    plan.then(tunnel_client::install(&setup));
+    plan.then(host_firewall::open(&setup, None));
+    plan.then([join::join(&setup, &identity(&setup, request))]);
     let serving =
         "this cluster's kubelets ask for serving certificates: approve each new node's, or run joinctl add on it";
     let notes = (cluster.kubelet_config()["serverTLSBootstrap"] == true).then(|| serving.to_owned());
-    let node_name = request.node_name.as_deref().map_or_else(|| "$(uname -n | tr A-Z a-z)".to_owned(), shell::quote);
+    let node_name = request.spec.name.as_deref().map_or_else(|| "$(uname -n | tr A-Z a-z)".to_owned(), shell::quote);
     Ok(FirstBoot {
         node_name,
         plan,
         os: os.clone(),
-        wait_seconds: request.wait_seconds,
+        wait_seconds: request.options.wait_timeout.as_secs(),
         notes: notes.into_iter().collect(),
     })
 }
 
 /// What `add` works out from facts, the script works out at boot.
-fn identity(subject: &Subject, request: &Request) -> String {
-    let family = if subject.cluster.service.is_some_and(|service| service.is_ipv6()) { 6 } else { 4 };
+fn identity(setup: &NodeSetup, request: &AddRequest) -> String {
+    let family = if setup.cluster.service.is_some_and(|service| service.is_ipv6()) { 6 } else { 4 };
     let first_address = |filter: String| {
         let missing = shell::quote(&format!("joinctl: this machine has no address that fits --node-ip ({filter})"));
         format!(
             "$(ip -o address show {filter} scope global | sed -n '1s/.* inet6\\? \\([^/ ]*\\).*/\\1/p')\n[ -n \"$node_ip\" ] || {{ echo {missing}; exit 1; }}"
         )
     };
-    let address = match &request.node_ip {
+    let address = match &request.spec.ip {
         Some(NodeIp::Interface(name)) => first_address(format!("dev {name}")),
         Some(other) => first_address(format!("to {other}")),
         None => {
-            let proxy = request.return_proxy.as_ref().map(|tunnel| tunnel.listen.ip().to_string());
-            let api = proxy.or_else(|| subject.cluster.endpoint_host()).unwrap_or_default();
+            let proxy = request.spec.return_proxy.as_ref().map(|tunnel| tunnel.listen.ip().to_string());
+            let api = proxy.or_else(|| setup.cluster.endpoint_host()).unwrap_or_default();
             let address = format!("$(getent ahostsv{family} {} | sed -n '1s/ .*//p')", shell::quote(&api));
             format!("$(ip route get \"{address}\" 2>/dev/null | sed -n '/ dev lo /!s/.* src \\([^ ]*\\).*/\\1/p')")
         }
@@ -127,7 +130,7 @@ impl FirstBoot {
         );
         let mut calls = String::new();
         for step in self.plan.steps() {
-            let function = format!("step_{}", step.name.replace('-', "_"));
+            let function = format!("step_{}", step.kind.name().replace('-', "_"));
             script += &format!("\n{function}() {{\n{}}}\n", step.commands().unwrap_or(":\n"));
             calls += &format!("run {function} {}\n", shell::quote(&step.title));
         }

@@ -3,22 +3,27 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::facts::host::Host;
+use joinctl_model::facts::probe::ProbeOrigin;
+use joinctl_model::formats::version::{OLDEST_KUBERNETES, Version};
+use joinctl_model::formats::{containerd, yaml};
+use joinctl_model::report::{Finding, HostReport, Status};
+use joinctl_model::shell;
+use joinctl_model::spec::NodeName;
+use joinctl_model::step::{Action, Plan, Step, StepKind};
 use serde_json::{Value, json};
 
-use super::add::{decide, label, open_firewall, prove, refusal, set_up, vetted};
-use super::packages::Needs;
-pub use super::packages::VersionQuery;
-use super::{Action, Decision, Plan, Step, Subject, join, kernel, offline};
-use crate::causes::{dns, host::stale_state, net};
-use crate::cluster::OLDEST_KUBERNETES;
-use crate::diagnose::Case;
-use crate::facts::Facts;
-use crate::facts::cluster::Cluster;
-use crate::facts::host::Host;
-use crate::facts::question::Place;
-use crate::report::{Finding, HostReport, Status};
-use crate::version::Version;
-use crate::{containerd, shell, yaml};
+use super::add::{decide, label, open_firewall, preflight, refusal, set_up, verify};
+use super::{Decision, record};
+use crate::causes::host::stale_state;
+use crate::causes::{dns, net};
+use crate::context::HostContext;
+use crate::links::addresses;
+use crate::steps::marks::UNFINISHED_MARK;
+use crate::steps::packages::PackageNeeds;
+use crate::steps::{NodeSetup, join, kernel, offline};
 
 /// What hosts are checked for while the repository has not said what it serves. No cluster is made with it.
 const PROVISIONAL_VERSION: Version = Version::new(1, 34, 3);
@@ -27,12 +32,12 @@ const VERSION_MARK: &str = "/var/lib/joinctl/founding-v";
 const CONFIG: &str = "/run/joinctl/init.yaml";
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
 /// A copy of the CA that `create` made, which tells its cluster from any later one; and a sign that kubeadm finished.
-pub(super) const FOUNDING_MARKS: [&str; 2] = ["/var/lib/joinctl/founding-ca.crt", "/var/lib/joinctl/founded"];
+pub(super) const INIT_MARKS: [&str; 2] = ["/var/lib/joinctl/founding-ca.crt", "/var/lib/joinctl/founded"];
 const KINDS: [&str; 4] =
     ["InitConfiguration", "ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"];
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct CreateOptions {
     pub version: Option<Version>,
     pub endpoint: Option<String>,
     pub pod_ranges: Vec<IpNet>,
@@ -52,15 +57,15 @@ pub fn endpoint(text: &str) -> Result<String, String> {
     let bare = text.parse::<IpAddr>().map(|address| SocketAddr::new(address, 6443).to_string());
     let whole = bare.or_else(|_| text.parse::<SocketAddr>().map(|socket| socket.to_string())).ok().or_else(|| {
         let (name, port) = text.split_once(':').unwrap_or((text, "6443"));
-        let is_name = name.split('.').all(|part| super::request::node_name(part).is_ok());
+        let is_name = name.split('.').all(|part| part.parse::<NodeName>().is_ok());
         Some(format!("{}:{}", name.to_lowercase(), port.parse::<u16>().ok().filter(|port| is_name && *port > 0)?))
     });
     whole.ok_or_else(|| "write a name or an address, and a port if it is not 6443".to_owned())
 }
 
 impl Blueprint {
-    pub fn new(wishes: Wishes) -> Result<Self, String> {
-        for document in &wishes.documents {
+    pub fn new(options: CreateOptions) -> Result<Self, String> {
+        for document in &options.documents {
             let kind = document["kind"].as_str().unwrap_or_default();
             if !KINDS.contains(&kind) {
                 return Err(format!("a {kind} has no place in kubeadm's config; it takes {}", KINDS.join(", ")));
@@ -80,14 +85,14 @@ impl Blueprint {
                 .filter(|text| !text.is_empty())
         };
         let flags = json!({
-            "kubernetesVersion": wishes.version.map(|version| format!("v{version}")),
-            "controlPlaneEndpoint": wishes.endpoint,
-            "networking": {"podSubnet": list(&wishes.pod_ranges), "serviceSubnet": list(&wishes.service_ranges)},
+            "kubernetesVersion": options.version.map(|version| format!("v{version}")),
+            "controlPlaneEndpoint": options.endpoint,
+            "networking": {"podSubnet": list(&options.pod_ranges), "serviceSubnet": list(&options.service_ranges)},
         });
-        let own = wishes.documents.iter().filter(|document| document["kind"] == "ClusterConfiguration");
+        let own = options.documents.iter().filter(|document| document["kind"] == "ClusterConfiguration");
         let has_version = own.clone().chain([&flags]).any(|layer| !layer["kubernetesVersion"].is_null());
         own.chain([&flags]).for_each(|layer| yaml::merge(&mut cluster, layer));
-        let blueprint = Self { cluster, documents: wishes.documents, has_version };
+        let blueprint = Self { cluster, documents: options.documents, has_version };
         let version: Version = blueprint.cluster["kubernetesVersion"]
             .as_str()
             .unwrap_or_default()
@@ -159,17 +164,22 @@ impl Blueprint {
         }
     }
 
-    fn init(&self, case: &Case, subject: &Subject) -> Step {
-        let address = subject.address.map(|address| address.to_string());
-        let flags =
-            subject.request.kubelet_flags().into_iter().chain(address.clone().map(|address| ("node-ip", address)));
+    fn init(&self, context: &HostContext, setup: &NodeSetup) -> Step {
+        let address = setup.address.map(|address| address.to_string());
+        let flags = join::kubelet_flags(&setup.request.spec)
+            .into_iter()
+            .chain(address.clone().map(|address| ("node-ip", address)));
         let mut init = json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "InitConfiguration",
             // kubeadm insists on making one, and each join gets its own.
             "bootstrapTokens": [{"ttl": "1s"}],
             "localAPIEndpoint": {"advertiseAddress": address},
-            "nodeRegistration": {"name": case.node_name(), "criSocket": containerd::SOCKET, "taints": subject.request.first_taints()},
+            "nodeRegistration": {
+                "name": context.node_name(),
+                "criSocket": containerd::SOCKET,
+                "taints": join::first_taints(&setup.request.spec),
+            },
         });
         self.document("InitConfiguration").into_iter().for_each(|own| yaml::merge(&mut init, own));
         let given = init["nodeRegistration"]["kubeletExtraArgs"].as_array().into_iter().flatten().cloned();
@@ -177,25 +187,24 @@ impl Blueprint {
             flags.map(|(name, value)| json!({"name": name, "value": value})).chain(given).collect();
         yaml::merge(&mut init, &json!({"nodeRegistration": {"kubeletExtraArgs": arguments}}));
         // Without an endpoint, kubeadm would never take a second control plane.
-        let mut cluster =
-            json!({"controlPlaneEndpoint": subject.address.map(|address| SocketAddr::new(address, 6443))});
+        let mut cluster = json!({"controlPlaneEndpoint": setup.address.map(|address| SocketAddr::new(address, 6443))});
         yaml::merge(&mut cluster, &self.cluster);
         let components = KINDS.iter().skip(2).filter_map(|kind| self.document(kind));
         let documents: Vec<String> = [&init, &cluster].into_iter().chain(components).map(Value::to_string).collect();
         // kubeadm takes up what it made before, once its preflight lets it.
-        let again = if is_half_founded(case) { " --skip-phases preflight" } else { "" };
-        let [founding, founded] = FOUNDING_MARKS;
+        let again = if is_half_initialized(context) { " --skip-phases preflight" } else { "" };
+        let [ca_copy, finished] = INIT_MARKS;
         let commands = format!(
             "printf '%s\\n' {} >{CONFIG}\n{}unset HTTPS_PROXY https_proxy HTTP_PROXY http_proxy\n\
              [ \"$(systemctl is-enabled kubelet)\" != masked ] || systemctl unmask kubelet\nsystemctl -q --no-reload enable kubelet\n\
-             kubeadm init phase certs ca --config {CONFIG}\nmkdir -p /var/lib/joinctl\ncp {CA} {founding}\n\
-             kubeadm init --config {CONFIG} --skip-token-print{again}{}\ntouch {founded}\nrm -f {CONFIG} {VERSION_MARK}*\n",
+             kubeadm init phase certs ca --config {CONFIG}\nmkdir -p /var/lib/joinctl\ncp {CA} {ca_copy}\n\
+             kubeadm init --config {CONFIG} --skip-token-print{again}{}\ntouch {finished}\nrm -f {CONFIG} {VERSION_MARK}*\n",
             shell::quote(&documents.join("\n---\n")),
-            offline::control_plane_images(subject),
-            kernel::preflight_flags(subject),
+            offline::control_plane_images(setup),
+            kernel::preflight_flags(setup),
         );
         let endpoint = cluster["controlPlaneEndpoint"].as_str().unwrap_or_default();
-        Step::script("init", format!("Start a cluster of Kubernetes {} at {endpoint}", subject.version), commands)
+        Step::script(StepKind::Init, format!("Start a cluster of Kubernetes {} at {endpoint}", setup.version), commands)
     }
 }
 
@@ -204,83 +213,85 @@ fn overlap(one: &IpNet, other: &IpNet) -> bool {
 }
 
 fn has_own_ca(host: &Host) -> bool {
-    host.file(CA).is_some() && host.file(CA) == host.file(FOUNDING_MARKS[0])
+    host.file(CA).is_some() && host.file(CA) == host.file(INIT_MARKS[0])
 }
 
 /// Whether an earlier `create` made this host's cluster.
-pub fn is_founded(facts: &Facts) -> bool {
-    facts.host.as_ref().is_ok_and(|host| has_own_ca(host) && host.exists(FOUNDING_MARKS[1]))
+pub fn is_initialized(facts: &Facts) -> bool {
+    facts.host.as_ref().is_ok_and(|host| has_own_ca(host) && host.exists(INIT_MARKS[1]))
 }
 
 /// The version that an earlier run began to set this host up with.
 pub fn begun_version(host: &Host) -> Option<Version> {
     let marked = host.paths_under(VERSION_MARK).find_map(Version::find_in);
-    marked.or_else(|| host.program_version("kubelet").filter(|_| has_own_ca(host)))
+    marked.or_else(|| host.packages().program_version("kubelet").filter(|_| has_own_ca(host)))
 }
 
 fn mark_version(host: &Host, version: Version) -> Option<Step> {
     let commands = format!("mkdir -p /var/lib/joinctl\nrm -f {VERSION_MARK}*\ntouch {VERSION_MARK}{version}\n");
     (begun_version(host) != Some(version)).then(|| {
-        Step::script("choose-version", format!("Note that the cluster is to be Kubernetes {version}"), commands)
+        Step::script(StepKind::ChooseVersion, format!("Note that the cluster is to be Kubernetes {version}"), commands)
     })
 }
 
-pub(super) fn is_half_founded(case: &Case) -> bool {
-    case.planned_cluster().is_some() && case.host.is_some_and(has_own_ca) && !is_founded(case.facts)
+pub(super) fn is_half_initialized(context: &HostContext) -> bool {
+    context.planned_cluster().is_some() && context.host.is_some_and(has_own_ca) && !is_initialized(context.facts)
 }
 
 /// The address that the host's Node will have.
 pub fn address(facts: &Facts) -> Option<IpAddr> {
-    let case = Case::new(facts);
-    super::address::node_ip(&case, case.host?).ok()?.or_else(|| case.host?.network().main_address())
+    let context = HostContext::new(facts);
+    addresses::node_ip(&context, context.host?).ok()?.or_else(|| context.host?.network().main_address())
 }
 
 /// For the first host, the steps up to a running API server. For the others, what can be known before there is one.
-pub fn found(facts: &Facts, blueprint: &Blueprint, is_first: bool) -> Decision {
-    let case = Case::new(facts);
+pub fn plan_init(facts: &Facts, blueprint: &Blueprint, is_first: bool) -> Decision {
+    let context = HostContext::new(facts);
     // The kubeadm of a run that was killed may have finished while this one waited for it.
-    if is_first && is_founded(facts) {
-        return Decision::Proceed(Plan::default(), HostReport { host: case.name, ..HostReport::default() });
+    if is_first && is_initialized(facts) {
+        return Decision::Proceed(Plan::default(), HostReport { host: context.name, ..HostReport::default() });
     }
-    if let Some(finding) =
-        case.seen.and_then(|host| past_life(&case, host)).filter(|_| !(is_first && is_half_founded(&case)))
+    if let Some(finding) = context
+        .seen
+        .and_then(|host| previous_cluster(&context, host))
+        .filter(|_| !(is_first && is_half_initialized(&context)))
     {
-        let (host, status) = (case.name.clone(), Status::Broken);
+        let (host, status) = (context.name.clone(), Status::Broken);
         return Decision::Refuse(HostReport { host, status, findings: vec![finding], ..Default::default() });
     }
-    decide(&case, |_, _| {
-        let (host, subject) = vetted(&case)?;
-        check_network(&case, host, subject.cluster)?;
-        let mut plan = Plan { node: case.node_name(), ..Plan::default() };
-        plan.then(mark_version(host, subject.version).filter(|_| is_first));
-        plan.then(join::clear_leftovers(host).filter(|_| !is_half_founded(&case)));
-        set_up(&case, &subject, &mut plan)?;
-        open_firewall(host, &subject, &mut plan);
-        let role = if subject.request.is_control_plane() { "a control plane" } else { "a worker" };
+    decide(&context, |_, _| {
+        let (host, setup) = preflight(&context)?;
+        check_network(&context, host, setup.cluster)?;
+        let mut plan = Plan { node: context.node_name(), ..Plan::default() };
+        plan.then(mark_version(host, setup.version).filter(|_| is_first));
+        plan.then(join::clear_leftovers(host).filter(|_| !is_half_initialized(&context)));
+        set_up(&context, &setup, &mut plan)?;
+        open_firewall(host, &setup, &mut plan);
+        let role = if setup.request.spec.is_control_plane() { "a control plane" } else { "a worker" };
         plan.then([match is_first {
-            true => blueprint.init(&case, &subject),
-            false => Step::new("join", format!("Join as {role}, once the cluster runs"), Action::LookAgain),
+            true => blueprint.init(&context, &setup),
+            false => Step::new(StepKind::Join, format!("Join as {role}, once the cluster runs"), Action::Refresh),
         }]);
         Ok(plan)
     })
 }
 
-fn past_life(case: &Case, host: &Host) -> Option<Finding> {
-    let credentials = case.credentials.as_ref().map(|credentials| format!("it has {}", credentials.path));
+fn previous_cluster(context: &HostContext, host: &Host) -> Option<Finding> {
+    let credentials = context.credentials.as_ref().map(|credentials| format!("it has {}", credentials.path));
     let sign = credentials
-        .or_else(|| host.control_plane_sign())
+        .or_else(|| host.kubeadm().control_plane_sign())
         .or_else(|| host.exists(CA).then(|| format!("it has {CA}")))?;
-    let finding = refusal(case, &stale_state::CAUSE, "is, or was, part of a cluster", sign);
+    let finding = refusal(context, &stale_state::CAUSE, "is, or was, part of a cluster", sign);
     Some(finding.advise(
-        &case.name,
+        &context.name,
         "First take it out: joinctl remove with that cluster's context, or kubeadm reset if that cluster is gone.",
     ))
 }
 
-fn check_network(case: &Case, host: &Host, cluster: &Cluster) -> Result<(), Box<Finding>> {
-    if let Some(name) = cluster.endpoint_host().filter(|name| case.routes(Place::Host, name).is_empty()) {
+fn check_network(context: &HostContext, host: &Host, cluster: &Cluster) -> Result<(), Box<Finding>> {
+    if let Some(name) = cluster.endpoint_host().filter(|name| context.routes(ProbeOrigin::Host, name).is_empty()) {
         let finding = refusal(
-            case,
+            context,
             &dns::name_unknown::CAUSE,
             "cannot resolve the new cluster's endpoint",
             format!("{name} has no address there"),
@@ -289,7 +300,7 @@ fn check_network(case: &Case, host: &Host, cluster: &Cluster) -> Result<(), Box<
             finding.advise("here", "Point that name at the control planes, or at their load balancer, first."),
         ));
     }
-    let address = address(case.facts);
+    let address = address(context.facts);
     let own = host
         .network()
         .interfaces
@@ -300,7 +311,7 @@ fn check_network(case: &Case, host: &Host, cluster: &Cluster) -> Result<(), Box<
     match own.and_then(|own| Some((own, ranges.into_iter().find(|range| overlap(range, own))?))) {
         Some((own, range)) => {
             let finding = refusal(
-                case,
+                context,
                 &net::cidr_overlap::CAUSE,
                 "is in a range that the new cluster would use for itself",
                 format!("{own} overlaps {range}"),
@@ -312,20 +323,20 @@ fn check_network(case: &Case, host: &Host, cluster: &Cluster) -> Result<(), Box<
 }
 
 /// Once the API server runs: the pod network, and the proof that the first node works. A node this young is not diagnosed.
-pub fn settle(facts: &Facts, pod_network: &[Value]) -> Result<Plan, Box<Finding>> {
-    let case = Case::new(facts);
-    let (host, subject) = vetted(&case)?;
-    let mut plan = Plan { node: case.node_name(), ..Plan::default() };
-    let is_new = host.exists(super::UNFINISHED_MARK) || case.node.is_none_or(|node| !node.is_ready());
+pub fn plan_post_init(facts: &Facts, pod_network: &[Value]) -> Result<Plan, Box<Finding>> {
+    let context = HostContext::new(facts);
+    let (host, setup) = preflight(&context)?;
+    let mut plan = Plan { node: context.node_name(), ..Plan::default() };
+    let is_new = host.exists(UNFINISHED_MARK) || context.node.is_none_or(|node| !node.is_ready());
     if is_new && !pod_network.is_empty() {
-        plan.then(offline::images(&subject, host).filter(|_| subject.request.egress.offline));
-        plan.supplies = offline::supplies(&subject, Needs::of(&subject)).filter(|_| !plan.is_empty());
-        plan.then([Step::new("pod-network", "Install the pod network", Action::Apply(pod_network.to_vec()))]);
+        plan.then(offline::images(&setup, host).filter(|_| setup.request.spec.egress.offline));
+        plan.downloads = offline::allowed_downloads(&setup, PackageNeeds::of(&setup)).filter(|_| !plan.is_empty());
+        plan.then([Step::new(StepKind::PodNetwork, "Install the pod network", Action::Apply(pod_network.to_vec()))]);
     }
-    plan.then(label(case.node, subject.request));
+    plan.then(label(context.node, setup.request));
     if is_new {
-        plan.then([super::record::of(&case)]);
-        prove(&case, host, &subject, &mut plan);
+        plan.then([record::of(&context)]);
+        verify(&context, host, &setup, &mut plan);
     }
     Ok(plan)
 }
@@ -355,18 +366,19 @@ mod tests {
     #[test]
     fn flags_outrank_documents_and_nonsense_is_refused() {
         let documents = yaml::objects("apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.32.1\nnetworking: {podSubnet: 10.1.0.0/16}").unwrap();
-        let cluster = Blueprint::new(Wishes { version: "1.33.4".parse().ok(), documents, ..Wishes::default() })
-            .unwrap()
-            .cluster(0);
+        let cluster =
+            Blueprint::new(CreateOptions { version: "1.33.4".parse().ok(), documents, ..CreateOptions::default() })
+                .unwrap()
+                .cluster(0);
         assert_eq!(
             (cluster.version.as_str(), cluster.pod_ranges()[0].to_string().as_str()),
             ("v1.33.4", "10.1.0.0/16")
         );
         let refused = [
-            Wishes { version: "1.29.0".parse().ok(), ..Wishes::default() },
-            Wishes { pod_ranges: vec!["10.0.0.0/8".parse().unwrap()], ..Wishes::default() },
-            Wishes { documents: vec![json!({"apiVersion": "v1", "kind": "Pod"})], ..Wishes::default() },
+            CreateOptions { version: "1.29.0".parse().ok(), ..CreateOptions::default() },
+            CreateOptions { pod_ranges: vec!["10.0.0.0/8".parse().unwrap()], ..CreateOptions::default() },
+            CreateOptions { documents: vec![json!({"apiVersion": "v1", "kind": "Pod"})], ..CreateOptions::default() },
         ];
-        assert!(refused.into_iter().all(|wishes| Blueprint::new(wishes).is_err()));
+        assert!(refused.into_iter().all(|options| Blueprint::new(options).is_err()));
     }
 }

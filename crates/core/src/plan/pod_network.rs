@@ -1,10 +1,10 @@
 //! Which of a host's CNI configs and devices are the cluster's pod network. The others may serve Podman, Nomad or CRI-O.
 
 use ipnet::IpNet;
+use joinctl_model::facts::host::Host;
 use serde_json::Value;
 
-use crate::diagnose::Case;
-use crate::facts::host::Host;
+use crate::context::HostContext;
 
 const FOLDER: &str = "/etc/cni/net.d/";
 /// Plugins that work only in a Kubernetes cluster, and that a DaemonSet installs.
@@ -67,10 +67,10 @@ impl Config<'_> {
     }
 }
 
-pub(super) fn configs<'a>(case: &Case, host: &'a Host) -> Vec<Config<'a>> {
-    let pod_ranges = case.cluster.map(|cluster| cluster.pod_ranges()).unwrap_or_default();
+pub(super) fn configs<'a>(context: &HostContext, host: &'a Host) -> Vec<Config<'a>> {
+    let pod_ranges = context.cluster.map(|cluster| cluster.pod_ranges()).unwrap_or_default();
     // Without a DaemonSet to write it again, a config for the pod range is the operator's own work.
-    let has_installer = case.cluster.is_some_and(|cluster| cluster.cni_daemon_sets().next().is_some());
+    let has_installer = context.cluster.is_some_and(|cluster| cluster.cni_daemon_sets().next().is_some());
     let read = |(path, text): (&'a str, &str)| {
         let document: Value = serde_json::from_str(text).unwrap_or_default();
         let plugins = document["plugins"].as_array().cloned().unwrap_or_else(|| vec![document.clone()]);
@@ -99,8 +99,8 @@ fn subnets(plugins: &[Value]) -> impl Iterator<Item = IpNet> + '_ {
 }
 
 /// The devices to delete. None of them holds the Node's own address.
-pub(super) fn devices(case: &Case, host: &Host, configs: &[Config]) -> Vec<String> {
-    let pod_ranges = case.pod_ranges();
+pub(super) fn devices(context: &HostContext, host: &Host, configs: &[Config]) -> Vec<String> {
+    let pod_ranges = context.pod_ranges();
     let is_in_pod_range = |net: &IpNet| pod_ranges.iter().any(|range| range.contains(&net.addr()));
     let is_bridge_shared = configs.iter().any(|config| !config.is_clusters && config.uses_default_bridge());
     let mut names: Vec<&str> = DEVICES.into_iter().chain((!is_bridge_shared).then_some(BRIDGE)).collect();
@@ -110,7 +110,7 @@ pub(super) fn devices(case: &Case, host: &Host, configs: &[Config]) -> Vec<Strin
             names.push(&interface.name);
         }
     }
-    let node_addresses: Vec<_> = case.node.iter().flat_map(|node| node.addresses()).collect();
+    let node_addresses: Vec<_> = context.node.iter().flat_map(|node| node.addresses()).collect();
     let is_spare = |name: &&str| {
         let interface = host.network().interface(name);
         interface.is_some_and(|interface| !interface.addresses.iter().any(|net| node_addresses.contains(&net.addr())))

@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
-use super::departure::Departure;
-use super::drain::{self, Consent, Drain, Ending};
-use super::{Action, JOINING_MARK, Plan, Step, UNFINISHED_MARK, control_plane, host_firewall, join, reset};
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::host::Host;
+use joinctl_model::link::Link;
+use joinctl_model::loss::Consent;
+use joinctl_model::report::{Confidence, Evidence, Finding, HostReport, Status, Unchecked};
+use joinctl_model::shell;
+use joinctl_model::step::{Action, Departure, Drain, Plan, PodTermination, Step, StepKind};
+
+use super::{departure, drain, membership, reset};
 use crate::causes;
-use crate::diagnose::liveness::{Liveness, OUT_OF_SERVICE};
-use crate::diagnose::{Case, Stage, diagnose};
-use crate::facts::Facts;
-use crate::facts::cluster::Node;
-use crate::facts::host::Host;
-use crate::report::{Confidence, Evidence, Finding, HostReport, Link, Status, Unchecked};
-use crate::shell;
+use crate::context::liveness::{self, Liveness, OUT_OF_SERVICE};
+use crate::context::{HostContext, Stage, container_runtime, etcd_members, gaps, identity, kubelet_health, workload};
+use crate::diagnose::diagnose;
+use crate::steps::host_firewall;
+use crate::steps::marks::{self, JOINING_MARK, UNFINISHED_MARK};
 
 /// By default the node controller gives up on a kubelet after 50 s, and checks every 5 s.
 const NODE_CONTROLLER_TIMEOUT: Duration = Duration::from_secs(70);
@@ -37,10 +42,10 @@ pub enum Removal {
     },
     /// A step of another run, or of an earlier one, is still at work on the host.
     Busy(HostReport),
-    Proceed(Box<Removing>),
+    Proceed(Box<RemovalPlan>),
 }
 
-pub struct Removing {
+pub struct RemovalPlan {
     pub plan: Plan,
     /// The result, once the plan has run.
     pub report: HostReport,
@@ -51,16 +56,11 @@ pub struct Removing {
     pub is_control_plane: bool,
 }
 
-/// The Node that is meant. Its name, and a dead machine's address, may by now lead to some other machine.
-pub(crate) fn node_to_remove<'a>(case: &Case<'a>) -> Option<&'a Node> {
-    case.cluster?.node(&case.facts.target).or(case.node)
-}
-
 pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
-    let case = Case::new(facts);
-    let node = node_to_remove(&case);
-    let is_its_machine = node.map(|node| &node.name) == case.node.map(|node| &node.name);
-    let to_reset = case.host.filter(|_| is_its_machine && !options.skip_reset);
+    let context = HostContext::new(facts);
+    let node = identity::node_to_remove(&context);
+    let is_its_machine = node.map(|node| &node.name) == context.node.map(|node| &node.name);
+    let to_reset = context.host.filter(|_| is_its_machine && !options.skip_reset);
     let refused = |findings| HostReport {
         host: facts.target.clone(),
         node: node.map(|node| node.name.clone()),
@@ -69,15 +69,15 @@ pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
         ..HostReport::default()
     };
     if let Some(seen) = to_reset.and_then(other_work) {
-        let summary = format!("another run of joinctl is at work on {}", case.name);
+        let summary = format!("another run of joinctl is at work on {}", context.name);
         let advice = "Let it finish, and run the same command again.";
         return Removal::Busy(refused(vec![refusal(summary, seen, advice)]));
     }
-    let objections = objections(&case, node, to_reset, options);
+    let objections = objections(&context, node, to_reset, options);
     if !objections.is_empty() {
         return Removal::Refuse(refused(objections));
     }
-    let drained = match node.map(|node| ending(&case, node, to_reset, options).map(|ending| (node, ending))) {
+    let drained = match node.map(|node| ending(&context, node, to_reset, options).map(|ending| (node, ending))) {
         None => None,
         Some(Ok(drained)) => Some(drained),
         Some(Err(Obstacle { finding, timeout })) => {
@@ -88,7 +88,7 @@ pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
             };
         }
     };
-    match removing(&case, drained, to_reset, options) {
+    match removing(&context, drained, to_reset, options) {
         Ok(removing) => Removal::Proceed(Box::new(removing)),
         Err(finding) => Removal::Refuse(refused(vec![*finding])),
     }
@@ -99,26 +99,27 @@ fn other_work(host: &Host) -> Option<&'static str> {
     if host.lock().1 {
         return Some("/run/joinctl/lock is held");
     }
-    (host.exists(JOINING_MARK) && host.running_join().is_some()).then_some("its kubeadm join still runs")
+    (host.exists(JOINING_MARK) && host.kubeadm().running_join().is_some()).then_some("its kubeadm join still runs")
 }
 
 fn removing(
-    case: &Case,
-    drained: Option<(&Node, Ending)>,
+    context: &HostContext,
+    drained: Option<(&Node, PodTermination)>,
     to_reset: Option<&Host>,
     options: &RemoveOptions,
-) -> Result<Removing, Box<Finding>> {
+) -> Result<RemovalPlan, Box<Finding>> {
     let node = drained.map(|(node, _)| node);
-    let is_control_plane = case.is_near_etcd() && (node.is_some_and(Node::is_control_plane) || to_reset.is_some());
+    let is_control_plane =
+        etcd_members::is_near_etcd(context) && (node.is_some_and(Node::is_control_plane) || to_reset.is_some());
     let mut leave_etcd = None;
     if is_control_plane {
         let addresses: Vec<_> = node.iter().flat_map(|node| node.addresses()).collect();
-        control_plane::check_dispensable(case, &addresses)?;
-        leave_etcd = control_plane::leave(case)?;
+        membership::check_dispensable(context, &addresses)?;
+        leave_etcd = membership::leave(context)?;
     }
-    let mut plan = Plan { node: node.map_or_else(|| case.node_name(), |node| node.name.clone()), ..Plan::default() };
+    let mut plan = Plan { node: node.map_or_else(|| context.node_name(), |node| node.name.clone()), ..Plan::default() };
     let mut report = HostReport {
-        host: case.facts.target.clone(),
+        host: context.facts.target.clone(),
         node: node.map(|node| node.name.clone()),
         status: Status::Joinable,
         ..HostReport::default()
@@ -126,23 +127,28 @@ fn removing(
     let drain =
         drained.map(|(node, ending)| Drain { node_uid: node.uid.clone(), ending, consent: options.consent.clone() });
     if let Some((node, drain)) = node.zip(drain.clone()) {
-        plan.losses = drain::losses(drain::known_pods(case)?);
+        plan.losses = drain::losses(drain::known_pods(context)?);
         let cordon = match is_control_plane {
-            true => Action::CordonControlPlane(departure(case, node)?),
+            true => Action::CordonControlPlane(departure(context, node)?),
             false => Action::Cordon { node_uid: node.uid.clone() },
         };
         let title = match drain.ending {
-            Ending::Kubelet => "Evict its pods",
-            Ending::Reset => "Evict its pods; its kubelet does not work, so the reset will end them",
-            Ending::PowerOff { .. } => "Take its machine to be off, and give up its pods without waiting for them",
+            PodTermination::Kubelet => "Evict its pods",
+            PodTermination::Reset => "Evict its pods; its kubelet does not work, so the reset will end them",
+            PodTermination::PowerOff { .. } => {
+                "Take its machine to be off, and give up its pods without waiting for them"
+            }
         };
-        plan.then([Step::new("cordon", "Cordon the Node", cordon), Step::new("evict", title, Action::Evict(drain))]);
+        plan.then([
+            Step::new(StepKind::Cordon, "Cordon the Node", cordon),
+            Step::new(StepKind::Evict, title, Action::Evict(drain)),
+        ]);
     }
     plan.then(leave_etcd);
     match to_reset {
         Some(host) if node.is_some() || has_state(host) => {
-            plan.then([reset::step(case, host, reset::Reason::Removal)]);
-            plan.notes.extend(reset::notes(case, host));
+            plan.then([reset::step(context, host, reset::Reason::Removal)]);
+            plan.notes.extend(reset::notes(context, host));
         }
         Some(_) => {}
         None => report.unchecked.push(Unchecked {
@@ -152,28 +158,28 @@ fn removing(
                     .into(),
         }),
     }
-    let is_off = drain.as_ref().is_some_and(|drain| matches!(drain.ending, Ending::PowerOff { .. }));
+    let is_off = drain.as_ref().is_some_and(|drain| matches!(drain.ending, PodTermination::PowerOff { .. }));
     if let Some(drain) = drain {
         let pods_have_ended = is_off || to_reset.is_some();
-        plan.then([Step::new("delete-node", "Delete the Node", Action::DeleteNode { drain, pods_have_ended })]);
+        plan.then([Step::new(StepKind::DeleteNode, "Delete the Node", Action::DeleteNode { drain, pods_have_ended })]);
     }
-    if let Some(Liveness::Off(evidence)) = node.map(|node| case.liveness(node)) {
+    if let Some(Liveness::Off(evidence)) = node.map(|node| liveness::of(context, node)) {
         let seen: Vec<&str> = evidence.iter().map(|seen| seen.text.as_str()).collect();
         report
             .notes
             .push(format!("Its machine counts as off: its kubelet has stopped reporting; {}.", seen.join("; ")));
     }
     let node_uid = node.map(|node| node.uid.clone()).unwrap_or_default();
-    Ok(Removing { plan, report, node_uid, is_off, is_control_plane })
+    Ok(RemovalPlan { plan, report, node_uid, is_off, is_control_plane })
 }
 
-fn departure(case: &Case, node: &Node) -> Result<Departure, Box<Finding>> {
-    let nodes = case.cluster.map_or(&[][..], |cluster| cluster.nodes());
-    let departure = Departure::new(node, nodes);
-    match departure.obstacle(nodes) {
+fn departure(context: &HostContext, node: &Node) -> Result<Departure, Box<Finding>> {
+    let nodes = context.cluster.map_or(&[][..], |cluster| cluster.nodes());
+    let departure = departure::of(node, nodes);
+    match departure::obstacle(&departure, nodes) {
         None => Ok(departure),
         Some(seen) => {
-            let summary = format!("{} cannot be removed now: control planes leave one at a time", case.name);
+            let summary = format!("{} cannot be removed now: control planes leave one at a time", context.name);
             Err(Box::new(refusal(summary, &seen, "Run the same command again afterwards.")))
         }
     }
@@ -186,45 +192,50 @@ struct Obstacle {
 }
 
 /// What will end the Node's pods. Deleting a Node frees their names and volumes, so they must not outlive it.
-fn ending(case: &Case, node: &Node, to_reset: Option<&Host>, options: &RemoveOptions) -> Result<Ending, Obstacle> {
-    let liveness = case.liveness(node);
+fn ending(
+    context: &HostContext,
+    node: &Node,
+    to_reset: Option<&Host>,
+    options: &RemoveOptions,
+) -> Result<PodTermination, Obstacle> {
+    let liveness = liveness::of(context, node);
     if matches!(liveness, Liveness::Off(_)) {
-        return Ok(Ending::PowerOff { lease_renewed: node.lease_renewed });
+        return Ok(PodTermination::PowerOff { lease_renewed: node.lease_renewed });
     }
     if let Some(host) = to_reset {
-        let is_runtime_down = case.uses_containerd() && !host.runs("containerd");
-        let can_end_pods = host.kubelet_process().is_some() && !node.has_stopped_reporting() && !is_runtime_down;
-        return Ok(if can_end_pods { Ending::Kubelet } else { Ending::Reset });
+        let is_runtime_down = container_runtime::is_containerd(context) && !host.systemd().runs("containerd");
+        let can_end_pods = host.kubelet().process().is_some() && !node.has_stopped_reporting() && !is_runtime_down;
+        return Ok(if can_end_pods { PodTermination::Kubelet } else { PodTermination::Reset });
     }
-    let is_reporting =
-        case.has_fresh_lease(node) || (case.kubelet_answers(&node.name) && !node.has_stopped_reporting());
+    let is_reporting = liveness::has_fresh_lease(context, node)
+        || (kubelet_health::answers(context, &node.name) && !node.has_stopped_reporting());
     // An operator may have no right to read Leases. The drain then shows whether the kubelet works.
     if options.skip_reset && (is_reporting || (node.lease_renewed.is_none() && node.is_ready())) {
-        return Ok(Ending::Kubelet);
+        return Ok(PodTermination::Kubelet);
     }
-    if options.skip_reset && !has_pods_to_end(case) {
-        return Ok(Ending::Reset);
+    if options.skip_reset && !has_pods_to_end(context) {
+        return Ok(PodTermination::Reset);
     }
     let timeout = match liveness {
-        Liveness::Running(_) if case.machine_answers(node) => None,
+        Liveness::Running(_) if liveness::machine_answers(context, node) => None,
         Liveness::Running(_) => Some(LEASE_TIMEOUT),
         _ => (!node.has_stopped_reporting()).then_some(NODE_CONTROLLER_TIMEOUT),
     };
     let finding = match liveness {
         Liveness::Running(seen) if is_reporting => running(node, seen),
         Liveness::Running(seen) => running_without_kubelet(node, seen),
-        Liveness::Unknown(seen) | Liveness::Off(seen) => not_shown_to_be_off(case, node, seen),
+        Liveness::Unknown(seen) | Liveness::Off(seen) => not_shown_to_be_off(context, node, seen),
     };
     Err(Obstacle { finding: Box::new(finding), timeout })
 }
 
-fn has_pods_to_end(case: &Case) -> bool {
-    case.workload().is_none_or(|(pods, _)| pods.iter().any(drain::is_drained))
+fn has_pods_to_end(context: &HostContext) -> bool {
+    workload::pods_and_events(context).is_none_or(|(pods, _)| pods.iter().any(drain::is_drained))
 }
 
 fn refusal(summary: String, seen: &str, advice: &str) -> Finding {
     Finding::new(&causes::join::unfinished::CAUSE, Confidence::Confirmed, summary)
-        .saw("joinctl", seen)
+        .with_evidence("joinctl", seen)
         .advise("here", advice)
 }
 
@@ -250,13 +261,13 @@ fn running_without_kubelet(node: &Node, seen: Evidence) -> Finding {
     )
 }
 
-fn not_shown_to_be_off(case: &Case, node: &Node, seen: Vec<Evidence>) -> Finding {
+fn not_shown_to_be_off(context: &HostContext, node: &Node, seen: Vec<Evidence>) -> Finding {
     let summary =
         format!("{} may still be running: joinctl cannot reach it, and nothing shows that it is off", node.name);
     let mut finding = Finding::new(&causes::join::unfinished::CAUSE, Confidence::Likely, summary);
     let ready = node.condition("Ready").map_or("not set", |ready| &ready.status);
-    finding = finding.saw("cluster", format!("its Ready condition is {ready}"));
-    finding.evidence.extend(case.last_renewal(node).into_iter().chain(seen));
+    finding = finding.with_evidence("cluster", format!("its Ready condition is {ready}"));
+    finding.evidence.extend(liveness::last_renewal(context, node).into_iter().chain(seen));
     finding.check = Some("Look at the machine's power state in its cloud or hypervisor.".to_owned());
     finding.advise("here", "If it runs, fix SSH to it.").suggest(
         "here",
@@ -269,28 +280,34 @@ fn not_shown_to_be_off(case: &Case, node: &Node, seen: Vec<Evidence>) -> Finding
 fn diagnosed(facts: &Facts) -> Vec<Finding> {
     let bears = |finding: &&Finding| {
         finding.link == Some(Link::Ssh)
-            || ["host.stale-state", "identity.permission-missing"].contains(&finding.cause.as_str())
+            || finding.is(&causes::host::stale_state::CAUSE)
+            || finding.is(&causes::identity::permission_missing::CAUSE)
     };
     diagnose(facts).blockers().filter(bears).cloned().collect()
 }
 
-fn objections(case: &Case, node: Option<&Node>, to_reset: Option<&Host>, options: &RemoveOptions) -> Vec<Finding> {
-    let name = &case.name;
-    let lacks_rights = case.cluster.is_some_and(|cluster| !cluster.operator_lacks.is_empty());
-    let is_elsewhere = case.stage == Stage::OtherCluster && !(options.skip_reset && node.is_some());
-    if let Some(reason) = case.blind_spot().filter(|_| !lacks_rights) {
+fn objections(
+    context: &HostContext,
+    node: Option<&Node>,
+    to_reset: Option<&Host>,
+    options: &RemoveOptions,
+) -> Vec<Finding> {
+    let name = &context.name;
+    let lacks_rights = context.cluster.is_some_and(|cluster| !cluster.operator_lacks.is_empty());
+    let is_elsewhere = context.stage == Stage::OtherCluster && !(options.skip_reset && node.is_some());
+    if let Some(reason) = gaps::planning_error(context).filter(|_| !lacks_rights) {
         vec![refusal(format!("joinctl cannot tell which Node {name} is"), &reason, "Run the same command again.")]
-    } else if lacks_rights || is_elsewhere || (node.is_none() && case.host.is_none()) {
+    } else if lacks_rights || is_elsewhere || (node.is_none() && context.host.is_none()) {
         let unread = || {
             refusal(
                 format!("{name} is no Node, and could not be read"),
-                &case.unseen_because().unwrap_or_default(),
+                &gaps::unread_reason(context).unwrap_or_default(),
                 "Check the name.",
             )
         };
-        Some(diagnosed(case.facts)).filter(|found| !found.is_empty()).unwrap_or_else(|| vec![unread()])
+        Some(diagnosed(context.facts)).filter(|found| !found.is_empty()).unwrap_or_else(|| vec![unread()])
     } else if let Some(sign) =
-        to_reset.filter(|host| node.is_none() && !host.exists(CA)).and_then(Host::control_plane_sign)
+        to_reset.filter(|host| node.is_none() && !host.exists(CA)).and_then(|host| host.kubeadm().control_plane_sign())
     {
         let advice = "If its data is to go, run kubeadm reset on it yourself.";
         vec![refusal(
@@ -298,7 +315,7 @@ fn objections(case: &Case, node: Option<&Node>, to_reset: Option<&Host>, options
             &sign,
             advice,
         )]
-    } else if to_reset.is_some() && case.cluster.is_some_and(|cluster| cluster.lacks_config_map("kubeadm-config")) {
+    } else if to_reset.is_some() && context.cluster.is_some_and(|cluster| cluster.lacks_config_map("kubeadm-config")) {
         let advice =
             "Pass --skip-reset to drain and delete the Node, and clean the machine with the cluster's own tool.";
         vec![refusal(
@@ -312,7 +329,7 @@ fn objections(case: &Case, node: Option<&Node>, to_reset: Option<&Host>, options
 }
 
 fn has_state(host: &Host) -> bool {
-    join::LEFTOVERS.iter().chain([&UNFINISHED_MARK, &JOINING_MARK]).any(|path| host.exists(path))
+    marks::LEFTOVERS.iter().chain([&UNFINISHED_MARK, &JOINING_MARK]).any(|path| host.exists(path))
         || host_firewall::was_opened(host)
-        || host.return_proxy().is_some()
+        || host.tunnels().return_proxy().is_some()
 }

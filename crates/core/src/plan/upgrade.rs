@@ -1,15 +1,17 @@
 //! Brings a node's kubelet level with the control plane.
 
+use joinctl_model::facts::host::Host;
+use joinctl_model::formats::version::Version;
+use joinctl_model::report::Finding;
+use joinctl_model::step::{Action, Drain, Plan, PodTermination, Step, StepKind};
+
 use super::add::refusal;
-use super::drain::{self, Drain, Ending};
-use super::packages::{self, Needs, oldest_containerd};
-use super::{Action, Plan, Step, Subject, offline, runtime};
+use super::drain;
 use crate::causes::kubelet::version_skew;
 use crate::causes::runtime::too_old;
-use crate::diagnose::Case;
-use crate::facts::host::Host;
-use crate::report::Finding;
-use crate::version::Version;
+use crate::context::{HostContext, container_runtime};
+use crate::steps::packages::{self, PackageNeeds, oldest_containerd};
+use crate::steps::{NodeSetup, kernel, offline, runtime};
 
 /// On a Node from its cordon to the end of its upgrade. The value says whether the cordon is joinctl's to lift.
 pub const UPGRADING: &str = "joinctl/uncordon-after-upgrade";
@@ -17,7 +19,7 @@ const PACKAGED_KUBELET: [&str; 2] = ["/usr/bin/kubelet", "/bin/kubelet"];
 
 pub(super) struct Upgrade<'a> {
     /// At the new version.
-    subject: Subject<'a>,
+    setup: NodeSetup<'a>,
     node_uid: String,
     from: Version,
     is_control_plane: bool,
@@ -26,31 +28,33 @@ pub(super) struct Upgrade<'a> {
 
 /// Without `--upgrade`, a node that is behind only gets a note.
 pub(super) fn due<'a>(
-    case: &Case<'a>,
+    context: &HostContext<'a>,
     host: &Host,
-    subject: &Subject<'a>,
+    setup: &NodeSetup<'a>,
     plan: &mut Plan,
 ) -> Result<Option<Upgrade<'a>>, Box<Finding>> {
-    let Some((node, from)) =
-        case.node.filter(|_| case.is_member()).and_then(|node| Some((node, Version::find_in(&node.kubelet_version)?)))
+    let Some((node, from)) = context
+        .node
+        .filter(|_| context.is_member())
+        .and_then(|node| Some((node, Version::find_in(&node.kubelet_version)?)))
     else {
         return Ok(None);
     };
     // `kubeadm upgrade apply` sets this, and the other control planes follow it.
-    let newest = subject.cluster.kubeadm_config()["kubernetesVersion"]
+    let newest = setup.cluster.kubeadm_config()["kubernetesVersion"]
         .as_str()
         .and_then(Version::find_in)
-        .unwrap_or(subject.version);
-    let to = if node.is_control_plane() { newest } else { subject.version };
+        .unwrap_or(setup.version);
+    let to = if node.is_control_plane() { newest } else { setup.version };
     let begun = node.annotations.get(UPGRADING).filter(|_| from <= to);
     let is_due = from < to || begun.is_some();
     // A worker that has to wait for the control planes is drained later in the same run.
-    if subject.request.upgrade && (is_due || from < newest) {
-        plan.losses = drain::losses(drain::known_pods(case)?);
+    if setup.request.options.upgrade && (is_due || from < newest) {
+        plan.losses = drain::losses(drain::known_pods(context)?);
     }
-    if !is_due || !subject.request.upgrade {
+    if !is_due || !setup.request.options.upgrade {
         let next = if is_due {
-            format!("{} --upgrade", case.add_command())
+            format!("{} --upgrade", context.add_command())
         } else {
             "upgrade the control planes first".to_owned()
         };
@@ -62,34 +66,36 @@ pub(super) fn due<'a>(
     }
     if let Some(seen) = origin_doubt(host).filter(|_| begun.is_none()) {
         let finding =
-            refusal(case, &version_skew::CAUSE, "cannot be upgraded: its kubelet did not come from packages", seen);
-        return Err(Box::new(finding.advise(&case.name, format!("Bring it to {to} with whatever installed it."))));
+            refusal(context, &version_skew::CAUSE, "cannot be upgraded: its kubelet did not come from packages", seen);
+        return Err(Box::new(finding.advise(&context.name, format!("Bring it to {to} with whatever installed it."))));
     }
     if to.minor > from.minor + 1 {
         let finding = refusal(
-            case,
+            context,
             &version_skew::CAUSE,
             "cannot be upgraded: kubeadm skips no minor version",
             format!("it is at {from}, and the control plane at {to}"),
         );
         return Err(Box::new(finding.advise("here", "Take it out with joinctl remove, and add it again.")));
     }
-    if let Some(old) =
-        host.program_version("containerd").filter(|version| case.uses_containerd() && *version < oldest_containerd(to))
+    if let Some(old) = host
+        .packages()
+        .program_version("containerd")
+        .filter(|version| container_runtime::is_containerd(context) && *version < oldest_containerd(to))
     {
         let finding = refusal(
-            case,
+            context,
             &too_old::CAUSE,
             &format!("cannot be upgraded: its containerd is too old for {to}"),
             format!("containerd is {old}"),
         );
         return Err(Box::new(
-            finding.advise(&case.name, format!("Install containerd {} or later first.", oldest_containerd(to))),
+            finding.advise(&context.name, format!("Install containerd {} or later first.", oldest_containerd(to))),
         ));
     }
     let uncordons = begun.map_or(!node.unschedulable, |value| value == "true");
     Ok(Some(Upgrade {
-        subject: Subject { version: to, ..subject.clone() },
+        setup: NodeSetup { version: to, ..setup.clone() },
         node_uid: node.uid.clone(),
         from,
         is_control_plane: node.is_control_plane(),
@@ -98,10 +104,12 @@ pub(super) fn due<'a>(
 }
 
 fn origin_doubt(host: &Host) -> Option<String> {
-    let Some(package) = host.package("kubelet") else { return Some("no kubelet package is installed".to_owned()) };
-    let running = host.kubelet_process().and_then(|process| process.command.split(' ').next());
+    let Some(package) = host.packages().installed("kubelet") else {
+        return Some("no kubelet package is installed".to_owned());
+    };
+    let running = host.kubelet().process().and_then(|process| process.command.split(' ').next());
     let elsewhere = running.into_iter().chain(host.basic("tool_kubelet")).find(|path| !PACKAGED_KUBELET.contains(path));
-    let replaced = host.program_version("kubelet").filter(|version| *version != package.version);
+    let replaced = host.packages().program_version("kubelet").filter(|version| *version != package.version);
     elsewhere
         .map(|path| format!("its kubelet is {path}"))
         .or(replaced.map(|version| format!("the package is {}, and the program is {version}", package.version)))
@@ -110,46 +118,39 @@ fn origin_doubt(host: &Host) -> Option<String> {
 impl Upgrade<'_> {
     /// All that can fail for want of a download comes before the drain.
     pub fn begin(&self, plan: &mut Plan) {
-        let (subject, to) = (&self.subject, self.subject.version);
-        plan.supplies = offline::supplies(subject, Needs::UPGRADE);
-        plan.then(packages::repositories(subject, Needs::UPGRADE));
+        let (setup, to) = (&self.setup, self.setup.version);
+        plan.downloads = offline::allowed_downloads(setup, PackageNeeds::UPGRADE);
+        plan.then(packages::repositories(setup, PackageNeeds::UPGRADE));
         plan.then([Step::script(
-            "download",
+            StepKind::Download,
             format!("Download kubelet and kubeadm {to}"),
-            packages::download(subject),
+            packages::download(setup),
         )]);
-        let has_images = plan.steps().any(|step| step.name == "images");
-        plan.then(runtime::images(subject).filter(|_| subject.request.egress.offline && !has_images));
-        let images = if self.is_control_plane { offline::control_plane_images(subject) } else { String::new() };
+        let has_images = plan.steps().any(|step| step.kind == StepKind::Images);
+        plan.then(runtime::images(setup).filter(|_| setup.request.spec.egress.offline && !has_images));
+        let images = if self.is_control_plane { offline::control_plane_images(setup) } else { String::new() };
         let commands = format!(
             "{}{images}env -u HTTPS_PROXY -u https_proxy kubeadm upgrade node{}\n{}systemctl daemon-reload\nrestart_service kubelet\n",
-            packages::raise(subject, "kubeadm"),
-            super::kernel::preflight_flags(subject),
-            packages::raise(subject, "kubelet")
+            packages::upgrade_package(setup, "kubeadm"),
+            kernel::preflight_flags(setup),
+            packages::upgrade_package(setup, "kubelet")
         );
         let cordon = Action::BeginUpgrade { node_uid: self.node_uid.clone(), uncordons: self.uncordons };
         let drain = Drain {
             node_uid: self.node_uid.clone(),
-            ending: Ending::Kubelet,
-            consent: subject.request.consent.clone(),
+            ending: PodTermination::Kubelet,
+            consent: setup.request.options.consent.clone(),
         };
         plan.then([
-            Step::new("cordon", "Cordon the Node", cordon),
-            Step::new("evict", "Evict its pods", Action::Evict(drain)),
-            Step::script("upgrade", format!("Upgrade from {} to {to}", self.from), commands),
-            Step::new("version", format!("Wait for the kubelet to report {to}"), Action::AwaitKubelet(to)),
+            Step::new(StepKind::Cordon, "Cordon the Node", cordon),
+            Step::new(StepKind::Evict, "Evict its pods", Action::Evict(drain)),
+            Step::script(StepKind::Upgrade, format!("Upgrade from {} to {to}", self.from), commands),
+            Step::new(StepKind::Version, format!("Wait for the kubelet to report {to}"), Action::AwaitKubelet(to)),
         ]);
     }
 
     pub fn end(self) -> Step {
         let title = if self.uncordons { "Uncordon the Node" } else { "Leave the Node cordoned, as it was" };
-        Step::new("uncordon", title, Action::EndUpgrade { uncordons: self.uncordons })
-    }
-}
-
-impl Plan {
-    /// The title of its upgrade, if it drains the node for one.
-    pub fn upgrade(&self) -> Option<&str> {
-        self.steps().find(|step| step.name == "upgrade").map(|step| step.title.as_str())
+        Step::new(StepKind::Uncordon, title, Action::EndUpgrade { uncordons: self.uncordons })
     }
 }

@@ -40,7 +40,7 @@ pub enum StartError {
     /// The account ran something else, which said this.
     NoShell(String),
     Sudo {
-        said: String,
+        output: String,
         asked_again: bool,
     },
     Stalled,
@@ -51,7 +51,7 @@ impl From<StartError> for ExecError {
     fn from(error: StartError) -> Self {
         match error {
             StartError::Busy => Self::NoSession("every session that the server allows stayed busy".into()),
-            StartError::NoShell(said) => Self::NoSession(said),
+            StartError::NoShell(output) => Self::NoSession(output),
             StartError::Sudo { .. } => Self::NotRoot,
             StartError::Stalled => Self::TimedOut { partial: Output { status: -1, ..Output::default() } },
             StartError::Lost => Self::ConnectionLost,
@@ -114,8 +114,8 @@ impl<P: Process> Shell<P> {
             while self.stdout.position() < DONE || (self.stderr.position() < DONE && !self.streams_joined()) {
                 match self.advance().await {
                     Some(Event::Ended(_)) if self.stdout.position() < BODY => {
-                        let said = excerpt(self.stderr.text(READY));
-                        return Err(ExecError::NoSession(format!("the shell ended before the script began: {said}")));
+                        let output = excerpt(self.stderr.text(READY));
+                        return Err(ExecError::NoSession(format!("the shell ended before the script began: {output}")));
                     }
                     Some(Event::Ended(status)) => return Ok(status),
                     Some(_) => return Err(ExecError::ConnectionLost),
@@ -145,11 +145,11 @@ impl<P: Process> Shell<P> {
         self.stdout.text(LOGIN_NOISE).contains(STDERR)
     }
 
-    fn sudo_said(&self) -> String {
+    fn sudo_output(&self) -> String {
         if !self.streams_joined() {
             return self.stderr.text(SUDO);
         }
-        self.stdout.text(SUDO).split_once('\n').map(|(_user_id, said)| said.to_owned()).unwrap_or_default()
+        self.stdout.text(SUDO).split_once('\n').map(|(_user_id, output)| output.to_owned()).unwrap_or_default()
     }
 
     fn flooded(&self, section: usize) -> bool {
@@ -167,20 +167,20 @@ impl<P: Process> Shell<P> {
     }
 
     fn login_output(&self) -> String {
-        let said = excerpt(format!("{}\n{}", self.stdout.text(LOGIN_NOISE).trim(), self.stderr.text(LOGIN_NOISE)));
-        if said.is_empty() { "the session ended without a word".into() } else { said }
+        let output = excerpt(format!("{}\n{}", self.stdout.text(LOGIN_NOISE).trim(), self.stderr.text(LOGIN_NOISE)));
+        if output.is_empty() { "the session ended without a word".into() } else { output }
     }
 
     fn sudo_asked_again(&self) -> bool {
-        let said = self.sudo_said();
-        said.matches(SUDO_PROMPT).count() > 1 || said.contains("try again")
+        let output = self.sudo_output();
+        output.matches(SUDO_PROMPT).count() > 1 || output.contains("try again")
     }
 
     fn sudo_error(&self) -> StartError {
         // What comes before the first prompt is sudo's lecture.
         // sudo-rs wraps the prompt in words of its own.
-        let said = self.sudo_said().replace(&format!("[sudo: {SUDO_PROMPT}] Password:"), SUDO_PROMPT);
-        let verdict = said.split_once(SUDO_PROMPT).map_or(said.as_str(), |(_, after)| after);
-        StartError::Sudo { said: excerpt(verdict.replace(SUDO_PROMPT, "")), asked_again: self.sudo_asked_again() }
+        let output = self.sudo_output().replace(&format!("[sudo: {SUDO_PROMPT}] Password:"), SUDO_PROMPT);
+        let verdict = output.split_once(SUDO_PROMPT).map_or(output.as_str(), |(_, after)| after);
+        StartError::Sudo { output: excerpt(verdict.replace(SUDO_PROMPT, "")), asked_again: self.sudo_asked_again() }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use russh::MethodKind;
 use russh::client::{AuthResult, KeyboardInteractiveAuthResponse as Challenge};
 use russh::keys::{HashAlg, PrivateKeyWithHashAlg};
@@ -10,13 +10,13 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::dialog::{Dialog, PROMPTS, Passwords};
 use super::identities::{Identities, Identity, Signing};
-use super::settings::Settings;
+use super::settings::HostSettings;
 use super::signer::{SignError, Signer};
 use super::wire::Handle;
 use crate::util::excerpt;
 
 /// For each answer of the server, which may be asking a directory.
-const ANSWER_WAIT: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// During keyboard-interactive the server may be waiting for a push confirmation, which commonly lapses after 60 s.
 const CHALLENGE_WAIT: Duration = Duration::from_secs(75);
 const MAX_CHALLENGES: usize = 12;
@@ -30,7 +30,7 @@ pub enum AuthError {
 
 /// What has been tried for one hop. It outlives a connection.
 pub struct Auth<'a> {
-    settings: &'a Settings,
+    settings: &'a HostSettings,
     identities: Identities,
     passwords: Passwords,
     /// The login password, once it has worked.
@@ -48,7 +48,7 @@ pub struct Auth<'a> {
 }
 
 async fn answer<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
-    dialog.clock.within(ANSWER_WAIT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
+    dialog.clock.within(ANSWER_TIMEOUT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
 }
 
 async fn next_request<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
@@ -72,7 +72,7 @@ fn passed(result: &AuthResult) -> bool {
 }
 
 impl<'a> Auth<'a> {
-    pub fn new(settings: &'a Settings, identities: Identities, passwords: Passwords) -> Self {
+    pub fn new(settings: &'a HostSettings, identities: Identities, passwords: Passwords) -> Self {
         Self {
             settings,
             identities,
@@ -141,7 +141,7 @@ impl<'a> Auth<'a> {
         (is_allowed && is_wanted && self.may_ask_nothing && dialog.options.display.is_some()).then_some(method)
     }
 
-    /// After the server has run out of patience: whether a new connection has anything new to try.
+    /// After the server has timed the login out: whether a new connection has anything new to try.
     pub fn resume(&mut self, dialog: &Dialog<'_>) -> bool {
         self.passwords_first = dialog.options.password.is_some();
         self.choose(dialog).is_some()
@@ -155,7 +155,8 @@ impl<'a> Auth<'a> {
     ) -> Result<Option<AuthResult>, AuthError> {
         let Some(mut identity) = self.identities.offers.first().cloned() else { return Ok(None) };
         let clock = dialog.clock.clone();
-        let offered = clock.within(ANSWER_WAIT, self.offer(&mut identity, handle, dialog)).await.ok_or_else(stalled)?;
+        let offered =
+            clock.within(ANSWER_TIMEOUT, self.offer(&mut identity, handle, dialog)).await.ok_or_else(stalled)?;
         let result = match offered {
             Ok(result) => Some(connected(result)?),
             Err(SignError::Disconnected) => return Err(AuthError::Disconnected),
@@ -261,8 +262,8 @@ impl<'a> Auth<'a> {
                         let text = format!("({}) {question}", self.account());
                         let response = match asks {
                             Asks::NewPassword if gave_password => {
-                                let said = excerpt(format!("the password has expired. {instructions}"));
-                                return Err(AuthError::Failed(SshFailure::NoShell { said }));
+                                let output = excerpt(format!("the password has expired. {instructions}"));
+                                return Err(AuthError::Failed(SshFailure::NoShell { output }));
                             }
                             Asks::Password if !gave_password => self.passwords.next(dialog, &text).await,
                             _ => dialog.secret(&text).await,

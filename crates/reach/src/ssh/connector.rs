@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use joinctl_core::facts::ssh::{Hop, HopFailure, SshAttempt, SshFailure};
+use joinctl_model::facts::ssh::{Hop, HopFailure, SshAttempt, SshFailure};
 use secrecy::SecretString;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -12,9 +12,9 @@ use super::dialog::{Dialog, Memory, Passwords};
 use super::enter::{EnterError, enter};
 use super::link::Link;
 use super::route::Router;
-use super::settings::Settings;
+use super::settings::HostSettings;
 use super::transport::{self, TransportError};
-use super::{Detour, Session, SshOptions, sudo};
+use super::{HostOverrides, Session, SshOptions, sudo};
 use crate::shell::protocol::Entry;
 use crate::util::lock;
 use crate::{Stream, Target};
@@ -50,10 +50,10 @@ pub struct Connector {
     /// By the whole way that leads to them.
     jumps: Arc<Mutex<HashMap<String, SharedJump>>>,
     handshakes: Arc<Mutex<HashMap<Server, Arc<Semaphore>>>>,
-    is_discreet: bool,
+    is_non_interactive: bool,
 }
 
-fn describe(settings: &Settings) -> Hop {
+fn describe(settings: &HostSettings) -> Hop {
     Hop {
         alias: settings.alias.clone(),
         hostname: settings.hostname.clone(),
@@ -64,7 +64,7 @@ fn describe(settings: &Settings) -> Hop {
     }
 }
 
-fn step_of(settings: &Settings) -> String {
+fn step_of(settings: &HostSettings) -> String {
     format!("{}@{}={}:{},", settings.user, settings.alias, settings.hostname, settings.port)
 }
 
@@ -77,12 +77,12 @@ impl Connector {
             memory: Memory::default(),
             jumps: Arc::default(),
             handshakes: Arc::default(),
-            is_discreet: false,
+            is_non_interactive: false,
         }
     }
 
     /// One that shares this one's jump hosts and turns, and never asks, sends a password or accepts a new key.
-    pub fn discreet(&self) -> Self {
+    pub fn non_interactive(&self) -> Self {
         let options = SshOptions {
             accept_new_host_keys: false,
             password: None,
@@ -91,7 +91,12 @@ impl Connector {
             display: None,
             ..self.options.clone()
         };
-        Self { jumps: self.jumps.clone(), handshakes: self.handshakes.clone(), is_discreet: true, ..Self::new(options) }
+        Self {
+            jumps: self.jumps.clone(),
+            handshakes: self.handshakes.clone(),
+            is_non_interactive: true,
+            ..Self::new(options)
+        }
     }
 
     /// Whether ssh_config gives this name a HostName or a proxy.
@@ -105,15 +110,15 @@ impl Connector {
     }
 
     pub async fn login(&self, target: &Target) -> Login {
-        self.login_by(target, &Detour::default()).await
+        self.login_by(target, &HostOverrides::default()).await
     }
 
-    pub async fn login_by(&self, target: &Target, detour: &Detour) -> Login {
+    pub async fn login_by(&self, target: &Target, overrides: &HostOverrides) -> Login {
         let mut login = Login { attempt: SshAttempt::default(), session: None, jumps: Vec::new() };
-        let outcome = match self.router.route(target, detour).await {
+        let outcome = match self.router.route(target, overrides).await {
             Ok((jumps, destination)) => Box::pin(self.travel(&jumps, &destination, &mut login)).await,
             Err(detail) => {
-                login.attempt.hops.push(describe(&Settings::parse(&self.router.with_flags(target), "")));
+                login.attempt.hops.push(describe(&HostSettings::parse(&self.router.with_flags(target), "")));
                 Err(SshFailure::Other { detail })
             }
         };
@@ -122,8 +127,14 @@ impl Connector {
     }
 
     /// A stream that `target` dials, as a jump host would: it needs no shell there, and logs in again when it has to.
-    pub async fn dial_from(&self, target: &Target, detour: &Detour, name: &str, port: u16) -> Result<Stream, String> {
-        let (mut hops, last) = self.router.route(target, detour).await?;
+    pub async fn dial_from(
+        &self,
+        target: &Target,
+        overrides: &HostOverrides,
+        name: &str,
+        port: u16,
+    ) -> Result<Stream, String> {
+        let (mut hops, last) = self.router.route(target, overrides).await?;
         hops.push(last);
         let (mut way, mut via) = (String::new(), None::<Arc<Session>>);
         for settings in &hops {
@@ -135,7 +146,7 @@ impl Connector {
                 },
             )?);
         }
-        let to = Settings::parse(&Target { user: None, host: name.to_owned(), port: Some(port) }, "");
+        let to = HostSettings::parse(&Target { user: None, host: name.to_owned(), port: Some(port) }, "");
         transport::connect(via.as_deref(), &to, &mut Hop::default()).await.map_err(|error| match error {
             TransportError::Dial(failure) => format!("from {}: {failure}", target.host),
             TransportError::Crowded => format!("{} has no room for another connection", target.host),
@@ -145,8 +156,8 @@ impl Connector {
     /// Starts over when a jump connection turns out to be full or dead.
     async fn travel(
         &self,
-        jumps: &[Arc<Settings>],
-        destination: &Settings,
+        jumps: &[Arc<HostSettings>],
+        destination: &HostSettings,
         login: &mut Login,
     ) -> Result<(), SshFailure> {
         let mut full: Option<Arc<Session>> = None;
@@ -169,8 +180,8 @@ impl Connector {
 
     async fn travel_once(
         &self,
-        jumps: &[Arc<Settings>],
-        destination: &Settings,
+        jumps: &[Arc<HostSettings>],
+        destination: &HostSettings,
         full: Option<&Arc<Session>>,
         login: &mut Login,
     ) -> Result<(), EnterError> {
@@ -205,7 +216,7 @@ impl Connector {
         &self,
         way: &str,
         via: Option<&Session>,
-        settings: &Settings,
+        settings: &HostSettings,
         full: Option<&Arc<Session>>,
         hop: &mut Hop,
     ) -> Result<Arc<Session>, EnterError> {
@@ -227,7 +238,7 @@ impl Connector {
                 Ok(Session::new(&settings.alias, link, (settings.user == "root").then_some(Entry::User), None))
             }
             // A login that may ask could still get in.
-            Err(EnterError::Failed(failure)) if self.is_discreet => return Err(failure.into()),
+            Err(EnterError::Failed(failure)) if self.is_non_interactive => return Err(failure.into()),
             Err(EnterError::Failed(failure)) => Err(failure),
             Err(EnterError::Crowded) => return Err(EnterError::Crowded),
         };
@@ -238,7 +249,7 @@ impl Connector {
     async fn enter(
         &self,
         via: Option<&Session>,
-        settings: &Settings,
+        settings: &HostSettings,
         hop: &mut Hop,
         purpose: String,
         dialog: &mut Dialog<'_>,

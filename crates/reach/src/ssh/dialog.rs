@@ -13,7 +13,7 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::sleep;
 
 use super::messages::{Messages, ShownBanners};
-use super::settings::Settings;
+use super::settings::HostSettings;
 use super::{Prompter, SshOptions};
 use crate::util::{lock, off_runtime};
 
@@ -91,7 +91,7 @@ pub struct Dialog<'a> {
 }
 
 impl<'a> Dialog<'a> {
-    pub fn new(memory: &'a Memory, options: &'a SshOptions, settings: &Settings) -> Self {
+    pub fn new(memory: &'a Memory, options: &'a SshOptions, settings: &HostSettings) -> Self {
         let prompter = options.prompter.clone().filter(|_| !settings.batch_mode);
         let clock = Clock::default();
         let messages = Messages::new(options.display.clone(), settings, clock.clone(), memory.banners.clone());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use joinctl_core::facts::ssh::{Hop, SshFailure};
+use joinctl_model::facts::ssh::{Hop, SshFailure};
 use secrecy::SecretString;
 use tokio::time::timeout;
 
@@ -13,11 +13,11 @@ use super::host_key::{HostKeys, Presented};
 use super::identities::Identities;
 use super::link::Link;
 use super::messages::Messages;
-use super::settings::Settings;
+use super::settings::HostSettings;
 use super::transport::{self, TransportError};
 use super::wire::{self, Handshaken};
 use super::{Session, proxy_command};
-use crate::{DIAL_WAIT, Local, Vantage};
+use crate::{DIAL_TIMEOUT, Local, Vantage};
 
 const GREETING_WAIT: Duration = Duration::from_secs(5);
 /// A ProxyCommand may first have to log in to a cloud.
@@ -39,7 +39,7 @@ impl From<SshFailure> for EnterError {
 /// The connection, and the login password if one was used.
 pub async fn enter(
     via: Option<&Session>,
-    settings: &Settings,
+    settings: &HostSettings,
     hop: &mut Hop,
     passwords: Passwords,
     dialog: &mut Dialog<'_>,
@@ -63,14 +63,14 @@ pub async fn enter(
             // The reason is known once russh has finished.
             Err(AuthError::Disconnected) => drop(timeout(Duration::from_secs(1), connection.handle).await),
         }
-        let said = connection.wire.farewell();
-        if said.contains("Too many authentication failures") {
+        let output = connection.wire.farewell();
+        if output.contains("Too many authentication failures") {
             auth.count_last_key();
             if !(std::mem::take(&mut may_resume) && auth.resume(dialog)) {
                 return Err(auth.refusal(Some("the server allows no more attempts (MaxAuthTries)")).into());
             }
         } else if !(dialog.waited && std::mem::take(&mut may_repeat)) {
-            let detail = format!("the server closed the connection during the login. {said}")
+            let detail = format!("the server closed the connection during the login. {output}")
                 .trim_end_matches(['.', ' '])
                 .to_owned();
             return Err(
@@ -82,7 +82,7 @@ pub async fn enter(
 
 async fn connect(
     via: Option<&Session>,
-    settings: &Settings,
+    settings: &HostSettings,
     hop: &mut Hop,
     host_keys: &HostKeys<'_>,
     messages: &Messages,
@@ -97,8 +97,9 @@ async fn connect(
         )
     };
     if let Some(socket) = settings.given_socket {
-        let mute = |said: String| SshFailure::Other { detail: format!("the tunnel to it leads to no sshd: {said}") };
-        let stream = Local.dial(socket, DIAL_WAIT).await.map_err(|failure| mute(failure.to_string()))?;
+        let mute =
+            |output: String| SshFailure::Other { detail: format!("the tunnel to it leads to no sshd: {output}") };
+        let stream = Local.dial(socket, DIAL_TIMEOUT).await.map_err(|failure| mute(failure.to_string()))?;
         return Ok(match handshake(stream, PROXY_GREETING_WAIT).await {
             Err(failure @ (SshFailure::ClosedEarly { .. } | SshFailure::NoGreeting)) => Err(mute(failure.to_string())),
             other => other,
@@ -113,7 +114,7 @@ async fn connect(
     };
     let (stream, complaints) = proxy_command::spawn(command, settings, messages.clone())?;
     Ok(match handshake(stream, PROXY_GREETING_WAIT).await {
-        Err(SshFailure::ClosedEarly { said }) if said.is_empty() => {
+        Err(SshFailure::ClosedEarly { output }) if output.is_empty() => {
             Err(SshFailure::ProxyCommand { stderr: complaints.read().await })
         }
         Err(failure @ (SshFailure::NoGreeting | SshFailure::NotSsh { .. })) => {

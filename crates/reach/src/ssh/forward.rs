@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use joinctl_core::facts::probe::DialFailure;
+use joinctl_model::facts::link_probe::DialFailure;
 use tokio::time::{Instant, timeout};
 
 use super::link::{Link, OpenError};
@@ -23,8 +23,8 @@ impl From<ForwardError> for DialFailure {
     fn from(error: ForwardError) -> Self {
         match error {
             ForwardError::Prohibited => Self::ForwardingDenied,
-            ForwardError::Unexplained(said) => {
-                Self::NotTried(format!("sshd could not connect, and said only {said:?}"))
+            ForwardError::Unexplained(output) => {
+                Self::NotTried(format!("sshd could not connect, and said only {output:?}"))
             }
             ForwardError::Failed(failure) => failure,
         }
@@ -59,9 +59,7 @@ pub async fn dial(link: &Arc<Link>, host: &str, port: u16, wait: Duration) -> Re
         Ok(pipe) => Ok(pipe.into_stream(Vec::new(), began.elapsed())),
         Err(OpenError::Prohibited) => Err(ForwardError::Prohibited),
         Err(OpenError::Lost) => Err(ForwardError::Failed(lost())),
-        Err(OpenError::Failed(said)) => {
-            Err(errno::dial_failure(&said, began.elapsed())
-                .map_or(ForwardError::Unexplained(said), ForwardError::Failed))
-        }
+        Err(OpenError::Failed(output)) => Err(errno::dial_failure(&output, began.elapsed())
+            .map_or(ForwardError::Unexplained(output), ForwardError::Failed)),
     }
 }

@@ -1,15 +1,15 @@
 //! Decides whether a server is the one that was meant.
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use russh::keys::ssh_key::certificate::CertType;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg};
 use russh::{Preferred, kex};
 
 use super::dialog::Dialog;
-use super::known_hosts::{self, Known, Role};
+use super::known_hosts::{self, EntryKind, Known};
 use super::revoked;
-use super::settings::{NewHostKeys, Settings};
+use super::settings::{HostSettings, NewHostKeys};
 use crate::util::{lock, since_epoch};
 
 /// What the server proved that it holds.
@@ -19,7 +19,7 @@ pub struct Presented {
 }
 
 pub struct HostKeys<'a> {
-    settings: &'a Settings,
+    settings: &'a HostSettings,
     /// The name without a port, as a certificate has it.
     host: String,
     /// The name as known_hosts has it.
@@ -34,7 +34,7 @@ pub fn describe(key: &KeyData) -> String {
 }
 
 impl<'a> HostKeys<'a> {
-    pub fn load(settings: &'a Settings) -> Self {
+    pub fn load(settings: &'a HostSettings) -> Self {
         let host = settings.host_key_alias.as_ref().unwrap_or(&settings.hostname).to_lowercase();
         let has_port = settings.port != 22 && settings.host_key_alias.is_none();
         let name = if has_port { format!("[{host}]:{}", settings.port) } else { host.clone() };
@@ -44,13 +44,13 @@ impl<'a> HostKeys<'a> {
     }
 
     fn deciding(&self) -> &Known {
-        if self.known.with_role(Role::Host).next().is_some() { &self.known } else { &self.portless }
+        if self.known.of_kind(EntryKind::Host).next().is_some() { &self.known } else { &self.portless }
     }
 
     /// Puts the stored key types first, and asks for a certificate only when one could be checked.
     pub fn algorithms(&self) -> Preferred {
         let is_stored = |algorithm: &Algorithm| {
-            self.deciding().with_role(Role::Host).any(|entry| match algorithm {
+            self.deciding().of_kind(EntryKind::Host).any(|entry| match algorithm {
                 Algorithm::Rsa { .. } => entry.key.is_rsa(),
                 other => entry.key.algorithm() == *other,
             })
@@ -58,11 +58,12 @@ impl<'a> HostKeys<'a> {
         let mut preferred = Preferred::DEFAULT;
         preferred.key.to_mut().retain(|algorithm| *algorithm != Algorithm::Rsa { hash: None });
         preferred.key.to_mut().sort_by_key(|algorithm| !is_stored(algorithm));
-        if self.known.with_role(Role::Authority).chain(self.portless.with_role(Role::Authority)).next().is_some() {
+        if self.known.of_kind(EntryKind::Authority).chain(self.portless.of_kind(EntryKind::Authority)).next().is_some()
+        {
             preferred.host_key_certificates = preferred.key.clone();
         } else if !self.settings.revoked_host_keys.is_empty() {
             // A revoked certificate counts even where its plain key is stored.
-            let is_new = self.deciding().with_role(Role::Host).next().is_none();
+            let is_new = self.deciding().of_kind(EntryKind::Host).next().is_none();
             let kinds = preferred.key.iter().filter(|algorithm| is_new || is_stored(algorithm));
             preferred.host_key_certificates = kinds.cloned().collect::<Vec<_>>().into();
         }
@@ -76,14 +77,14 @@ impl<'a> HostKeys<'a> {
         preferred
     }
 
-    fn find(&self, role: Role, key: &KeyData) -> Option<&known_hosts::Entry> {
-        self.known.find(role, key).or_else(|| self.portless.find(role, key))
+    fn find(&self, kind: EntryKind, key: &KeyData) -> Option<&known_hosts::Entry> {
+        self.known.find(kind, key).or_else(|| self.portless.find(kind, key))
     }
 
     fn vouches(&self, certificate: &Certificate) -> bool {
         let authority = certificate.signature_key();
         let principals = certificate.valid_principals();
-        self.find(Role::Authority, authority).is_some()
+        self.find(EntryKind::Authority, authority).is_some()
             && certificate.cert_type() == CertType::Host
             && certificate.critical_options().is_empty()
             && certificate.signature().algorithm() != Algorithm::Rsa { hash: None }
@@ -95,7 +96,8 @@ impl<'a> HostKeys<'a> {
     fn judge(&self, presented: &Presented) -> Result<bool, SshFailure> {
         let (name, key) = (self.name.clone(), describe(&presented.key));
         let authority = presented.certificate.as_ref().map(Certificate::signature_key);
-        if let Some(entry) = [&presented.key].into_iter().chain(authority).find_map(|key| self.find(Role::Revoked, key))
+        if let Some(entry) =
+            [&presented.key].into_iter().chain(authority).find_map(|key| self.find(EntryKind::Revoked, key))
         {
             return Err(SshFailure::HostKeyRevoked {
                 name,
@@ -105,11 +107,12 @@ impl<'a> HostKeys<'a> {
             });
         }
         if presented.certificate.as_ref().is_some_and(|certificate| self.vouches(certificate))
-            || self.deciding().find(Role::Host, &presented.key).is_some()
+            || self.deciding().find(EntryKind::Host, &presented.key).is_some()
         {
             return Ok(true);
         }
-        match self.known.with_role(Role::Host).min_by_key(|entry| entry.key.algorithm() != presented.key.algorithm()) {
+        match self.known.of_kind(EntryKind::Host).min_by_key(|entry| entry.key.algorithm() != presented.key.algorithm())
+        {
             Some(entry) => {
                 let (stored, file) = (describe(&entry.key), entry.file.display().to_string());
                 Err(SshFailure::HostKeyChanged { name, key, stored, file, line: entry.line })

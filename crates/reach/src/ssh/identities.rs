@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::HeldKey;
 use super::host_key::describe;
 use super::key_file::{self, Locked, Secret, with_suffix};
-use super::settings::Settings;
+use super::settings::HostSettings;
 use super::tokens::expand_home;
 use crate::util::{excerpt, since_epoch};
 
@@ -67,7 +67,7 @@ pub struct Identities {
 
 impl Identities {
     /// Named keys, ssh_config's, the agent's, the default files; and last, ssh_config's that need a passphrase.
-    pub async fn gather(named: &[PathBuf], settings: &Settings) -> Self {
+    pub async fn gather(named: &[PathBuf], settings: &HostSettings) -> Self {
         let mut found = Self::default();
         let held = found.ask_agent(settings.agent.as_deref()).await;
         let named: Vec<_> = named.iter().cloned().map(expand_home).collect();
@@ -171,7 +171,7 @@ impl Identities {
         })
     }
 
-    fn load_certificates(&mut self, named: &[PathBuf], settings: &Settings) -> Vec<Certificate> {
+    fn load_certificates(&mut self, named: &[PathBuf], settings: &HostSettings) -> Vec<Certificate> {
         let implicit = named.iter().chain(&settings.identity_files).map(|key| with_suffix(key, "-cert.pub"));
         let paths = settings.certificate_files.iter().cloned().chain(implicit.filter(|path| path.exists()));
         let read = |path: PathBuf| {

@@ -13,7 +13,7 @@ use russh::keys::{PublicKey, parse_public_key_base64};
 use crate::util::{read_limited, unique_bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum EntryKind {
     Host,
     Authority,
     Revoked,
@@ -21,7 +21,7 @@ pub enum Role {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub role: Role,
+    pub kind: EntryKind,
     pub key: KeyData,
     pub file: PathBuf,
     pub line: usize,
@@ -48,27 +48,27 @@ impl Known {
         known
     }
 
-    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| entry.role == role)
+    pub fn of_kind(&self, kind: EntryKind) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| entry.kind == kind)
     }
 
-    pub fn find(&self, role: Role, key: &KeyData) -> Option<&Entry> {
-        self.with_role(role).find(|entry| entry.key == *key)
+    pub fn find(&self, kind: EntryKind, key: &KeyData) -> Option<&Entry> {
+        self.of_kind(kind).find(|entry| entry.key == *key)
     }
 }
 
 fn parse(text: &str, name: &str, file: &Path) -> Vec<Entry> {
     let entry = |(index, line): (usize, &str)| {
         let mut words = line.split_ascii_whitespace();
-        let (role, hosts) = match words.next()? {
-            "@cert-authority" => (Role::Authority, words.next()?),
-            "@revoked" => (Role::Revoked, words.next()?),
+        let (kind, hosts) = match words.next()? {
+            "@cert-authority" => (EntryKind::Authority, words.next()?),
+            "@revoked" => (EntryKind::Revoked, words.next()?),
             other if other.starts_with(['#', '@']) => return None,
-            hosts => (Role::Host, hosts),
+            hosts => (EntryKind::Host, hosts),
         };
         let key = words.nth(1).filter(|_| applies(hosts, name))?;
         let key = parse_public_key_base64(key).ok()?.key_data().clone();
-        Some(Entry { role, key, file: file.into(), line: index + 1 })
+        Some(Entry { kind, key, file: file.into(), line: index + 1 })
     };
     text.trim_start_matches('\u{feff}').lines().enumerate().filter_map(entry).collect()
 }
@@ -140,7 +140,10 @@ mod tests {
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let key = PublicKey::from(key()).to_openssh().unwrap();
         let entries = parse(&format!("\u{feff}n1 {key}\r\n\r\n@revoked N1 {key}\r\n"), "n1", Path::new("f"));
-        assert_eq!(entries.iter().map(|e| (e.role, e.line)).collect::<Vec<_>>(), [(Role::Host, 1), (Role::Revoked, 3)]);
+        assert_eq!(
+            entries.iter().map(|e| (e.kind, e.line)).collect::<Vec<_>>(),
+            [(EntryKind::Host, 1), (EntryKind::Revoked, 3)]
+        );
     }
 
     proptest! {

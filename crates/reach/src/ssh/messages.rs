@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Display;
 use super::dialog::Clock;
-use super::settings::Settings;
+use super::settings::HostSettings;
 use crate::util::lock;
 
 /// Room for a long banner and a QR code.
@@ -28,7 +28,12 @@ pub struct Messages {
 }
 
 impl Messages {
-    pub fn new(display: Option<Arc<dyn Display>>, settings: &Settings, clock: Clock, banners: ShownBanners) -> Self {
+    pub fn new(
+        display: Option<Arc<dyn Display>>,
+        settings: &HostSettings,
+        clock: Clock,
+        banners: ShownBanners,
+    ) -> Self {
         let host = settings.alias.clone();
         Self { clock, display, host, shows_banners: !settings.is_quiet, banners, chars_shown: Arc::default() }
     }

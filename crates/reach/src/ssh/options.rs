@@ -29,7 +29,7 @@ pub struct SshOptions {
 
 /// What is said of one host alone. It outranks the options.
 #[derive(Clone, Debug, Default)]
-pub struct Detour {
+pub struct HostOverrides {
     pub jump: Option<String>,
     /// Offered to its jump hosts too.
     pub keys: Vec<PathBuf>,

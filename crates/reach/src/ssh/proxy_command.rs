@@ -3,14 +3,14 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::messages::Messages;
-use super::settings::Settings;
+use super::settings::HostSettings;
 use super::tokens;
 use crate::Stream;
 use crate::util::excerpt;
@@ -27,7 +27,7 @@ impl Complaints {
     }
 }
 
-pub fn spawn(command: &str, settings: &Settings, messages: Messages) -> Result<(Stream, Complaints), SshFailure> {
+pub fn spawn(command: &str, settings: &HostSettings, messages: Messages) -> Result<(Stream, Complaints), SshFailure> {
     if settings.proxy_passes_descriptor {
         return Err(SshFailure::Other { detail: "ProxyUseFdpass is not supported".into() });
     }
@@ -45,12 +45,12 @@ pub fn spawn(command: &str, settings: &Settings, messages: Messages) -> Result<(
     else {
         return Err(failed("it has no pipes".into()));
     };
-    let (said, complaints) = watch::channel(Vec::new());
+    let (output, complaints) = watch::channel(Vec::new());
     tokio::spawn(async move {
         let mut bytes = Vec::with_capacity(KEPT);
         while let Ok(1..) = stderr.read_buf(&mut bytes).await {
             messages.show(&String::from_utf8_lossy(&bytes));
-            said.send_modify(|kept| kept.extend(bytes.drain(..).take(KEPT.saturating_sub(kept.len()))));
+            output.send_modify(|kept| kept.extend(bytes.drain(..).take(KEPT.saturating_sub(kept.len()))));
         }
     });
     Ok((Stream::new(tokio::io::join(stdout, stdin)).keeping(child), Complaints(complaints)))

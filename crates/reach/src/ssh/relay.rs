@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use joinctl_core::facts::probe::DialFailure;
+use joinctl_model::facts::link_probe::DialFailure;
 use tokio::time::{Instant, timeout};
 
 use super::forward::{lost, unanswered};
@@ -45,14 +45,14 @@ pub async fn dial(link: &Arc<Link>, to: SocketAddr, wait: Duration) -> Result<St
             Ok(Err(failure)) => Err(failure),
             Ok(Ok(true)) => Ok(pipe.into_stream(output, began.elapsed())),
             Ok(Ok(false)) => {
-                let said = excerpt(output);
+                let message = excerpt(output);
                 // A bash built without /dev/tcp looks for a file of that name.
-                let fallback = if said.contains("No such file") {
+                let fallback = if message.contains("No such file") {
                     DialFailure::ForwardingDenied
                 } else {
-                    DialFailure::NotTried(said.clone())
+                    DialFailure::NotTried(message.clone())
                 };
-                Err(errno::connect_failure(&said, to, began.elapsed()).unwrap_or(fallback))
+                Err(errno::connect_failure(&message, to, began.elapsed()).unwrap_or(fallback))
             }
         }
     } else {

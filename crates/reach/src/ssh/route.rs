@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use futures::future::try_join_all;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::settings::{self, Settings};
-use super::{Detour, SshOptions, tokens};
+use super::settings::{self, HostSettings};
+use super::{HostOverrides, SshOptions, tokens};
 use crate::Target;
 use crate::util::lock;
 
@@ -15,7 +15,7 @@ const READERS: usize = 8;
 /// Tokens in ProxyJump can make a loop that never repeats a name.
 const MAX_NESTING: usize = 64;
 
-type Cached = Arc<OnceCell<Arc<Settings>>>;
+type Cached = Arc<OnceCell<Arc<HostSettings>>>;
 
 pub struct Router {
     options: SshOptions,
@@ -34,7 +34,7 @@ impl Router {
         Target { user, host: target.host.clone(), port: target.port.or(self.options.port) }
     }
 
-    pub async fn settings(&self, target: &Target, routed: bool) -> Result<Arc<Settings>, String> {
+    pub async fn settings(&self, target: &Target, routed: bool) -> Result<Arc<HostSettings>, String> {
         let cell = lock(&self.known).entry((target.clone(), routed)).or_default().clone();
         let read = || async {
             let _turn = self.readers.acquire().await;
@@ -44,12 +44,16 @@ impl Router {
     }
 
     /// The jump hosts in order, and the target. As in OpenSSH, only the first host of a list goes by its own proxy.
-    pub async fn route(&self, target: &Target, detour: &Detour) -> Result<(Vec<Arc<Settings>>, Arc<Settings>), String> {
-        let given = detour.jump.as_ref().or(self.options.jump.as_ref());
+    pub async fn route(
+        &self,
+        target: &Target,
+        overrides: &HostOverrides,
+    ) -> Result<(Vec<Arc<HostSettings>>, Arc<HostSettings>), String> {
+        let given = overrides.jump.as_ref().or(self.options.jump.as_ref());
         let destination = self.settings(&self.with_flags(target), given.is_some()).await?;
-        let own_jumps = |hop: &Settings| hop.proxy_jump.as_ref().map(|list| tokens::expand(list, hop));
+        let own_jumps = |hop: &HostSettings| hop.proxy_jump.as_ref().map(|list| tokens::expand(list, hop));
         let mut next = given.cloned().or_else(|| own_jumps(&destination));
-        let mut jumps: Vec<Arc<Settings>> = Vec::new();
+        let mut jumps: Vec<Arc<HostSettings>> = Vec::new();
         let mut firsts: Vec<Target> = Vec::new();
         while let Some(list) = next.take().filter(|list| !list.eq_ignore_ascii_case("none")) {
             let hosts = parse_list(&list)?;
@@ -62,21 +66,21 @@ impl Router {
             next = found.first().and_then(|first| own_jumps(first));
             jumps.splice(..0, found);
         }
-        let with_keys = |hop: Arc<Settings>| {
-            if detour.keys.is_empty() && detour.held_key.is_none() {
+        let with_keys = |hop: Arc<HostSettings>| {
+            if overrides.keys.is_empty() && overrides.held_key.is_none() {
                 hop
             } else {
-                Arc::new(Settings {
-                    given_keys: detour.keys.clone(),
-                    held_key: detour.held_key.clone(),
+                Arc::new(HostSettings {
+                    given_keys: overrides.keys.clone(),
+                    held_key: overrides.held_key.clone(),
                     ..(*hop).clone()
                 })
             }
         };
-        if detour.socket.is_some() {
+        if overrides.socket.is_some() {
             return Ok((
                 Vec::new(),
-                with_keys(Arc::new(Settings { given_socket: detour.socket, ..(*destination).clone() })),
+                with_keys(Arc::new(HostSettings { given_socket: overrides.socket, ..(*destination).clone() })),
             ));
         }
         Ok((jumps.into_iter().map(with_keys).collect(), with_keys(destination)))

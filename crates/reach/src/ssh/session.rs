@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use joinctl_core::facts::probe::DialFailure;
+use joinctl_model::facts::link_probe::DialFailure;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
@@ -19,7 +19,7 @@ use super::shells::{self, Spare};
 use crate::shell::protocol::{Entry, quote};
 use crate::shell::{Shell, StartError};
 use crate::util::excerpt;
-use crate::{DIAL_WAIT, Exec, ExecError, Output, Stream, Vantage};
+use crate::{DIAL_TIMEOUT, Exec, ExecError, Output, Stream, Vantage};
 
 /// A forced command that never ends is told from a slow login shell only by waiting.
 const LOOKUP_START_WAIT: Duration = Duration::from_secs(5);
@@ -138,7 +138,7 @@ impl Vantage for Session {
     }
 
     async fn resolve(&self, name: &str) -> Result<Vec<IpAddr>, DialFailure> {
-        self.look_up(name, DIAL_WAIT).await
+        self.look_up(name, DIAL_TIMEOUT).await
     }
 
     async fn dial(&self, to: SocketAddr, wait: Duration) -> Result<Stream, DialFailure> {

@@ -33,7 +33,7 @@ pub enum Family {
 }
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct HostSettings {
     pub alias: String,
     pub hostname: String,
     pub port: u16,
@@ -67,7 +67,7 @@ pub struct Settings {
 }
 
 /// `routed` says that the way to this hop is settled, whatever its own ProxyJump says.
-pub async fn read(ssh: &str, file: Option<&Path>, target: &Target, routed: bool) -> Result<Settings, String> {
+pub async fn read(ssh: &str, file: Option<&Path>, target: &Target, routed: bool) -> Result<HostSettings, String> {
     target.check().map_err(|error| error.to_string())?;
     let mut command = Command::new(ssh);
     command.args(["-G", "-T"]).stdin(Stdio::null()).kill_on_drop(true);
@@ -90,7 +90,7 @@ pub async fn read(ssh: &str, file: Option<&Path>, target: &Target, routed: bool)
         Ok(Err(error)) if error.kind() == ErrorKind::NotFound && file.is_none() => Vec::new(),
         Ok(Err(error)) => return Err(format!("ssh_config is read with the ssh program, which cannot be run: {error}")),
     };
-    let mut settings = Settings::parse(target, &String::from_utf8_lossy(&printed));
+    let mut settings = HostSettings::parse(target, &String::from_utf8_lossy(&printed));
     if routed {
         (settings.proxy_jump, settings.proxy_command) = (None, None);
     }
@@ -143,7 +143,7 @@ fn split_paths(list: &str) -> Vec<PathBuf> {
     paths.into_iter().filter(|path| path != "none").map(|path| expand_home(path.into())).collect()
 }
 
-impl Settings {
+impl HostSettings {
     /// What was not printed gets OpenSSH's default.
     pub fn parse(target: &Target, printed: &str) -> Self {
         let printed = Printed(printed.lines().filter_map(|line| line.split_once(' ')).collect());
@@ -231,7 +231,7 @@ mod tests {
         let ours = read("/nonexistent/ssh", None, &target, false).await.unwrap();
         let theirs = read("ssh", Some(Path::new("/dev/null")), &target, false).await.unwrap();
         assert!(ours.identity_files.iter().all(|file| theirs.identity_files.contains(file)));
-        let theirs = Settings { identity_files: ours.identity_files.clone(), ..theirs };
+        let theirs = HostSettings { identity_files: ours.identity_files.clone(), ..theirs };
         assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
     }
 
@@ -244,7 +244,7 @@ mod tests {
     #[test]
     fn paths_keep_their_spaces_and_lose_their_tokens() {
         let printed = "user ops\nuserknownhostsfile /a b/hosts /c\nidentityfile ~/%r@%h-100%%\n";
-        let settings = Settings::parse(&"n1".parse().unwrap(), printed);
+        let settings = HostSettings::parse(&"n1".parse().unwrap(), printed);
         assert_eq!(settings.user_known_hosts, [Path::new("/a b/hosts"), Path::new("/c")]);
         assert_eq!(settings.identity_files, [ACCOUNT.home.join("ops@n1-100%")]);
     }
@@ -255,7 +255,7 @@ mod tests {
         fn odd_values_leave_the_other_settings_alone(
             printed in r"((identityfile|identityagent|connecttimeout|userknownhostsfile) [%~$/{}Chjé09= ]{0,24}\n){0,6}",
         ) {
-            let settings = Settings::parse(&"ops@n1".parse().unwrap(), &printed);
+            let settings = HostSettings::parse(&"ops@n1".parse().unwrap(), &printed);
             prop_assert_eq!((settings.user.as_str(), settings.port), ("ops", 22));
         }
     }

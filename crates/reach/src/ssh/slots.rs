@@ -62,9 +62,9 @@ impl Slots {
         self.until(|state| state.tunnels >= state.limit()).await;
     }
 
-    pub fn count_tunnel(self: &Arc<Self>) -> Tunnel {
+    pub fn count_forward(self: &Arc<Self>) -> ForwardGuard {
         self.state.send_modify(|state| state.tunnels += 1);
-        Tunnel(self.clone())
+        ForwardGuard(self.clone())
     }
 }
 
@@ -92,9 +92,9 @@ impl Drop for Slot {
     }
 }
 
-pub struct Tunnel(Arc<Slots>);
+pub struct ForwardGuard(Arc<Slots>);
 
-impl Drop for Tunnel {
+impl Drop for ForwardGuard {
     fn drop(&mut self) {
         self.0.state.send_modify(|state| state.tunnels -= 1);
     }

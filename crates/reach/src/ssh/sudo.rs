@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use joinctl_core::facts::ssh::{Hop, SshFailure, SudoProblem};
+use joinctl_model::facts::ssh::{Hop, SshFailure, SudoProblem};
 use secrecy::SecretString;
 
 use super::dialog::{Dialog, Passwords};
@@ -49,16 +49,18 @@ pub async fn become_root(
 
 fn failure(error: StartError) -> SshFailure {
     match error {
-        StartError::NoShell(said) => SshFailure::NoShell { said },
-        StartError::Sudo { said, asked_again } => SshFailure::SudoDenied { why: classify(&said, asked_again), said },
+        StartError::NoShell(output) => SshFailure::NoShell { output },
+        StartError::Sudo { output, asked_again } => {
+            SshFailure::SudoDenied { why: classify(&output, asked_again), output }
+        }
         StartError::Stalled => SshFailure::Stalled { during: "first command".into() },
         other => SshFailure::Other { detail: format!("after the login, {}", ExecError::from(other)) },
     }
 }
 
 /// The words of sudo and sudo-rs in the C locale.
-fn classify(said: &str, asked_again: bool) -> SudoProblem {
-    let has = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+fn classify(output: &str, asked_again: bool) -> SudoProblem {
+    let has = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
     if asked_again || has(&["incorrect password", "Authentication failed"]) {
         SudoProblem::PasswordWrong
     } else if has(&["sudo: not found", "sudo: command not found"]) {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use nix::unistd::{User, gethostname, getuid};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use super::settings::Settings;
+use super::settings::HostSettings;
 use crate::util::hex;
 
 pub struct Account {
@@ -23,7 +23,7 @@ pub static ACCOUNT: LazyLock<Account> = LazyLock::new(|| match User::from_uid(ge
     },
 });
 
-fn token(letter: char, settings: &Settings) -> Option<String> {
+fn token(letter: char, settings: &HostSettings) -> Option<String> {
     let this_host = || gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
     Some(match letter {
         '%' => "%".into(),
@@ -43,7 +43,7 @@ fn token(letter: char, settings: &Settings) -> Option<String> {
     })
 }
 
-pub fn expand(text: &str, settings: &Settings) -> String {
+pub fn expand(text: &str, settings: &HostSettings) -> String {
     let mut expanded = String::new();
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
@@ -59,7 +59,7 @@ pub fn expand(text: &str, settings: &Settings) -> String {
     expanded
 }
 
-pub fn expand_path(text: &str, settings: &Settings) -> PathBuf {
+pub fn expand_path(text: &str, settings: &HostSettings) -> PathBuf {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${")

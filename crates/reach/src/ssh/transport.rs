@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use joinctl_core::facts::probe::DialFailure;
-use joinctl_core::facts::ssh::Hop;
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::ssh::Hop;
 use tokio::time::sleep;
 
-use super::settings::{Family, Settings};
+use super::settings::{Family, HostSettings};
 use super::{Session, forward};
-use crate::{DIAL_WAIT, Local, Stream, Vantage, local};
+use crate::{DIAL_TIMEOUT, Local, Stream, Vantage, local};
 
 /// Long enough for the resolver to give up on one name server, after 5 s, and ask the next.
 const LOOKUP_WAIT: Duration = Duration::from_millis(6500);
@@ -29,7 +29,7 @@ pub enum TransportError {
     Dial(DialFailure),
 }
 
-pub async fn connect(via: Option<&Session>, settings: &Settings, hop: &mut Hop) -> Result<Stream, TransportError> {
+pub async fn connect(via: Option<&Session>, settings: &HostSettings, hop: &mut Hop) -> Result<Stream, TransportError> {
     let Some(via) = via else {
         let addresses = local::look_up(&settings.hostname, settings.port, settings.at_least(LOOKUP_WAIT)).await;
         return race(&Local, addresses.map_err(TransportError::Dial)?, settings, hop)
@@ -45,10 +45,10 @@ pub async fn connect(via: Option<&Session>, settings: &Settings, hop: &mut Hop) 
         stream = through(via, settings, hop) => stream.map_err(TransportError::Dial)?.keeping(carried),
         () = via.link.slots.crowded() => return Err(TransportError::Crowded),
     };
-    Ok(if stream.relayed { stream.keeping(via.link.slots.count_tunnel()) } else { stream })
+    Ok(if stream.relayed { stream.keeping(via.link.slots.count_forward()) } else { stream })
 }
 
-async fn through(via: &Session, settings: &Settings, hop: &mut Hop) -> Result<Stream, DialFailure> {
+async fn through(via: &Session, settings: &HostSettings, hop: &mut Hop) -> Result<Stream, DialFailure> {
     let (name, wait) = (&settings.hostname, settings.at_least(LOOKUP_WAIT));
     let is_name = name.parse::<IpAddr>().is_err();
     let by_name = || async { forward::dial(&via.link, name, settings.port, wait).await.map_err(DialFailure::from) };
@@ -70,7 +70,7 @@ async fn through(via: &Session, settings: &Settings, hop: &mut Hop) -> Result<St
 async fn race(
     from: &dyn Vantage,
     addresses: Vec<SocketAddr>,
-    settings: &Settings,
+    settings: &HostSettings,
     hop: &mut Hop,
 ) -> Result<Stream, DialFailure> {
     let wanted = |address: &SocketAddr| match settings.family {
@@ -82,7 +82,7 @@ async fn race(
     let (mut dials, mut failures) = (FuturesUnordered::new(), Vec::new());
     loop {
         if let Some((rank, to)) = waiting.next() {
-            dials.push(async move { (rank, to, from.dial(to, settings.at_least(DIAL_WAIT)).await) });
+            dials.push(async move { (rank, to, from.dial(to, settings.at_least(DIAL_TIMEOUT)).await) });
         }
         tokio::select! {
             done = dials.next() => match done {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use russh::client::{self, DisconnectReason};
 use russh::keys::PublicKeyOrCertificate;
 use russh::{Channel, ChannelId, ChannelOpenFailure, Preferred, SshId};
@@ -132,12 +132,12 @@ impl Wire {
     }
 
     fn explain(&self, error: Option<russh::Error>) -> SshFailure {
-        let said = excerpt(self.opening.borrow().split(|byte| *byte == b'\n').next().unwrap_or_default());
-        let turned_away = ["Exceeded MaxStartups", "Not allowed at this time"].iter().any(|text| said.contains(text));
+        let output = excerpt(self.opening.borrow().split(|byte| *byte == b'\n').next().unwrap_or_default());
+        let turned_away = ["Exceeded MaxStartups", "Not allowed at this time"].iter().any(|text| output.contains(text));
         match (self.greeting(), error) {
-            (None, None) if said.is_empty() => SshFailure::NoGreeting,
-            (None, _) if said.is_empty() || turned_away => SshFailure::ClosedEarly { said },
-            (None, _) => SshFailure::NotSsh { greeting: said },
+            (None, None) if output.is_empty() => SshFailure::NoGreeting,
+            (None, _) if output.is_empty() || turned_away => SshFailure::ClosedEarly { output },
+            (None, _) => SshFailure::NotSsh { greeting: output },
             (Some(_), None) => SshFailure::Stalled { during: "key exchange".into() },
             (Some(_), Some(russh::Error::NoCommonAlgo { kind, ours, theirs })) => {
                 let kind = match kind {
@@ -148,7 +148,8 @@ impl Wire {
                 SshFailure::NoCommonAlgorithm { kind, ours, theirs }
             }
             (Some(_), Some(error)) => {
-                let why = Some(self.farewell()).filter(|said| !said.is_empty()).unwrap_or_else(|| error.to_string());
+                let why =
+                    Some(self.farewell()).filter(|output| !output.is_empty()).unwrap_or_else(|| error.to_string());
                 SshFailure::Other { detail: format!("the key exchange failed: {why}") }
             }
         }

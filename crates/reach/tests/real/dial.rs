@@ -4,19 +4,24 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::future::join_all;
-use joinctl_core::facts::probe::DialFailure;
-use joinctl_reach::{DIAL_WAIT, Exec, Local, Vantage};
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_reach::{DIAL_TIMEOUT, Exec, Local, Vantage};
 use tokio::io::AsyncReadExt;
 
 use crate::host::{entered, free_port, login, loopback, stdout};
 use crate::listeners::{self, assert_echoes};
 
 async fn dials(from: &dyn Vantage) {
-    assert_echoes(from.dial(listeners::echo().await, DIAL_WAIT).await.unwrap(), 3 << 20).await;
-    let mut said = String::new();
-    from.dial(listeners::says("bye", true).await, DIAL_WAIT).await.unwrap().read_to_string(&mut said).await.unwrap();
-    assert_eq!(said, "bye");
-    assert_eq!(from.dial(loopback(free_port()), DIAL_WAIT).await.unwrap_err(), DialFailure::Refused);
+    assert_echoes(from.dial(listeners::echo().await, DIAL_TIMEOUT).await.unwrap(), 3 << 20).await;
+    let mut message = String::new();
+    from.dial(listeners::says("bye", true).await, DIAL_TIMEOUT)
+        .await
+        .unwrap()
+        .read_to_string(&mut message)
+        .await
+        .unwrap();
+    assert_eq!(message, "bye");
+    assert_eq!(from.dial(loopback(free_port()), DIAL_TIMEOUT).await.unwrap_err(), DialFailure::Refused);
     let (filtered, _keep) = listeners::filtered().await;
     assert_eq!(from.dial(filtered, Duration::from_millis(400)).await.unwrap_err(), DialFailure::Unanswered(400));
 }
@@ -53,14 +58,14 @@ async fn queueing_is_not_an_unanswered_dial() {
 async fn forwarding_is_denied_only_without_bash() {
     let host = host!("AllowTcpForwarding no", "mount --bind /dev/null /bin/bash");
     let session = host.session("dash@node").await;
-    assert_eq!(session.dial(listeners::echo().await, DIAL_WAIT).await.unwrap_err(), DialFailure::ForwardingDenied);
+    assert_eq!(session.dial(listeners::echo().await, DIAL_TIMEOUT).await.unwrap_err(), DialFailure::ForwardingDenied);
 }
 
 #[tokio::test]
 async fn an_unread_stream_holds_up_nothing_else() {
     let host = host!();
     let session = host.session("node").await;
-    let mut unread = session.dial(listeners::says(vec![7; 6 << 20], true).await, DIAL_WAIT).await.unwrap();
+    let mut unread = session.dial(listeners::says(vec![7; 6 << 20], true).await, DIAL_TIMEOUT).await.unwrap();
     assert_eq!(stdout(&*session, Exec::new("sleep 1; echo on")).await, "on\n");
     assert_eq!(unread.read_to_end(&mut Vec::new()).await.unwrap(), 6 << 20);
 }
@@ -81,7 +86,7 @@ async fn each_dial_gets_its_own_error() {
         ("192.0.2.3:9", DialFailure::NetworkUnreachable),
     ];
     let check = async |(to, expected): &(&str, DialFailure)| {
-        assert_eq!(session.dial(to.parse().unwrap(), DIAL_WAIT).await.unwrap_err(), *expected, "{to}");
+        assert_eq!(session.dial(to.parse().unwrap(), DIAL_TIMEOUT).await.unwrap_err(), *expected, "{to}");
     };
     join_all(cases.iter().cycle().take(40).map(check)).await;
 }

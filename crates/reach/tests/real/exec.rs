@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
-use joinctl_core::facts::probe::DialFailure;
-use joinctl_core::facts::ssh::{SshFailure, SudoProblem};
-use joinctl_reach::{DIAL_WAIT, Exec, ExecError, Local, Output, Vantage};
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::ssh::{SshFailure, SudoProblem};
+use joinctl_reach::{DIAL_TIMEOUT, Exec, ExecError, Local, Output, Vantage};
 
 use crate::host::{entered, failure, login, loopback, stdout};
 use crate::listeners;
@@ -113,7 +113,7 @@ async fn every_login_shell_works_however_noisy() {
         assert_eq!(login.attempt.hops[0].shell_noise.as_deref(), (shell != "dash").then_some("Welcome"), "{login:?}");
         let session = entered(login);
         keeps_the_contract(&*session, shell != "zsh").await;
-        listeners::assert_echoes(session.dial(echo, DIAL_WAIT).await.expect(shell), 1000).await;
+        listeners::assert_echoes(session.dial(echo, DIAL_TIMEOUT).await.expect(shell), 1000).await;
     }
 }
 
@@ -136,7 +136,7 @@ async fn an_account_that_runs_no_commands_says_why() {
         ("IdentityFile DIR/other", "node", "as ubuntu"),
     ] {
         let failure = failure(login(host.options(config), target).await);
-        assert!(matches!(&failure, SshFailure::NoShell { said } if said.contains(words)), "{failure:?}");
+        assert!(matches!(&failure, SshFailure::NoShell { output } if output.contains(words)), "{failure:?}");
     }
 }
 
@@ -186,7 +186,7 @@ async fn a_silent_connection_is_given_up_and_blames_nothing_beyond_it() {
     let session = entered(login(host.options("HostKeyAlias any"), &format!("node:{port}")).await);
     cut.store(true, Ordering::SeqCst);
     let exec = session.exec(Exec::new("true").deadline(Duration::from_secs(120)));
-    let (exec, dial) = tokio::join!(exec, session.dial(loopback(host.port), DIAL_WAIT));
+    let (exec, dial) = tokio::join!(exec, session.dial(loopback(host.port), DIAL_TIMEOUT));
     assert_eq!(exec, Err(ExecError::ConnectionLost));
     assert!(matches!(dial, Err(DialFailure::NotTried(_))) && session.is_closed(), "{dial:?}");
 }

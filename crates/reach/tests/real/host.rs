@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, Exec, Login, Prompter, Session, SshOptions, Vantage};
 use secrecy::SecretString;
 use tempfile::TempDir;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, SshOptions};
 
 use crate::host::{User, entered, failure, login};
@@ -95,7 +95,7 @@ async fn a_new_key_needs_consent_and_is_then_stored() {
 }
 
 #[tokio::test]
-async fn a_prompt_may_outlast_the_servers_patience() {
+async fn a_prompt_may_outlast_the_servers_timeout() {
     let host = host!("LoginGraceTime 3");
     host.sh(": > known");
     let user = User::slowly_answering(&["yes"], Duration::from_secs(9));

@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 
 use futures::future::join_all;
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, SshOptions};
 
 use crate::host::{Host, User, entered, failure, login, secret};

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, Display, SshOptions};
 
 use crate::host::{PASSWORD, User, entered, failure, login};
@@ -50,7 +50,8 @@ async fn a_second_factor_that_asks_nothing_needs_no_terminal_and_its_instruction
     entered(login(screen.on(host.options("")), "node").await);
     assert_eq!(screen.take(), ["node: Approve the push"]);
 
-    let unexpected = Connector::new(screen.on(host.options(""))).discreet().login(&"node".parse().unwrap()).await;
+    let unexpected =
+        Connector::new(screen.on(host.options(""))).non_interactive().login(&"node".parse().unwrap()).await;
     assert!(matches!(failure(unexpected), SshFailure::LoginRefused { .. }));
     let batch = login(screen.on(host.options("BatchMode yes")), "node").await;
     assert!(matches!(failure(batch), SshFailure::LoginRefused { .. }));

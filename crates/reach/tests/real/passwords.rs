@@ -1,7 +1,7 @@
 //! Passwords, for the login and for sudo.
 
 use futures::future::join_all;
-use joinctl_core::facts::ssh::{SshFailure, SudoProblem};
+use joinctl_model::facts::ssh::{SshFailure, SudoProblem};
 use joinctl_reach::{Connector, Exec, ExecError, Output, SshOptions, Vantage};
 
 use crate::host::{PASSWORD, User, entered, failure, login, secret, stdout};
@@ -54,7 +54,7 @@ async fn several_methods_may_be_required() {
 async fn an_expired_password_is_not_changed() {
     let host = host!("KbdInteractiveAuthentication yes", "sed -i 's/^\\(ops:[^:]*\\):20000/\\1:0/' /etc/shadow");
     let failure = failure(login(SshOptions { password: secret(PASSWORD), ..host.options(NO_KEY) }, "node").await);
-    assert!(matches!(&failure, SshFailure::NoShell { said } if said.contains("expired")), "{failure:?}");
+    assert!(matches!(&failure, SshFailure::NoShell { output } if output.contains("expired")), "{failure:?}");
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn each_sudo_problem_is_told_apart_and_leaves_a_session() {
         let login = login(SshOptions { sudo_password: password, ..host.options("") }, &format!("{user}@node")).await;
         let (session, failure) = (login.session.clone().unwrap(), failure(login));
         assert!(
-            matches!(&failure, SshFailure::SudoDenied { why, said } if *why == problem && !said.is_empty()),
+            matches!(&failure, SshFailure::SudoDenied { why, output } if *why == problem && !output.is_empty()),
             "{failure:?}"
         );
         assert!(!session.is_root());

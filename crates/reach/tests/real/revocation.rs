@@ -1,6 +1,6 @@
 //! RevokedHostKeys, with OpenSSH's own client as the judge.
 
-use joinctl_core::facts::ssh::SshFailure;
+use joinctl_model::facts::ssh::SshFailure;
 
 use crate::host::{Host, login};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use joinctl_core::facts::probe::DialFailure;
-use joinctl_core::facts::ssh::{HopFailure, SshFailure};
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::ssh::{HopFailure, SshFailure};
 use joinctl_reach::{Connector, Exec, Login, SshOptions};
 
 use crate::host::{entered, failure, free_port, login, stdout};
@@ -153,10 +153,10 @@ async fn listeners_that_are_not_sshd_are_told_apart() {
     let cases = [
         (filtered, SshFailure::Dial(DialFailure::Unanswered(3500))),
         (listeners::says("", false).await, SshFailure::NoGreeting),
-        (listeners::says("", true).await, SshFailure::ClosedEarly { said: "".into() }),
+        (listeners::says("", true).await, SshFailure::ClosedEarly { output: "".into() }),
         (
             listeners::says("Exceeded MaxStartups\r\n", true).await,
-            SshFailure::ClosedEarly { said: "Exceeded MaxStartups".into() },
+            SshFailure::ClosedEarly { output: "Exceeded MaxStartups".into() },
         ),
         (
             listeners::says("HTTP/1.1 400 Bad\r\n\r\n", true).await,

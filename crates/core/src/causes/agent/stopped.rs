@@ -1,7 +1,9 @@
+use joinctl_model::facts::host::AgentKind;
+use joinctl_model::link::Link;
+use joinctl_model::report::{Finding, Root};
+
 use crate::causes::{Cause, Rule};
-use crate::diagnose::Case;
-use crate::facts::host::AgentKind;
-use crate::report::{Finding, Link};
+use crate::context::{HostContext, kubelet_health};
 
 pub static CAUSE: Cause = Cause {
     name: "agent.stopped",
@@ -14,25 +16,31 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let Some(host) = case.seen else { return Vec::new() };
-    let agents = host.agents().iter().filter(|agent| matches!(agent.kind, AgentKind::Jetpack | AgentKind::Rancher));
+fn rule(context: &HostContext) -> Vec<Finding> {
+    let Some(host) = context.seen else { return Vec::new() };
+    let agents =
+        host.platforms().agents().iter().filter(|agent| matches!(agent.kind, AgentKind::Jetpack | AgentKind::Rancher));
     let stopped = agents.filter_map(|agent| {
-        let unit = host.service(agent.program).filter(|unit| !unit.is_running() && !unit.is_starting())?;
+        let unit = host.systemd().service(agent.program).filter(|unit| !unit.is_running() && !unit.is_starting())?;
         let finding = match unit.is_crashing() {
-            true => case.likely(&CAUSE, format!("has a {} that keeps exiting", agent.program)).symptom_of(&["*"]),
-            false => case.likely(&CAUSE, format!("does not run its {}: the service is stopped", agent.program)),
+            true => {
+                context.likely(&CAUSE, format!("has a {} that keeps exiting", agent.program)).symptom_of(&[Root::Any])
+            }
+            false => context.likely(&CAUSE, format!("does not run its {}: the service is stopped", agent.program)),
         };
-        let last_words = agent.said(&["fatal", "rror"]).filter(|_| unit.is_crashing());
-        let finding = finding.on_link(Link::Agent).saw(&case.name, unit.describe()).saw_if(&case.name, last_words);
-        let finding = finding.blocks_if(!case.works_as_a_node());
+        let exit_message = agent.last_log_line(&["fatal", "rror"]).filter(|_| unit.is_crashing());
+        let finding = finding
+            .on_link(Link::Agent)
+            .with_evidence(&context.name, unit.describe())
+            .with_optional_evidence(&context.name, exit_message);
+        let finding = finding.blocks_if(!kubelet_health::works_as_a_node(context));
         Some(match unit.is_crashing() {
             true => finding.suggest(
-                &case.name,
+                &context.name,
                 "Fix what its last error names.",
                 format!("journalctl -e -u {}", agent.program),
             ),
-            false => finding.suggest(&case.name, "Start it.", format!("systemctl enable --now {}", agent.program)),
+            false => finding.suggest(&context.name, "Start it.", format!("systemctl enable --now {}", agent.program)),
         })
     });
     stopped.collect()

@@ -1,8 +1,10 @@
-use crate::capi::approver;
+use joinctl_model::facts::capi::ControllerRole;
+use joinctl_model::link::Link;
+use joinctl_model::report::{Finding, Root};
+
 use crate::causes::{Cause, Rule};
-use crate::diagnose::Case;
-use crate::facts::machine::Role;
-use crate::report::{Finding, Link};
+use crate::context::HostContext;
+use crate::platforms::capi::{self, CapiEvidence, approver};
 
 pub static CAUSE: Cause = Cause {
     name: "boot.ignition-not-fetched",
@@ -15,28 +17,31 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
+fn rule(context: &HostContext) -> Option<Finding> {
     // A kubelet, like the key for a login, comes only through Ignition.
-    let is_unheard = case.node.is_none() && approver::request(case).is_none_or(|request| !request.is_own);
-    let has_kubelet = case.seen.is_some_and(|host| host.service("kubelet").is_some());
-    let (lineage, _) = case.unjoined_machine().filter(|_| is_unheard && !has_kubelet)?;
-    let pool = lineage.owners.first()?;
+    let is_unheard = context.node.is_none() && approver::request(context).is_none_or(|request| !request.is_own);
+    let has_kubelet = context.seen.is_some_and(|host| host.systemd().service("kubelet").is_some());
+    let (capi_machine, _) = capi::unjoined_machine(context).filter(|_| is_unheard && !has_kubelet)?;
+    let pool = capi_machine.owners.first()?;
     let unreached = pool.condition("ReachedIgnitionEndpoint").filter(|condition| condition.status == "False");
-    let finding = match (unreached, lineage.stopped(Role::Ignition)) {
+    let finding = match (unreached, capi_machine.stopped(ControllerRole::Ignition)) {
         (Some(_), Some(_)) => {
-            case.confirmed(&CAUSE, "never fetched its Ignition config: the Ignition server does not run")
+            context.confirmed(&CAUSE, "never fetched its Ignition config: the Ignition server does not run")
         }
-        (None, Some(_)) if !lineage.is_young() => {
-            case.likely(&CAUSE, "cannot fetch its Ignition config: the Ignition server does not run")
+        (None, Some(_)) if !capi_machine.is_young() => {
+            context.likely(&CAUSE, "cannot fetch its Ignition config: the Ignition server does not run")
         }
-        (Some(_), None) if !lineage.is_young() => {
-            case.likely(&CAUSE, "never fetched its Ignition config").symptom_of(&["*"])
+        (Some(_), None) if !capi_machine.is_young() => {
+            context.likely(&CAUSE, "never fetched its Ignition config").symptom_of(&[Root::Any])
         }
         _ => return None,
     };
     let invalid = pool.complaints(|condition| condition.kind.starts_with("Valid") && condition.is_failure());
-    let endpoint = lineage.ignition.as_ref().map(|host| format!("the Ignition server is at {host}"));
-    let said = unreached.map(|condition| condition.describe(pool)).into_iter().chain(invalid).chain(endpoint);
-    let finding = finding.on_link(Link::Agent).saw_in_management(said).with_controller(lineage, Role::Ignition);
+    let endpoint = capi_machine.ignition.as_ref().map(|host| format!("the Ignition server is at {host}"));
+    let output = unreached.map(|condition| condition.describe(pool)).into_iter().chain(invalid).chain(endpoint);
+    let finding = finding
+        .on_link(Link::Agent)
+        .with_management_evidence(output)
+        .with_controller(capi_machine, ControllerRole::Ignition);
     Some(if finding.fix.is_empty() { finding.advise("the network", CAUSE.advice) } else { finding })
 }

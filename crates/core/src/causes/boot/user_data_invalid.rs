@@ -1,4 +1,5 @@
-use crate::causes::{Cause, LogWeight, Pattern, shared};
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, shared};
 
 pub static CAUSE: Cause = Cause {
     name: "boot.user-data-invalid",

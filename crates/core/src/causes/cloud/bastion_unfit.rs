@@ -1,7 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule};
-use crate::diagnose::Case;
-use crate::report::{Finding, Link};
-use crate::shell::quote;
+use joinctl_model::link::Link;
+use joinctl_model::report::Finding;
+use joinctl_model::shell::quote;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "cloud.bastion-unfit",
@@ -15,16 +18,16 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let bastion = case.facts.bastion.as_ref().filter(|bastion| !bastion.is_fit())?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let bastion = context.facts.bastion.as_ref().filter(|bastion| !bastion.is_fit())?;
     let (why, advice, flags) = match bastion.has_tier() {
         true => ("it has native client support off", "Turn it on.", ""),
         false => ("its tier has no tunnels", CAUSE.advice, " --sku name=Standard"),
     };
     let seen =
         format!("{} has the tier {}, and enableTunneling {}", bastion.id, bastion.tier, bastion.has_native_client);
-    let finding = case.confirmed(&CAUSE, format!("cannot be reached through the Bastion: {why}"));
-    Some(finding.on_link(Link::Ssh).blocks_if(case.needs_ssh()).saw("Azure", seen).suggest(
+    let finding = context.confirmed(&CAUSE, format!("cannot be reached through the Bastion: {why}"));
+    Some(finding.on_link(Link::Ssh).blocks_if(login::is_required(context)).with_evidence("Azure", seen).suggest(
         "here",
         advice,
         format!("az network bastion update --ids {}{flags} --enable-tunneling true", quote(&bastion.id)),

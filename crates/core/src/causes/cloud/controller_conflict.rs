@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::cluster::Cluster;
-use crate::report::Finding;
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, Stage, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "cloud.controller-conflict",
@@ -48,13 +50,13 @@ fn controllers(cluster: &Cluster) -> Vec<String> {
     found
 }
 
-fn rule(case: &Case) -> Option<Finding> {
-    let controllers = controllers(case.cluster?);
-    let deleted = case.node_event("DeletingNode").filter(|event| {
-        event.message.contains("cloud provider") && case.node.is_none_or(|node| node.created <= event.last)
+fn rule(context: &HostContext) -> Option<Finding> {
+    let controllers = controllers(context.cluster?);
+    let deleted = workload::node_event(context, "DeletingNode").filter(|event| {
+        event.message.contains("cloud provider") && context.node.is_none_or(|node| node.created <= event.last)
     });
-    let is_gone = case.stage == Stage::Joined && case.node.is_none();
-    if deleted.is_none() && (controllers.len() < 2 || (case.node.is_none() && !is_gone)) {
+    let is_gone = context.stage == Stage::Joined && context.node.is_none();
+    if deleted.is_none() && (controllers.len() < 2 || (context.node.is_none() && !is_gone)) {
         return None;
     }
     let rest = if deleted.is_some() || is_gone {
@@ -64,9 +66,10 @@ fn rule(case: &Case) -> Option<Finding> {
     };
     let running = (!controllers.is_empty()).then(|| format!("cloud controllers: {}", controllers.join(", ")));
     Some(
-        case.likely(&CAUSE, rest)
-            .saw_if("cluster", deleted.map(|event| &event.message))
-            .saw_if("cluster", running)
+        context
+            .likely(&CAUSE, rest)
+            .with_optional_evidence("cluster", deleted.map(|event| &event.message))
+            .with_optional_evidence("cluster", running)
             .blocks_if(deleted.is_some() || is_gone),
     )
 }

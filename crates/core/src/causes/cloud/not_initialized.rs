@@ -1,6 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::{Case, ago};
-use crate::report::Finding;
+use joinctl_model::formats::time::ago;
+use joinctl_model::report::{Finding, Root};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, stage};
 
 pub static CAUSE: Cause = Cause {
     name: "cloud.not-initialized",
@@ -58,16 +61,16 @@ pub const TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// How long a controller that works may take.
 const GRACE_SECONDS: i64 = 30;
 
-fn rule(case: &Case) -> Option<Finding> {
-    let node = case.live_node().filter(|node| node.taints.iter().any(|taint| taint.key == TAINT))?;
-    let cluster = case.cluster?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let node = context.live_node().filter(|node| node.taints.iter().any(|taint| taint.key == TAINT))?;
+    let cluster = context.cluster?;
     let controllers = &cluster.cloud_controllers;
     // A platform may run its controller where the cluster does not show it.
-    let is_platforms = case.is_hosted() || cluster.lacks_config_map("kubeadm-config");
+    let is_platforms = stage::is_hosted(context) || cluster.lacks_config_map("kubeadm-config");
     let rest = "takes no pods: no cloud controller has initialised it";
-    let finding = match case.age(node.created) > GRACE_SECONDS {
-        true => case.confirmed(&CAUSE, rest),
-        false if controllers.is_empty() && !is_platforms => case.likely(&CAUSE, rest),
+    let finding = match context.age(node.created) > GRACE_SECONDS {
+        true => context.confirmed(&CAUSE, rest),
+        false if controllers.is_empty() && !is_platforms => context.likely(&CAUSE, rest),
         false => return None,
     };
     let seen = match controllers.is_empty() {
@@ -82,9 +85,12 @@ fn rule(case: &Case) -> Option<Finding> {
     let outside = "A machine outside the cloud should not use `--cloud-provider=external`.";
     Some(
         finding
-            .saw("cluster", format!("it registered {}, and still has the taint {TAINT}", ago(case.now(), node.created)))
-            .saw("cluster", seen)
+            .with_evidence(
+                "cluster",
+                format!("it registered {}, and still has the taint {TAINT}", ago(context.now(), node.created)),
+            )
+            .with_evidence("cluster", seen)
             .advise("the cluster", format!("{advice} {outside}"))
-            .symptom_of(&["cloud.controller-conflict"]),
+            .symptom_of(&[Root::Cause(&causes::cloud::controller_conflict::CAUSE)]),
     )
 }

@@ -1,4 +1,5 @@
-use crate::causes::{Cause, Pattern};
+use crate::causes::Cause;
+use crate::causes::pattern::Pattern;
 
 pub static CAUSE: Cause = Cause {
     name: "cloud.permission-denied",

@@ -1,8 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule};
-use crate::cluster::OLDEST_KUBERNETES;
-use crate::diagnose::{Case, Stage};
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::formats::version::OLDEST_KUBERNETES;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule};
+use crate::context::{HostContext, Stage};
 
 pub static CAUSE: Cause = Cause {
     name: "cluster.not-kubeadm",
@@ -21,16 +24,17 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let cluster =
-        case.cluster.filter(|_| case.is_adding() || (case.stage == Stage::Fresh && case.lineage().is_none()))?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let cluster = context
+        .cluster
+        .filter(|_| context.is_adding() || (context.stage == Stage::Fresh && context.capi_machine().is_none()))?;
     let refusal = |why: String, seen: String| {
         let finding =
-            Finding::new(&CAUSE, Confirmed, format!("joinctl cannot add {} to this cluster: {why}", case.name));
+            Finding::new(&CAUSE, Confirmed, format!("joinctl cannot add {} to this cluster: {why}", context.name));
         Some(
             finding
-                .saw("cluster", seen)
-                .blocks_if(case.is_adding())
+                .with_evidence("cluster", seen)
+                .blocks_if(context.is_adding())
                 .advise("here", "Join it with the cluster's own tool. `joinctl why` still works there."),
         )
     };
@@ -41,7 +45,7 @@ fn rule(case: &Case) -> Option<Finding> {
         if cluster.node_version().is_none_or(|version| version >= OLDEST_KUBERNETES) || absent == "kubeadm-config" {
             return Some(
                 refusal(why, format!("there is no ConfigMap kube-system/{absent}"))?
-                    .saw_if("cluster", mark.map(|mark| format!("it shows {mark}"))),
+                    .with_optional_evidence("cluster", mark.map(|mark| format!("it shows {mark}"))),
             );
         }
     }
@@ -54,6 +58,6 @@ fn rule(case: &Case) -> Option<Finding> {
     Some(refusal(why, format!("kube-proxy dials {local}, where nothing would listen"))?.suggest(
         "here",
         "With Kubespray, put it in the inventory and scale.",
-        format!("ansible-playbook -i INVENTORY --become scale.yml --limit {}", crate::shell::quote(&case.name)),
+        format!("ansible-playbook -i INVENTORY --become scale.yml --limit {}", shell::quote(&context.name)),
     ))
 }

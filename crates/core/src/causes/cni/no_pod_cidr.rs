@@ -1,6 +1,8 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::report::Finding;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "cni.no-pod-cidr",
@@ -40,18 +42,20 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let (node, cluster) =
-        case.live_node().filter(|node| node.pod_cidrs.is_empty() && case.age(node.created) > 5).zip(case.cluster)?;
-    let exhausted = case.node_event("CIDRNotAvailable").map(|event| event.message.as_str());
+fn rule(context: &HostContext) -> Option<Finding> {
+    let (node, cluster) = context
+        .live_node()
+        .filter(|node| node.pod_cidrs.is_empty() && context.age(node.created) > 5)
+        .zip(context.cluster)?;
+    let exhausted = workload::node_event(context, "CIDRNotAvailable").map(|event| event.message.as_str());
     // Calico and Cilium hand out addresses themselves.
     let needs_one = cluster.daemon_sets().iter().find(|set| {
         ["flannel", "canal", "kube-router", "antrea", "kindnet"].iter().any(|name| set.name.contains(name))
     });
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, "has no range for its pods")
-        .saw("cluster", format!("the Node {} has no spec.podCIDR", node.name))
-        .saw_if("cluster", exhausted);
-    let finding = finding.saw_if("cluster", needs_one.map(|set| format!("{} needs one", set.name)));
+        .with_evidence("cluster", format!("the Node {} has no spec.podCIDR", node.name))
+        .with_optional_evidence("cluster", exhausted);
+    let finding = finding.with_optional_evidence("cluster", needs_one.map(|set| format!("{} needs one", set.name)));
     (exhausted.is_some() || needs_one.is_some()).then(|| finding.blocks_if(needs_one.is_some() || !node.is_ready()))
 }

@@ -1,10 +1,13 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::facts::cluster::{DaemonSet, Pod};
-use crate::plan::{Action, Step};
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Grade};
-use crate::{cni, shell};
+use joinctl_model::facts::cluster::{DaemonSet, Pod};
+use joinctl_model::facts::cni;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::shell;
+use joinctl_model::step::{Action, Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, container_runtime, kubelet_health, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "cni.not-configured",
@@ -60,26 +63,29 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let seen = absence(case)?;
-    let finding = case
+fn rule(context: &HostContext) -> Option<Finding> {
+    let seen = absence(context)?;
+    let finding = context
         .likely(&CAUSE, "has no pod network")
-        .saw(if case.host.is_some() { &case.name } else { "cluster" }, seen)
-        .symptom_of(&["*"]);
-    let Some(cluster) = case.cluster.filter(|cluster| cluster.daemon_sets.is_ok() && case.workload().is_some()) else {
+        .with_evidence(if context.host.is_some() { &context.name } else { "cluster" }, seen)
+        .symptom_of(&[Root::Any]);
+    let Some(cluster) =
+        context.cluster.filter(|cluster| cluster.daemon_sets.is_ok() && workload::pods_and_events(context).is_some())
+    else {
         return Some(finding);
     };
-    let node = case.live_node()?;
+    let node = context.live_node()?;
     let sets: Vec<&DaemonSet> = cluster.cni_daemon_sets().collect();
     let Some(set) = sets.first() else {
         // An operator makes its DaemonSet only once its own image is pulled, which may take minutes.
-        let operator = case.pods().iter().find(|pod| pod.name.starts_with("tigera-operator-"));
-        if operator.is_some() || !case.request().images.is_empty() {
+        let operator = workload::pods(context).iter().find(|pod| pod.name.starts_with("tigera-operator-"));
+        if operator.is_some() || !context.request().new_cluster.images.is_empty() {
             let advice = "Read the log of the pod network's operator. Calico's also needs an Installation resource.";
-            let finding = finding.saw("cluster", "no DaemonSet installs one yet");
+            let finding = finding.with_evidence("cluster", "no DaemonSet installs one yet");
             return Some(finding.advise("the cluster", advice));
         }
-        let finding = Finding { confidence: Confirmed, ..finding }.saw("cluster", "no DaemonSet installs one");
+        let finding =
+            Finding { confidence: Confirmed, ..finding }.with_evidence("cluster", "no DaemonSet installs one");
         return Some(finding.advise("the cluster", "Install a pod network, such as Calico, Cilium or Flannel."));
     };
     let is_agent = |pod: &&Pod| {
@@ -89,10 +95,10 @@ fn rule(case: &Case) -> Option<Finding> {
                 .as_ref()
                 .is_some_and(|(_, name)| sets.iter().any(|set| set.name == *name && set.namespace == pod.namespace))
     };
-    let Some(agent) = case.pods().iter().find(is_agent) else {
+    let Some(agent) = workload::pods(context).iter().find(is_agent) else {
         let finding = Finding { confidence: Confirmed, ..finding }
-            .saw("cluster", format!("{}/{} has no pod on this node", set.namespace, set.name));
-        return (case.age(node.created) > 8).then(|| {
+            .with_evidence("cluster", format!("{}/{} has no pod on this node", set.namespace, set.name));
+        return (context.age(node.created) > 8).then(|| {
             finding.advise("the cluster", "Check that DaemonSet's nodeSelector and tolerations against the Node.")
         });
     };
@@ -101,13 +107,13 @@ fn rule(case: &Case) -> Option<Finding> {
     if agent.ready {
         let command = format!("kubectl -n {} delete pod {}", shell::quote(&agent.namespace), shell::quote(&agent.name));
         let step = Step::new(
-            "restart-agent",
+            StepKind::RestartAgent,
             "Restart the pod that writes it",
             Action::DeletePod { namespace: agent.namespace.clone(), name: agent.name.clone(), uid: agent.uid.clone() },
         );
-        let finding = finding.saw("cluster", format!("{} runs", agent.full_name())).add_mends(true);
-        return (case.age(agent.created) > 4)
-            .then(|| finding.mend("the cluster", Grade::Consent, Some(step), Some(command)));
+        let finding = finding.with_evidence("cluster", format!("{} runs", agent.full_name())).fixed_by_add(true);
+        return (context.age(agent.created) > 4)
+            .then(|| finding.fix_with("the cluster", Grade::Consent, Some(step), Some(command)));
     }
     let waiting = agent
         .waiting
@@ -116,19 +122,24 @@ fn rule(case: &Case) -> Option<Finding> {
         .next()
         .unwrap_or_else(|| agent.phase.clone());
     let finding = finding
-        .saw("cluster", format!("{} is not ready, after {} restarts: {waiting}", agent.full_name(), agent.restarts))
-        .add_mends(true);
-    (agent.restarts > 0 || !case.is_starting(node)).then(|| finding.suggest("here", "Read why its agent fails.", logs))
+        .with_evidence(
+            "cluster",
+            format!("{} is not ready, after {} restarts: {waiting}", agent.full_name(), agent.restarts),
+        )
+        .fixed_by_add(true);
+    (agent.restarts > 0 || !kubelet_health::is_starting(context, node))
+        .then(|| finding.suggest("here", "Read why its agent fails.", logs))
 }
 
 /// What shows that the runtime has no network to give a pod.
-fn absence(case: &Case) -> Option<String> {
-    let reported = case
+fn absence(context: &HostContext) -> Option<String> {
+    let reported = context
         .live_node()
         .and_then(|node| node.condition("Ready"))
         .filter(|ready| ready.status == "False" && ready.message.contains("NetworkReady=false"));
-    let folder = case.containerd_settings().and_then(|settings| settings.as_ref().ok()?.cni_config_folder.as_deref());
-    match case.joined_host().filter(|_| case.uses_containerd()).zip(folder) {
+    let folder = container_runtime::containerd_settings(context)
+        .and_then(|settings| settings.as_ref().ok()?.cni_config_folder.as_deref());
+    match context.joined_host().filter(|_| container_runtime::is_containerd(context)).zip(folder) {
         Some((host, "/etc/cni/net.d")) => match cni::active_config(host) {
             None => Some("/etc/cni/net.d has no config".to_owned()),
             Some((path, plugins)) => plugins.is_empty().then(|| format!("{path} is not a valid config")),

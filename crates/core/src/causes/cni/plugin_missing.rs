@@ -1,9 +1,13 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::host::Family;
-use crate::plan::{Step, runtime};
-use crate::report::{Finding, Grade};
-use crate::{cni, containerd};
+use joinctl_model::facts::cni;
+use joinctl_model::formats::containerd;
+use joinctl_model::formats::os::Family;
+use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, Stage, container_runtime, workload};
+use crate::steps::runtime;
 
 pub static CAUSE: Cause = Cause {
     name: "cni.plugin-missing",
@@ -38,17 +42,15 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.containerd_host().filter(|_| case.stage == Stage::Joined)?;
-    let settings = case
-        .containerd_settings()?
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = container_runtime::containerd_host(context).filter(|_| context.stage == Stage::Joined)?;
+    let settings = container_runtime::containerd_settings(context)?
         .as_ref()
         .ok()
         .filter(|settings| !settings.cni_folders.is_empty() && !settings.cri_disabled)?;
     let (config, mut plugins) = cni::active_config(host)?;
     // A plugin may call others that its config does not name, and only the failure tells of those.
-    let event = case
-        .sandbox_failures()
+    let event = workload::sandbox_failures(context)
         .into_iter()
         .map(|(_, event)| &event.message)
         .find(|message| message.contains("failed to find plugin"));
@@ -57,35 +59,42 @@ fn rule(case: &Case) -> Option<Finding> {
             .and_then(|message| message.split("failed to find plugin ").nth(1)?.split('"').nth(1))
             .map(|name| name.trim_matches('\\').to_owned()),
     );
-    plugins
-        .extend(host.program_version("containerd").filter(|version| version.major < 2).map(|_| "loopback".to_owned()));
+    plugins.extend(
+        host.packages()
+            .program_version("containerd")
+            .filter(|version| version.major < 2)
+            .map(|_| "loopback".to_owned()),
+    );
     let has = |folder: &str, plugin: &str| host.exists(&format!("{}/{plugin}", folder.trim_end_matches('/')));
     let missing = plugins.iter().find(|plugin| !settings.cni_folders.iter().any(|folder| has(folder, plugin)))?;
     let folders = settings.cni_folders.join(" and ");
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, format!("cannot start pods: the plugin {missing} is not in {folders}"))
-        .symptom_of(&["host.noexec"]);
+        .symptom_of(&[Root::Cause(&causes::host::noexec::CAUSE)]);
     let finding = finding
-        .saw(&case.name, format!("{config} needs it, and containerd looks in {folders}"))
-        .saw_if("cluster", event);
+        .with_evidence(&context.name, format!("{config} needs it, and containerd looks in {folders}"))
+        .with_optional_evidence("cluster", event);
     let elsewhere = [containerd::CNI_FOLDER, "/usr/lib/cni", "/usr/libexec/cni"]
         .into_iter()
         .find(|folder| plugins.iter().all(|plugin| has(folder, plugin)));
     let Some(folder) = elsewhere else {
         let is_standard =
             ["bridge", "host-local", "loopback", "portmap", "ptp", "bandwidth"].contains(&missing.as_str());
-        let can_reinstall =
-            is_standard && host.package("kubernetes-cni").is_some() && host.os().family() == Some(Family::Apt);
-        let step = Step::script("install", "Install kubernetes-cni again", "apt_install --reinstall kubernetes-cni\n");
-        return Some(finding.mend(
-            &case.name,
+        let can_reinstall = is_standard
+            && host.packages().installed("kubernetes-cni").is_some()
+            && host.os().family() == Some(Family::Apt);
+        let step =
+            Step::script(StepKind::Install, "Install kubernetes-cni again", "apt_install --reinstall kubernetes-cni\n");
+        return Some(finding.fix_with(
+            &context.name,
             Grade::Consent,
             can_reinstall.then_some(step),
             Some("apt-get install --reinstall kubernetes-cni".into()),
         ));
     };
-    let wanted = containerd::Wanted { cni_folder: Some(folder.to_owned()), ..Default::default() };
-    let finding =
-        finding.saw(&case.name, format!("the plugins are in {folder}")).add_mends(folder == containerd::CNI_FOLDER);
-    Some(finding.mend(&case.name, Grade::Consent, runtime::reconfigure(host, &wanted).ok().flatten(), None))
+    let wanted = containerd::DesiredSettings { cni_folder: Some(folder.to_owned()), ..Default::default() };
+    let finding = finding
+        .with_evidence(&context.name, format!("the plugins are in {folder}"))
+        .fixed_by_add(folder == containerd::CNI_FOLDER);
+    Some(finding.fix_with(&context.name, Grade::Consent, runtime::reconfigure(host, &wanted).ok().flatten(), None))
 }

@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "dns.name-unknown",
@@ -42,21 +45,19 @@ pub static CAUSE: Cause = Cause {
         shared::PROBES_PENDING.odds(24),
         shared::JOIN_TIMED_OUT.odds(14),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::NameUnknown = broken.kind else { return None };
-        let advice = match broken.link {
-            Link::Ssh => "Check the spelling, use the address, or give the name a HostName in ssh_config.".to_owned(),
-            _ => format!("Use a name server that knows {}, or add the name to /etc/hosts.", broken.listener),
-        };
-        Some(
-            broken
-                .finding(&CAUSE, Confirmed, format!("the name {} does not resolve there", broken.listener))
-                .advise(&broken.dialler, advice),
-        )
-    })
+fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::NameUnknown = broken.kind else { return None };
+    let advice = match broken.link {
+        Link::Ssh => "Check the spelling, use the address, or give the name a HostName in ssh_config.".to_owned(),
+        _ => format!("Use a name server that knows {}, or add the name to /etc/hosts.", broken.listener),
+    };
+    Some(
+        broken
+            .finding(&CAUSE, Confirmed, format!("the name {} does not resolve there", broken.listener))
+            .advise(&broken.dialler, advice),
+    )
 }

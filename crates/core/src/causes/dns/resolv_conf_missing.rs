@@ -1,12 +1,13 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::links::Break;
-use crate::diagnose::{Case, Stage};
-use crate::facts::cluster::Node;
-use crate::facts::host::Host;
-use crate::plan::kubelet_flags;
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Grade};
-use crate::shell;
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::host::Host;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, flag_fix, recovery, shared};
+use crate::context::{HostContext, Stage, kubelet_settings, other_nodes, workload};
+use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "dns.resolv-conf-missing",
@@ -42,7 +43,7 @@ pub static CAUSE: Cause = Cause {
         shared::RESOLVER_FAILED.odds(12),
         shared::ABOUT_RESOLV_CONF.odds(12),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
@@ -50,39 +51,37 @@ pub static CAUSE: Cause = Cause {
 const OWN: &str = "/etc/resolv.conf";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let Some(host) = case.host else { return Vec::new() };
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
+    let Some(host) = context.host else { return Vec::new() };
     let link = host.basic("resolv_conf_link");
     let absence = link.map_or_else(
         || format!("{OWN} does not exist"),
         |target| format!("{OWN} links to {target}, which does not exist"),
     );
-    let mut findings = case.each_break(|broken| {
-        let Break::ResolvConfMissing = broken.kind else { return None };
+    let mut findings = links.each_broken(|broken| {
+        let LinkFault::ResolvConfMissing = broken.kind else { return None };
         Some(restore(
-            case,
+            context,
             host,
-            broken.finding(&CAUSE, Confirmed, format!("it has no {OWN}")).saw(&case.name, &absence),
+            broken.finding(&CAUSE, Confirmed, format!("it has no {OWN}")).with_evidence(&context.name, &absence),
         ))
     });
-    let used = case
-        .kubelet_setting("resolv-conf", "resolvConf")
-        .filter(|_| case.stage == Stage::Joined)
+    let used = kubelet_settings::get(context, "resolv-conf", "resolvConf")
+        .filter(|_| context.stage == Stage::Joined)
         .unwrap_or_else(|| OWN.to_owned());
-    let event = case
-        .sandbox_failures()
+    let event = workload::sandbox_failures(context)
         .into_iter()
         .map(|(_, event)| &event.message)
         .find(|message| message.contains("resolv.conf"));
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, format!("cannot start pods: the kubelet needs {used} for each"))
-        .saw_if("cluster", event);
+        .with_optional_evidence("cluster", event);
     if used == OWN && !host.exists(OWN) {
-        findings.push(restore(case, host, finding.saw(&case.name, absence)));
+        findings.push(restore(context, host, finding.with_evidence(&context.name, absence)));
     } else if !used.is_empty() && is_absent(host, &used) {
-        let finding = finding.saw(&case.name, format!("{used} does not exist"));
+        let finding = finding.with_evidence(&context.name, format!("{used} does not exist"));
         findings.push(match host.exists(OWN) {
-            true => kubelet_flags::with_fix(case, host, finding, ("resolv-conf", OWN.to_owned())),
+            true => flag_fix::with_fix(context, host, finding, ("resolv-conf", OWN.to_owned())),
             false => finding,
         });
     }
@@ -94,30 +93,36 @@ fn is_absent(host: &Host, path: &str) -> bool {
     if host.exists(path) {
         return false;
     }
-    path == RESOLVED || host.kubelet_path_is_absent(path).unwrap_or_else(|| host.kubelet_flag("resolv-conf").is_none())
+    path == RESOLVED
+        || host.kubelet().path_is_absent(path).unwrap_or_else(|| host.kubelet().flag("resolv-conf").is_none())
 }
 
-fn restore(case: &Case, host: &Host, finding: Finding) -> Finding {
+fn restore(context: &HostContext, host: &Host, finding: Finding) -> Finding {
     let is_resolveds = host.basic("resolv_conf_link").is_some_and(|target| target.contains("systemd/resolve"));
-    if is_resolveds && host.service("systemd-resolved").is_some() {
-        return finding.mend_by(
-            &case.name,
+    if is_resolveds && host.systemd().service("systemd-resolved").is_some() {
+        return finding.fix_with_command(
+            &context.name,
             Grade::Consent,
             "Start systemd-resolved, which writes it",
             "systemctl enable --now systemd-resolved",
         );
     }
     let usable = |(node, peer): (&Node, &Host)| {
-        let mut lists = [RESOLVED, OWN].into_iter().filter_map(|file| peer.name_servers(file));
+        let mut lists = [RESOLVED, OWN].into_iter().filter_map(|file| peer.resolver().name_servers(file));
         Some((
             node.name.clone(),
             lists.find(|servers| !servers.is_empty() && !servers.iter().any(|server| server.is_loopback()))?,
         ))
     };
-    let Some((peer, servers)) = case.seen_peers().into_iter().find_map(usable) else { return finding };
+    let Some((peer, servers)) = other_nodes::logged_in(context).into_iter().find_map(usable) else { return finding };
     let command = format!(
         "rm -f {OWN} && printf 'nameserver %s\\n' {} >{OWN}",
         shell::words(servers.iter().map(ToString::to_string))
     );
-    finding.mend_by(&case.name, Grade::Consent, format!("Write {OWN} with the name servers of {peer}"), command)
+    finding.fix_with_command(
+        &context.name,
+        Grade::Consent,
+        format!("Write {OWN} with the name servers of {peer}"),
+        command,
+    )
 }

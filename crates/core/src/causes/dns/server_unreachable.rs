@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "dns.server-unreachable",
@@ -34,14 +36,12 @@ pub static CAUSE: Cause = Cause {
         shared::CURL_UNRESOLVED.odds(45),
         shared::AKS_NO_DNS.odds(40),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::ResolverSilent = broken.kind else { return None };
-        let advice = "Name a working server in /etc/resolv.conf, or let UDP and TCP 53 through to this one.";
-        Some(broken.finding(&CAUSE, Confirmed, "its name servers do not answer").advise(&broken.dialler, advice))
-    })
+fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::ResolverSilent = broken.kind else { return None };
+    let advice = "Name a working server in /etc/resolv.conf, or let UDP and TCP 53 through to this one.";
+    Some(broken.finding(&CAUSE, Confirmed, "its name servers do not answer").advise(&broken.dialler, advice))
 }

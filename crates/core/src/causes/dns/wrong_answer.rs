@@ -1,10 +1,12 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::plan::Step;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Grade};
-use crate::shell;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
+use crate::steps::files;
 
 pub static CAUSE: Cause = Cause {
     name: "dns.wrong-answer",
@@ -58,30 +60,28 @@ pub static CAUSE: Cause = Cause {
         )
         .unless(r"://localhost"),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::WrongAnswer { right, line } = &broken.kind else { return None };
-        let (name, wrong) = (&broken.listener, broken.destination());
-        let Some(hosts) = line.as_ref().and_then(|_| case.host?.file("/etc/hosts")) else {
-            let finding = broken.finding(&CAUSE, Likely, format!("its name server says that {name} is {wrong}"));
-            return Some(
-                finding.advise(&case.name, format!("Correct the record to {right}, or use another name server.")),
-            );
-        };
-        let commands = shell::edit("/etc/hosts", Some(hosts), &format!("{}{right} {name}", without_name(hosts, name)));
-        let step = Step::script("hosts", format!("Point {name} at {right} in /etc/hosts"), commands);
-        Some(broken.finding(&CAUSE, Confirmed, format!("/etc/hosts says that {name} is {wrong}")).mend(
-            &case.name,
-            Grade::Consent,
-            Some(step),
-            None,
-        ))
-    })
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::WrongAnswer { right, line } = &broken.kind else { return None };
+    let (name, wrong) = (&broken.listener, broken.destination());
+    let Some(hosts) = line.as_ref().and_then(|_| context.host?.file("/etc/hosts")) else {
+        let finding = broken.finding(&CAUSE, Likely, format!("its name server says that {name} is {wrong}"));
+        return Some(
+            finding.advise(&context.name, format!("Correct the record to {right}, or use another name server.")),
+        );
+    };
+    let commands = files::edit("/etc/hosts", Some(hosts), &format!("{}{right} {name}", without_name(hosts, name)));
+    let step = Step::script(StepKind::Hosts, format!("Point {name} at {right} in /etc/hosts"), commands);
+    Some(broken.finding(&CAUSE, Confirmed, format!("/etc/hosts says that {name} is {wrong}")).fix_with(
+        &context.name,
+        Grade::Consent,
+        Some(step),
+        None,
+    ))
 }
 
 /// Other names on the same line keep their address.

@@ -1,9 +1,13 @@
-use crate::causes::{Cause, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::{Break, Broken};
-use crate::facts::host::Host;
-use crate::facts::host::etcd::MANIFEST;
-use crate::report::{Confidence, Finding, Grade, Link};
+use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::etcd::MANIFEST;
+use joinctl_model::link::Link;
+use joinctl_model::report::{CauseFamily, Confidence, Finding, Grade, Root};
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, Rule, recovery, shared};
+use crate::context::{HostContext, control_plane, etcd_members};
+use crate::links::{BrokenLink, LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "etcd.down",
@@ -52,58 +56,79 @@ pub static CAUSE: Cause = Cause {
         shared::LOCAL_API_REFUSED.odds(30),
         shared::API_WITHOUT_STORE.odds(32),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK
 };
 
 /// Without these, a static pod cannot run.
-const UNDER_A_POD: &[&str] = &["kubelet.", "runtime.", "host.disk-full", "host.swap-on"];
+const UNDER_A_POD: &[Root] = &[
+    Root::Family(CauseFamily::Kubelet),
+    Root::Family(CauseFamily::Runtime),
+    Root::Cause(&causes::host::disk_full::CAUSE),
+    Root::Cause(&causes::host::swap_on::CAUSE),
+];
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let behind_the_api = case.each_break(|broken| {
-        let Break::StoreSilent = broken.kind else { return None };
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
+    let behind_the_api = links.each_broken(|broken| {
+        let LinkFault::StoreSilent = broken.kind else { return None };
         let mut finding = broken.finding(&CAUSE, Confidence::Possible, "it answers, and reads nothing from etcd");
-        finding.bearing.fault = "behind the API server".to_owned();
+        finding.relations.fault = "behind the API server".to_owned();
         Some(
             finding
-                .symptom_of(&["etcd.", "@etcd-peer", "@etcd-client"])
+                .symptom_of(&[
+                    Root::Family(CauseFamily::Etcd),
+                    Root::Link(Link::EtcdPeer),
+                    Root::Link(Link::EtcdClient),
+                ])
                 .advise("here", "Run joinctl why on a control plane."),
         )
     });
-    own(case).into_iter().chain(others(case)).chain(behind_the_api).collect()
+    own(context, links).into_iter().chain(others(context)).chain(behind_the_api).collect()
 }
 
-fn own(case: &Case) -> Option<Finding> {
-    let host = case.etcd_host().filter(|host| host.has_section("etcd") && host.has_section("listeners"))?;
-    if host.runs_etcd() {
-        return caught_starting(case, host);
+fn own(context: &HostContext, links: &Links) -> Option<Finding> {
+    let host =
+        etcd_members::etcd_host(context).filter(|host| host.has_section("etcd") && host.has_section("listeners"))?;
+    if host.etcd().is_running() {
+        return caught_starting(context, links, host);
     }
-    let (name, last_words) = (&case.name, host.etcd_last_words());
+    let (name, exit_message) = (&context.name, host.etcd().exit_message());
     // A join writes the manifest some seconds before etcd starts.
-    if last_words.is_none() && (case.is_adding() || host.running_join().is_some()) {
+    if exit_message.is_none() && (context.is_adding() || host.kubeadm().running_join().is_some()) {
         return None;
     }
-    let unit = host.service("etcd").filter(|_| !host.exists(MANIFEST));
+    let unit = host.systemd().service("etcd").filter(|_| !host.exists(MANIFEST));
     let is_stopped = unit.is_some_and(|unit| !unit.is_crashing() && !unit.is_starting() && !unit.is_running());
-    let (why, confidence, roots): (_, _, &[&str]) = match unit {
+    let (why, confidence, roots): (_, _, &[Root]) = match unit {
         _ if is_stopped => ("the service is stopped", Confidence::Confirmed, &[]),
-        _ if last_words.is_some() => ("it exits as it starts", Confidence::Confirmed, &["host.disk-full"]),
+        _ if exit_message.is_some() => {
+            ("it exits as it starts", Confidence::Confirmed, &[Root::Cause(&causes::host::disk_full::CAUSE)])
+        }
         // systemd ends a member that does not find a quorum in time.
-        Some(_) => ("the service does not stay up", Confidence::Likely, &["@etcd-peer", "host.disk-full"]),
+        Some(_) => (
+            "the service does not stay up",
+            Confidence::Likely,
+            &[Root::Link(Link::EtcdPeer), Root::Cause(&causes::host::disk_full::CAUSE)],
+        ),
         None => ("the kubelet has not started its pod", Confidence::Likely, UNDER_A_POD),
     };
-    let port = host.etcd_client_port();
+    let port = host.etcd().client_port();
     let finding = Finding::new(&CAUSE, confidence, format!("etcd is not running on {name}: {why}"))
-        .saw(
+        .with_evidence(
             name,
             format!("nothing listens on {port}, so localhost:{port} refuses; no security group sees loopback traffic"),
         )
-        .saw_if(name, unit.map(|unit| unit.describe()))
-        .saw_if(name, last_words.filter(|_| !is_stopped).map(|said| format!("etcd said: {said}")))
-        .saw_if(name, case.log_line("kubelet", &["\\\"etcd\\\"", "etcd.yaml"]).filter(|_| unit.is_none()))
+        .with_optional_evidence(name, unit.map(|unit| unit.describe()))
+        .with_optional_evidence(name, exit_message.filter(|_| !is_stopped).map(|output| format!("etcd said: {output}")))
+        .with_optional_evidence(
+            name,
+            context.log_line("kubelet", &["\\\"etcd\\\"", "etcd.yaml"]).filter(|_| unit.is_none()),
+        )
         .symptom_of(roots);
     Some(match unit {
-        _ if is_stopped => finding.mend_by(name, Grade::Consent, "Start etcd", "systemctl start --no-block etcd"),
+        _ if is_stopped => {
+            finding.fix_with_command(name, Grade::Consent, "Start etcd", "systemctl start --no-block etcd")
+        }
         Some(_) => finding.suggest(name, "Mend what its log names, and start it.", "journalctl -u etcd -n 50"),
         None => finding.suggest(
             name,
@@ -114,26 +139,30 @@ fn own(case: &Case) -> Option<Finding> {
 }
 
 /// One that keeps exiting holds its port for a moment each time.
-fn caught_starting(case: &Case, host: &Host) -> Option<Finding> {
-    let is_refused = |broken: &Broken| broken.link == Link::Api && matches!(broken.kind, Break::Refused);
-    let is_mute = host.etcd_has_leader().is_none() && case.links().broken.iter().any(is_refused);
-    let said = host.etcd_last_words().filter(|_| is_mute && !case.is_adding())?;
+fn caught_starting(context: &HostContext, links: &Links, host: &Host) -> Option<Finding> {
+    let is_refused = |broken: &BrokenLink| broken.link == Link::Api && matches!(broken.kind, LinkFault::Refused);
+    let is_mute = host.etcd().has_leader().is_none() && links.broken.iter().any(is_refused);
+    let output = host.etcd().exit_message().filter(|_| is_mute && !context.is_adding())?;
     let finding =
-        Finding::new(&CAUSE, Confidence::Likely, format!("etcd is not running on {}: it keeps exiting", case.name));
-    Some(finding.saw(&case.name, format!("etcd said: {said}")).symptom_of(&["host.disk-full"]))
+        Finding::new(&CAUSE, Confidence::Likely, format!("etcd is not running on {}: it keeps exiting", context.name));
+    Some(
+        finding
+            .with_evidence(&context.name, format!("etcd said: {output}"))
+            .symptom_of(&[Root::Cause(&causes::host::disk_full::CAUSE)]),
+    )
 }
 
 /// kubeadm adds no member to an etcd that has one down.
-fn others(case: &Case) -> Option<Finding> {
-    let (_, members) = case.is_near_etcd().then(|| case.etcd_members())??;
-    let down = case.fellows().into_iter().find(|fellow| {
-        members.iter().any(|member| fellow.is(member))
-            && fellow.host.is_some_and(|host| host.has_section("listeners") && !host.runs_etcd())
+fn others(context: &HostContext) -> Option<Finding> {
+    let (_, members) = etcd_members::is_near_etcd(context).then(|| etcd_members::list(context))??;
+    let down = control_plane::peers(context).into_iter().find(|peer| {
+        members.iter().any(|member| peer.is(member))
+            && peer.host.is_some_and(|host| host.has_section("listeners") && !host.etcd().is_running())
     })?;
     let mut finding = Finding::new(&CAUSE, Confidence::Confirmed, format!("etcd is not running on {}", down.name))
-        .saw(&down.name, "it is one of etcd's members, and nothing listens on etcd's port")
-        .blocks_if(case.joins_control_plane())
-        .suggest("here", "Find out why.", format!("joinctl why {}", crate::shell::quote(&down.name)));
-    finding.bearing.fault = down.name;
+        .with_evidence(&down.name, "it is one of etcd's members, and nothing listens on etcd's port")
+        .blocks_if(control_plane::is_joining(context))
+        .suggest("here", "Find out why.", format!("joinctl why {}", shell::quote(&down.name)));
+    finding.relations.fault = down.name;
     Some(finding)
 }

@@ -1,6 +1,8 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::report::{Confidence, Finding};
+use joinctl_model::report::{Confidence, Finding};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, etcd_members};
 
 pub static CAUSE: Cause = Cause {
     name: "etcd.learner-busy",
@@ -35,16 +37,16 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let (source, members) = case.is_near_etcd().then(|| case.etcd_members())??;
-    let learner = members.iter().find(|member| member.is_learner && !case.is_own_member(member))?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let (source, members) = etcd_members::is_near_etcd(context).then(|| etcd_members::list(context))??;
+    let learner = members.iter().find(|member| member.is_learner && !etcd_members::is_own(context, member))?;
     let finding = Finding::new(
         &CAUSE,
         Confidence::Confirmed,
         format!("etcd can take no new member: {} is still joining", learner.label()),
     )
-    .saw(&source, format!("etcd has the learner {:x} at {}", learner.id, learner.host))
-    .blocks_if(case.etcd_host().is_none());
+    .with_evidence(&source, format!("etcd has the learner {:x} at {}", learner.id, learner.host))
+    .blocks_if(etcd_members::etcd_host(context).is_none());
     Some(finding.suggest(
         &source,
         "Let that join finish. If it never will, take the learner out.",

@@ -1,7 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::etcd::peer_port_failure;
-use crate::report::{Confidence, Finding};
+use joinctl_model::link::Link;
+use joinctl_model::report::{Confidence, Finding, Root};
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, recovery, shared};
+use crate::context::{HostContext, control_plane, etcd_members};
+use crate::links::etcd::peer_port_failure;
 
 pub static CAUSE: Cause = Cause {
     name: "etcd.no-quorum",
@@ -42,14 +46,14 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host =
-        case.etcd_host().filter(|host| host.runs_etcd() && !case.is_adding() && host.running_join().is_none())?;
-    let fellows: Vec<_> = case.fellows().into_iter().filter(|fellow| fellow.is_etcd).collect();
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = etcd_members::etcd_host(context)
+        .filter(|host| host.etcd().is_running() && !context.is_adding() && host.kubeadm().running_join().is_none())?;
+    let peers: Vec<_> = control_plane::peers(context).into_iter().filter(|peer| peer.is_etcd).collect();
     let missing: Vec<_> =
-        fellows.iter().filter_map(|fellow| Some((&fellow.name, peer_port_failure(case, fellow)?))).collect();
-    let lacks_majority = !missing.is_empty() && 2 * missing.len() > fellows.len();
-    let (seen, confidence) = match host.etcd_has_leader() {
+        peers.iter().filter_map(|peer| Some((&peer.name, peer_port_failure(context, peer)?))).collect();
+    let lacks_majority = !missing.is_empty() && 2 * missing.len() > peers.len();
+    let (seen, confidence) = match host.etcd().has_leader() {
         Some(false) if lacks_majority => ("its etcd has no leader", Confidence::Confirmed),
         // It may be between two leaders.
         Some(false) => ("its etcd has no leader", Confidence::Likely),
@@ -57,14 +61,14 @@ fn rule(case: &Case) -> Option<Finding> {
         None if lacks_majority => ("its etcd runs, and does not answer", Confidence::Likely),
         _ => return None,
     };
-    let finding =
-        Finding::new(&CAUSE, confidence, format!("etcd on {} has no quorum", case.name)).saw(&case.name, seen);
+    let finding = Finding::new(&CAUSE, confidence, format!("etcd on {} has no quorum", context.name))
+        .with_evidence(&context.name, seen);
     let finding = missing.iter().fold(finding, |finding, (name, failure)| {
-        finding.saw(&case.name, format!("{name}: {failure}")).suggest(
+        finding.with_evidence(&context.name, format!("{name}: {failure}")).suggest(
             "here",
             format!("Bring {name} back."),
-            format!("joinctl why {}", crate::shell::quote(name)),
+            format!("joinctl why {}", shell::quote(name)),
         )
     });
-    Some(finding.symptom_of(&["@etcd-peer", "@etcd-client"]))
+    Some(finding.symptom_of(&[Root::Link(Link::EtcdPeer), Root::Link(Link::EtcdClient)]))
 }

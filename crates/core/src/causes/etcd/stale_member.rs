@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::etcd::is_alive;
-use crate::facts::host::etcd::Member;
-use crate::report::{Confidence, Finding};
+use joinctl_model::facts::host::etcd::Member;
+use joinctl_model::report::{Confidence, Finding};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, control_plane, etcd_members};
+use crate::links::etcd::is_alive;
 
 pub static CAUSE: Cause = Cause {
     name: "etcd.stale-member",
@@ -41,25 +43,27 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let cluster = case
-        .cluster
-        .filter(|cluster| cluster.nodes.is_ok() && cluster.external_etcd().is_none() && case.is_near_etcd())?;
-    let ((source, members), fellows) = (case.etcd_members()?, case.fellows());
-    let stale = |member: &Member| match fellows.iter().find(|fellow| fellow.is(member)) {
-        _ if case.is_own_member(member) => {
-            let lacks_etcd = case.etcd_host().is_none() && case.host.is_some_and(|host| host.running_join().is_none());
-            lacks_etcd.then(|| (Confidence::Confirmed, format!("{} has its name or address, and no etcd", case.name)))
+fn rule(context: &HostContext) -> Option<Finding> {
+    let cluster = context.cluster.filter(|cluster| {
+        cluster.nodes.is_ok() && cluster.external_etcd().is_none() && etcd_members::is_near_etcd(context)
+    })?;
+    let ((source, members), peers) = (etcd_members::list(context)?, control_plane::peers(context));
+    let stale = |member: &Member| match peers.iter().find(|peer| peer.is(member)) {
+        _ if etcd_members::is_own(context, member) => {
+            let lacks_etcd = etcd_members::etcd_host(context).is_none()
+                && context.host.is_some_and(|host| host.kubeadm().running_join().is_none());
+            lacks_etcd
+                .then(|| (Confidence::Confirmed, format!("{} has its name or address, and no etcd", context.name)))
         }
         _ if member.is_learner => None,
-        Some(fellow) if is_alive(case, fellow) => None,
-        Some(fellow) if fellow.node.is_some() => Some((Confidence::Likely, "its machine does not answer".to_owned())),
+        Some(peer) if is_alive(context, peer) => None,
+        Some(peer) if peer.node.is_some() => Some((Confidence::Likely, "its machine does not answer".to_owned())),
         _ => Some((Confidence::Likely, "no control plane has its address".to_owned())),
     };
     let (member, (confidence, why)) = members.iter().find_map(|member| Some((member, stale(member)?)))?;
     let finding = Finding::new(&CAUSE, confidence, format!("etcd still lists {}: {why}", member.label()))
-        .saw(&source, format!("etcd has the member {:x} at {}", member.id, member.host))
-        .blocks_if(case.etcd_host().is_none());
+        .with_evidence(&source, format!("etcd has the member {:x} at {}", member.id, member.host))
+        .blocks_if(etcd_members::etcd_host(context).is_none());
     Some(match cluster.node(&member.name) {
         Some(node) => {
             finding.suggest("here", "If it is gone for good, take it out.", format!("joinctl remove {}", node.name))

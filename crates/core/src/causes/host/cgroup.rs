@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::host::Host;
-use crate::report::Finding;
-use crate::version::Version;
+use joinctl_model::facts::host::Host;
+use joinctl_model::formats::version::Version;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage, kubelet_settings};
 
 pub static CAUSE: Cause = Cause {
     name: "host.cgroup",
@@ -76,14 +78,14 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host?;
     if host.listener(10250).is_some() {
-        return before_upgrade(case, host);
+        return before_upgrade(context, host);
     }
-    let missing = host.missing_cgroup_controllers();
+    let missing = host.kernel().missing_cgroup_controllers();
     if !missing.is_empty() {
-        let finding = case.confirmed(
+        let finding = context.confirmed(
             &CAUSE,
             format!("cannot run a kubelet: it lacks the cgroup controller {}", missing.join(" and ")),
         );
@@ -92,34 +94,39 @@ fn rule(case: &Case) -> Option<Finding> {
             missing.join(" cgroup_enable=")
         );
         return Some(
-            finding.saw(&case.name, format!("not enabled: {}", missing.join(", "))).advise(&case.name, advice),
+            finding
+                .with_evidence(&context.name, format!("not enabled: {}", missing.join(", ")))
+                .advise(&context.name, advice),
         );
     }
     let version = host
+        .packages()
         .program_version("kubelet")
-        .filter(|_| case.stage != Stage::Fresh)
-        .or_else(|| case.cluster?.node_version())?;
-    let by_default = version.minor >= 35 && case.kubelet_settings_gap().is_none();
-    let refuses = case.kubelet_setting("fail-cgroupv1", "failCgroupV1").map_or(by_default, |fails| fails == "true");
-    let finding = case
+        .filter(|_| context.stage != Stage::Fresh)
+        .or_else(|| context.cluster?.node_version())?;
+    let by_default = version.minor >= 35 && kubelet_settings::gap(context).is_none();
+    let refuses =
+        kubelet_settings::get(context, "fail-cgroupv1", "failCgroupV1").map_or(by_default, |fails| fails == "true");
+    let finding = context
         .confirmed(&CAUSE, format!("uses cgroup v1, which this kubelet ({version}) refuses"))
-        .saw(&case.name, "/sys/fs/cgroup is not a cgroup2 file system");
-    (refuses && !host.has_cgroup_v2()).then(|| finding.advise(&case.name, ADVICE))
+        .with_evidence(&context.name, "/sys/fs/cgroup is not a cgroup2 file system");
+    (refuses && !host.kernel().has_cgroup_v2()).then(|| finding.advise(&context.name, ADVICE))
 }
 
 const ADVICE: &str = "Boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false in the cluster's \
     KubeletConfiguration.";
 
 /// kubeadm would refuse only after the drain. It takes the kubelet's config from the cluster, whatever the node has.
-fn before_upgrade(case: &Case, host: &Host) -> Option<Finding> {
-    let cluster = case.cluster.filter(|_| case.request().upgrade && !host.has_cgroup_v2())?;
-    let node = case.node?;
+fn before_upgrade(context: &HostContext, host: &Host) -> Option<Finding> {
+    let cluster = context.cluster.filter(|_| context.request().options.upgrade && !host.kernel().has_cgroup_v2())?;
+    let node = context.node?;
     let announced = cluster.kubeadm_config()["kubernetesVersion"].as_str().and_then(Version::find_in);
     let to = announced.filter(|_| node.is_control_plane()).or_else(|| cluster.node_version())?;
     let is_due = Version::find_in(&node.kubelet_version)? < to;
     (is_due && to.minor >= 35 && cluster.kubelet_config()["failCgroupV1"] != false).then(|| {
-        case.confirmed(&CAUSE, format!("cannot be upgraded: it uses cgroup v1, which Kubernetes {to} refuses"))
-            .saw(&case.name, "/sys/fs/cgroup is not a cgroup2 file system")
-            .advise(&case.name, ADVICE)
+        context
+            .confirmed(&CAUSE, format!("cannot be upgraded: it uses cgroup v1, which Kubernetes {to} refuses"))
+            .with_evidence(&context.name, "/sys/fs/cgroup is not a cgroup2 file system")
+            .advise(&context.name, ADVICE)
     })
 }

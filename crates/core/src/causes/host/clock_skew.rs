@@ -1,8 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::links::Break;
-use crate::diagnose::{Case, Stage, duration};
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::formats::time::duration;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage};
+use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "host.clock-skew",
@@ -42,7 +45,7 @@ pub static CAUSE: Cause = Cause {
         shared::OUT_OF_DATE.odds(45),
         shared::ABOUT_CLOCKS.odds(14),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
@@ -50,22 +53,23 @@ pub static CAUSE: Cause = Cause {
 /// Kubernetes dates a new certificate five minutes back.
 const TOLERATED_BEHIND: i64 = -300;
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let Some(skew) = case.clock_skew().filter(|skew| skew.unsigned_abs() > 30) else { return Vec::new() };
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
+    let Some(skew) = context.clock_skew().filter(|skew| skew.unsigned_abs() > 30) else { return Vec::new() };
     let how = format!("{} {}", duration(skew), if skew < 0 { "behind" } else { "ahead" });
     let seen = format!(
         "its clock is {how}, against {}",
-        if case.cluster.is_some() { "the API server's" } else { "this machine's" }
+        if context.cluster.is_some() { "the API server's" } else { "this machine's" }
     );
-    let mut findings = case.each_break(|broken| {
-        matches!(broken.kind, Break::ClockSkew)
+    let mut findings = links.each_broken(|broken| {
+        matches!(broken.kind, LinkFault::ClockSkew)
             .then(|| broken.finding(&CAUSE, Confirmed, format!("its clock is {how}")))
     });
     if findings.is_empty() {
         findings.push(
-            case.likely(&CAUSE, format!("has a clock that is {how}"))
-                .blocks_if(skew < TOLERATED_BEHIND && case.stage != Stage::Joined),
+            context
+                .likely(&CAUSE, format!("has a clock that is {how}"))
+                .blocks_if(skew < TOLERATED_BEHIND && context.stage != Stage::Joined),
         );
     }
-    findings.into_iter().map(|finding| finding.saw(&case.name, &seen)).collect()
+    findings.into_iter().map(|finding| finding.with_evidence(&context.name, &seen)).collect()
 }

@@ -1,6 +1,8 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::report::Finding;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, resource_pressure};
 
 pub static CAUSE: Cause = Cause {
     name: "host.cpu-starved",
@@ -47,14 +49,14 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let node = case.live_node()?;
-    let pods = case.hungry_pods(|pod| pod.cpu_limited, |usage| usage.millicores);
+fn rule(context: &HostContext) -> Option<Finding> {
+    let node = context.live_node()?;
+    let pods = resource_pressure::heaviest_pods(context, |pod| pod.cpu_limited, |usage| usage.millicores);
     let (first, _) = pods.first()?;
     let total = u64::from(node.cores.max(1)) * 1000;
     let is_saturated = pods.iter().filter_map(|(_, used)| *used).fold(0, u64::saturating_add) >= total / 100 * 80;
-    let signs = case.signs_of_strain();
-    if !is_saturated && (signs.is_empty() || node.suffers("MemoryPressure").is_some()) {
+    let signs = resource_pressure::evidence(context);
+    if !is_saturated && (signs.is_empty() || node.true_condition("MemoryPressure").is_some()) {
         return None;
     }
     let named = pods.iter().take(5).map(|(pod, used)| {
@@ -66,7 +68,7 @@ fn rule(case: &Case) -> Option<Finding> {
     } else {
         "is starved: pods without a CPU limit leave nothing for the system"
     };
-    let finding = Finding { evidence: signs.clone(), ..case.likely(&CAUSE, rest) }.blocks_if(!signs.is_empty());
+    let finding = Finding { evidence: signs.clone(), ..context.likely(&CAUSE, rest) }.blocks_if(!signs.is_empty());
     // One core stays free, or a quarter of a machine that has only one.
     let limit = if total > 1000 { total - 1000 } else { 750 } / pods.len() as u64;
     let advice = format!(
@@ -75,10 +77,11 @@ fn rule(case: &Case) -> Option<Finding> {
         node.cores,
         first.full_name()
     );
-    let reserve = format!("{} --system-reserved cpu=500m,memory=512Mi", case.add_command());
-    Some(finding.saw("cluster", format!("without a CPU limit: {named}")).advise("the cluster", advice).suggest(
-        "here",
-        "Keep a share for the system.",
-        reserve,
-    ))
+    let reserve = format!("{} --system-reserved cpu=500m,memory=512Mi", context.add_command());
+    Some(
+        finding
+            .with_evidence("cluster", format!("without a CPU limit: {named}"))
+            .advise("the cluster", advice)
+            .suggest("here", "Keep a share for the system.", reserve),
+    )
 }

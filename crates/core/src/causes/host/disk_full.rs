@@ -1,7 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::host::{Disk, Host};
-use crate::report::Finding;
+use joinctl_model::facts::host::Disk;
+use joinctl_model::report::Finding;
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, node_setup};
 
 pub static CAUSE: Cause = Cause {
     name: "host.disk-full",
@@ -53,30 +56,30 @@ pub static CAUSE: Cause = Cause {
 
 const MIB: u64 = 1 << 20;
 
-fn rule(case: &Case) -> Option<Finding> {
-    failed_write(case).or_else(|| low_space(case))
+fn rule(context: &HostContext) -> Option<Finding> {
+    failed_write(context).or_else(|| low_space(context))
 }
 
 /// The file may be on a file system that is none of those that are measured.
-fn failed_write(case: &Case) -> Option<Finding> {
-    let output = case.facts.intent.failed_step.as_deref()?;
+fn failed_write(context: &HostContext) -> Option<Finding> {
+    let output = context.facts.intent.failed_step.as_deref()?;
     let error = output.lines().find(|line| line.contains("No space left on device"))?;
     let (file, _) = output.lines().find_map(|line| line.strip_prefix("cannot write "))?.rsplit_once(", ")?;
     let (folder, _) = file.rsplit_once('/')?;
     let finding =
-        case.confirmed(&CAUSE, format!("is out of disk space: {file} could not be written, and is as it was"));
-    Some(finding.saw(&case.name, error).suggest(
-        &case.name,
+        context.confirmed(&CAUSE, format!("is out of disk space: {file} could not be written, and is as it was"));
+    Some(finding.with_evidence(&context.name, error).suggest(
+        &context.name,
         format!("Free some space on the file system that holds {folder}, or grow it."),
-        format!("df -h {0}; df -i {0}", crate::shell::quote(folder)),
+        format!("df -h {0}; df -i {0}", shell::quote(folder)),
     ))
 }
 
-fn low_space(case: &Case) -> Option<Finding> {
-    let pressure = case.live_node().and_then(|node| node.suffers("DiskPressure"));
+fn low_space(context: &HostContext) -> Option<Finding> {
+    let pressure = context.live_node().and_then(|node| node.true_condition("DiskPressure"));
     // The packages and the first images take about this much.
-    let least = if case.needs().is_some_and(|needs| needs.any()) { 600 * MIB } else { 50 * MIB };
-    let disks = case.host.map(Host::disks).unwrap_or_default();
+    let least = if node_setup::package_needs(context).is_some_and(|needs| needs.any()) { 600 * MIB } else { 50 * MIB };
+    let disks = context.host.map(|host| host.kernel().disks()).unwrap_or_default();
     let share = |disk: &&Disk| u128::from(disk.free_bytes) * 1000 / u128::from(disk.bytes.max(1));
     let is_full = |disk: &&Disk| {
         disk.bytes > 0
@@ -93,10 +96,13 @@ fn low_space(case: &Case) -> Option<Finding> {
             disk.free_inodes
         )
     });
-    let finding = case.confirmed(&CAUSE, "is out of disk space").saw_if(&case.name, seen);
-    let finding = finding.saw_if("cluster", pressure.map(|condition| format!("DiskPressure: {}", condition.message)));
+    let finding = context.confirmed(&CAUSE, "is out of disk space").with_optional_evidence(&context.name, seen);
+    let finding = finding
+        .with_optional_evidence("cluster", pressure.map(|condition| format!("DiskPressure: {}", condition.message)));
     (!finding.evidence.is_empty()).then(|| {
-        finding
-            .advise(&case.name, "Free some space, or grow the disk. By default the kubelet evicts pods below 15% free.")
+        finding.advise(
+            &context.name,
+            "Free some space, or grow the disk. By default the kubelet evicts pods below 15% free.",
+        )
     })
 }

@@ -1,9 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::liveness::Liveness;
-use crate::diagnose::{Case, Stage};
-use crate::facts::cloud::{Cloud, VmState};
-use crate::report::Finding;
-use crate::shell;
+use joinctl_model::facts::cloud::{Cloud, VmState};
+use joinctl_model::report::{Finding, Root};
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
+use crate::context::liveness::{self, Liveness};
+use crate::context::{HostContext, Stage, restart, vm};
 
 pub static CAUSE: Cause = Cause {
     name: "host.down",
@@ -42,19 +44,19 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    by_the_cloud(case).or_else(|| by_its_silence(case))
+fn rule(context: &HostContext) -> Option<Finding> {
+    by_the_cloud(context).or_else(|| by_its_silence(context))
 }
 
-fn by_the_cloud(case: &Case) -> Option<Finding> {
-    let (id, vm) = case.silent_vm()?;
-    if case.node.is_some_and(|node| matches!(case.liveness(node), Liveness::Running(_))) {
+fn by_the_cloud(context: &HostContext) -> Option<Finding> {
+    let (id, vm) = vm::silent(context)?;
+    if context.node.is_some_and(|node| matches!(liveness::of(context, node), Liveness::Running(_))) {
         return None;
     }
     let (cloud, name) = (id.cloud.name(), shell::quote(&id.id));
     let region = id.region_flag();
     let finding = match (vm.state, id.cloud) {
-        (VmState::Stopped, kind) => case.confirmed(&CAUSE, "is down: its VM does not run").suggest(
+        (VmState::Stopped, kind) => context.confirmed(&CAUSE, "is down: its VM does not run").suggest(
             "here",
             "Start it, unless it was stopped on purpose.",
             match kind {
@@ -64,7 +66,7 @@ fn by_the_cloud(case: &Case) -> Option<Finding> {
                 },
                 Cloud::Aws => format!("aws ec2 start-instances{region} --instance-ids {name}"),
                 Cloud::OpenStack => {
-                    let verb = match vm.said.split(' ').next() {
+                    let verb = match vm.state_text.split(' ').next() {
                         Some("PAUSED") => "unpause",
                         Some("SUSPENDED") => "resume",
                         Some("SHELVED" | "SHELVED_OFFLOADED") => "unshelve",
@@ -74,28 +76,32 @@ fn by_the_cloud(case: &Case) -> Option<Finding> {
                 }
             },
         ),
-        (VmState::Absent, _) => case
+        (VmState::Absent, _) => context
             .likely(&CAUSE, format!("is gone: {cloud} has no such VM, for the login that was used"))
             .advise("here", "If that login is of the right account, delete its Machine or Node."),
         _ => return None,
     };
-    Some(finding.saw(cloud, format!("{}: {}", vm.name, vm.said)).symptom_of(&["machine.not-provisioned"]))
+    Some(
+        finding
+            .with_evidence(cloud, format!("{}: {}", vm.name, vm.state_text))
+            .symptom_of(&[Root::Cause(&causes::machine::not_provisioned::CAUSE)]),
+    )
 }
 
-fn by_its_silence(case: &Case) -> Option<Finding> {
-    let node = case.node.filter(|_| case.stage == Stage::Unseen)?;
-    let (Liveness::Off(silences) | Liveness::Unknown(silences)) = case.liveness(node) else { return None };
+fn by_its_silence(context: &HostContext) -> Option<Finding> {
+    let node = context.node.filter(|_| context.stage == Stage::Unseen)?;
+    let (Liveness::Off(silences) | Liveness::Unknown(silences)) = liveness::of(context, node) else { return None };
     // With no Lease to read, only the node controller can tell that the kubelet has gone quiet.
     if silences.is_empty() || (node.lease_renewed.is_none() && !node.has_stopped_reporting()) {
         return None;
     }
-    if node.is_ready() && case.control_plane_may_be_restarting() {
+    if node.is_ready() && restart::is_suspected(context) {
         return None;
     }
-    let mut finding = case.likely(&CAUSE, "is down, or cut off from the network");
-    finding.evidence.extend(case.last_renewal(node).into_iter().chain(silences));
-    if let Some((id, vm)) = case.vm().filter(|(_, vm)| vm.state == VmState::Running) {
-        finding = finding.saw(id.cloud.name(), format!("{}: {}", vm.name, vm.said));
+    let mut finding = context.likely(&CAUSE, "is down, or cut off from the network");
+    finding.evidence.extend(liveness::last_renewal(context, node).into_iter().chain(silences));
+    if let Some((id, vm)) = vm::own(context).filter(|(_, vm)| vm.state == VmState::Running) {
+        finding = finding.with_evidence(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text));
     }
     let remove = format!("joinctl remove {}", shell::quote(&node.name));
     let finding = finding.advise("its console", "Check that it is powered on, and that its network is up.");

@@ -1,7 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::plan::{Step, kernel};
-use crate::report::{Finding, Grade};
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::Step;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::HostContext;
+use crate::steps::kernel;
 
 pub static CAUSE: Cause = Cause {
     name: "host.inotify-exhausted",
@@ -43,19 +46,20 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.set_up_host()?;
-    let (used, limit) = host.inotify_instances().filter(|(used, limit)| used >= limit)?;
-    let is_failing =
-        ["kubelet", "containerd"].iter().any(|name| host.service(name).is_some_and(|unit| unit.is_crashing()))
-            || host.cri_state() == Some("error");
-    let finding = case
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.set_up_host()?;
+    let (used, limit) = host.kernel().inotify_instances().filter(|(used, limit)| used >= limit)?;
+    let is_failing = ["kubelet", "containerd"]
+        .iter()
+        .any(|name| host.systemd().service(name).is_some_and(|unit| unit.is_crashing()))
+        || host.containerd().cri_state() == Some("error");
+    let finding = context
         .likely(&CAUSE, "has no inotify instances left")
-        .saw(&case.name, format!("root holds {used}, and the limit is {limit}"));
+        .with_evidence(&context.name, format!("root holds {used}, and the limit is {limit}"));
     let step =
         kernel::set_sysctls(Some(host), &[("fs.inotify.max_user_instances", "8192", "128")]).filter(|_| limit < 8192);
-    Some(finding.blocks_if(is_failing).mend(
-        &case.name,
+    Some(finding.blocks_if(is_failing).fix_with(
+        &context.name,
         Grade::Safe,
         step.map(Step::then_restart_kubelet),
         Some("sysctl -w fs.inotify.max_user_instances=8192".into()),

@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::plan::kernel;
-use crate::report::{Finding, Grade};
+use joinctl_model::report::{Finding, Grade};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage};
+use crate::steps::kernel;
 
 pub static CAUSE: Cause = Cause {
     name: "host.ip-forward-off",
@@ -32,19 +34,22 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.set_up_host().filter(|host| host.has_tool("kubeadm") || case.stage == Stage::Joined)?;
-    let needed = case.cluster.map_or_else(|| vec![kernel::IPV4_FORWARDING], kernel::forwarding);
-    let off: Vec<_> = needed.into_iter().filter(|(key, ..)| host.sysctl(key) == Some("0")).collect();
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.set_up_host().filter(|host| host.has_tool("kubeadm") || context.stage == Stage::Joined)?;
+    let needed = context.cluster.map_or_else(|| vec![kernel::IPV4_FORWARDING], kernel::forwarding);
+    let off: Vec<_> = needed.into_iter().filter(|(key, ..)| host.kernel().sysctl(key) == Some("0")).collect();
     let (key, ..) = off.first()?;
-    let set_by =
-        host.sysctl_at_boot(key).filter(|(value, _)| *value == "0").map(|(_, file)| format!("{file} sets it so"));
-    let finding = case
+    let set_by = host
+        .kernel()
+        .sysctl_at_boot(key)
+        .filter(|(value, _)| *value == "0")
+        .map(|(_, file)| format!("{file} sets it so"));
+    let finding = context
         .confirmed(&CAUSE, "does not forward packets: pods cannot reach anything beyond it")
-        .saw(&case.name, format!("{key} is 0"));
-    let finding = finding.saw_if(&case.name, set_by).add_mends(true);
-    Some(finding.mend(
-        &case.name,
+        .with_evidence(&context.name, format!("{key} is 0"));
+    let finding = finding.with_optional_evidence(&context.name, set_by).fixed_by_add(true);
+    Some(finding.fix_with(
+        &context.name,
         Grade::Safe,
         kernel::set_sysctls(Some(host), &off),
         Some(format!("sysctl -w {key}=1")),

@@ -1,6 +1,8 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::report::Finding;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, resource_pressure, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "host.memory-starved",
@@ -45,30 +47,34 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let node = case.live_node()?;
-    let pressure = node.suffers("MemoryPressure").map(|condition| format!("MemoryPressure: {}", condition.message));
-    let killed =
-        case.node_event("SystemOOM").filter(|event| case.age(event.last) < 600).map(|event| event.message.clone());
-    let signs = case.signs_of_strain();
+fn rule(context: &HostContext) -> Option<Finding> {
+    let node = context.live_node()?;
+    let pressure =
+        node.true_condition("MemoryPressure").map(|condition| format!("MemoryPressure: {}", condition.message));
+    let killed = workload::node_event(context, "SystemOOM")
+        .filter(|event| context.age(event.last) < 600)
+        .map(|event| event.message.clone());
+    let signs = resource_pressure::evidence(context);
     if pressure.is_none() && (killed.is_none() || signs.is_empty()) {
         return None;
     }
-    let pods = case.hungry_pods(|pod| pod.memory_limited, |usage| usage.memory_bytes);
+    let pods = resource_pressure::heaviest_pods(context, |pod| pod.memory_limited, |usage| usage.memory_bytes);
     let named = pods.iter().take(5).map(|(pod, used)| {
         format!("{}{}", pod.full_name(), used.map(|used| format!(" ({} MiB)", used >> 20)).unwrap_or_default())
     });
     let named = Some(named.collect::<Vec<_>>().join(", ")).filter(|named| !named.is_empty());
     let finding = if pressure.is_some() {
-        case.confirmed(&CAUSE, "is out of memory")
+        context.confirmed(&CAUSE, "is out of memory")
     } else {
-        case.likely(&CAUSE, "is out of memory")
+        context.likely(&CAUSE, "is out of memory")
     };
-    let finding = Finding { evidence: signs, ..finding }.saw_if("cluster", pressure).saw_if("cluster", killed);
+    let finding = Finding { evidence: signs, ..finding }
+        .with_optional_evidence("cluster", pressure)
+        .with_optional_evidence("cluster", killed);
     let share = (node.memory_bytes >> 20) / 4 * 3 / pods.len().max(1) as u64;
     let advice = named.as_ref().map(|_| format!("Give each a memory limit of at most {share}Mi."));
     Some(advice.into_iter().fold(
-        finding.saw_if("cluster", named.map(|named| format!("without a memory limit: {named}"))),
+        finding.with_optional_evidence("cluster", named.map(|named| format!("without a memory limit: {named}"))),
         |finding, advice| finding.advise("the cluster", advice),
     ))
 }

@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, recovery, shared};
-use crate::cni;
-use crate::diagnose::Case;
-use crate::plan::kernel;
-use crate::report::{Finding, Grade};
+use joinctl_model::facts::cni;
+use joinctl_model::report::{Finding, Grade};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, recovery, shared};
+use crate::context::HostContext;
+use crate::steps::kernel;
 
 pub static CAUSE: Cause = Cause {
     name: "host.module-missing",
@@ -79,30 +81,31 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    outdated_kernel(case).or_else(|| bridge_unfiltered(case))
+fn rule(context: &HostContext) -> Option<Finding> {
+    outdated_kernel(context).or_else(|| bridge_unfiltered(context))
 }
 
 /// Enterprise Linux's repositories keep the kernels of the current point release alone.
-fn outdated_kernel(case: &Case) -> Option<Finding> {
-    let output = case.facts.intent.failed_step.as_deref()?;
+fn outdated_kernel(context: &HostContext) -> Option<Finding> {
+    let output = context.facts.intent.failed_step.as_deref()?;
     let line = output.lines().find(|line| line.contains("No match for argument: kernel-modules-extra-"))?;
     let finding =
-        case.confirmed(&CAUSE, "lacks a kernel module: no repository has the modules of the kernel that it runs");
-    Some(finding.saw(&case.name, line).suggest(
-        &case.name,
+        context.confirmed(&CAUSE, "lacks a kernel module: no repository has the modules of the kernel that it runs");
+    Some(finding.with_evidence(&context.name, line).suggest(
+        &context.name,
         "Install the current kernel with its extra modules, reboot, and run the same command again.",
         "dnf install kernel kernel-modules-extra && dnf upgrade 'kernel*'",
     ))
 }
 
-fn bridge_unfiltered(case: &Case) -> Option<Finding> {
-    let host = case.joined_host().filter(|host| cni::uses_bridge(host) && !host.module_works("br_netfilter"))?;
-    let finding =
-        case.likely(&CAUSE, "lacks br_netfilter: pods on its bridge cannot use Services that lead back to this node");
+fn bridge_unfiltered(context: &HostContext) -> Option<Finding> {
+    let host =
+        context.joined_host().filter(|host| cni::uses_bridge(host) && !host.kernel().module_works("br_netfilter"))?;
+    let finding = context
+        .likely(&CAUSE, "lacks br_netfilter: pods on its bridge cannot use Services that lead back to this node");
     let step = kernel::load_modules(Some(host), host.os().family(), &["br_netfilter"]);
-    Some(finding.saw(&case.name, "/proc/sys/net/bridge does not exist").add_mends(true).mend(
-        &case.name,
+    Some(finding.with_evidence(&context.name, "/proc/sys/net/bridge does not exist").fixed_by_add(true).fix_with(
+        &context.name,
         Grade::Safe,
         Some(step),
         Some("modprobe br_netfilter".into()),

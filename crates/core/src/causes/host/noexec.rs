@@ -1,7 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::{Case, Stage};
-use crate::report::{Finding, Grade};
-use crate::{containerd, shell};
+use joinctl_model::formats::containerd;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, Stage, container_runtime};
 
 pub static CAUSE: Cause = Cause {
     name: "host.noexec",
@@ -48,22 +51,24 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let mount = case.host.filter(|_| case.stage != Stage::Enrolling)?.basic("noexec_cni")?;
-    let in_use = case.containerd_settings().and_then(|settings| settings.as_ref().ok()).filter(|_| case.is_member());
+fn rule(context: &HostContext) -> Option<Finding> {
+    let mount = context.host.filter(|_| context.stage != Stage::Enrolling)?.basic("noexec_cni")?;
+    let in_use = container_runtime::containerd_settings(context)
+        .and_then(|settings| settings.as_ref().ok())
+        .filter(|_| context.is_member());
     if in_use.is_some_and(|settings| !settings.cni_folders.iter().any(|folder| folder == containerd::CNI_FOLDER)) {
         return None;
     }
-    let finding = case.confirmed(
+    let finding = context.confirmed(
         &CAUSE,
         format!("cannot run the pod network's plugins: {} is mounted noexec", containerd::CNI_FOLDER),
     );
     let command = format!("mount -o remount,bind,exec {}", shell::quote(mount));
-    let finding = finding.saw(&case.name, format!("{mount} has the option noexec")).mend_by(
-        &case.name,
+    let finding = finding.with_evidence(&context.name, format!("{mount} has the option noexec")).fix_with_command(
+        &context.name,
         Grade::Consent,
         "Allow programs there",
         command,
     );
-    Some(finding.advise(&case.name, "Take noexec out of /etc/fstab too, or it is back at the next boot."))
+    Some(finding.advise(&context.name, "Take noexec out of /etc/fstab too, or it is back at the next boot."))
 }

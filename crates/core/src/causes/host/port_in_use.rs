@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery};
-use crate::diagnose::{Case, Stage};
-use crate::facts::host::Listener;
-use crate::facts::host::etcd::{CLIENT_PORT, PEER_PORT};
-use crate::report::Finding;
+use joinctl_model::facts::host::Listener;
+use joinctl_model::facts::host::etcd::{CLIENT_PORT, PEER_PORT};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::context::{HostContext, Stage, etcd_members, kubelet_settings};
 
 pub static CAUSE: Cause = Cause {
     name: "host.port-in-use",
@@ -34,35 +36,37 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host?;
     let is_kubelet = |program: &str| {
         program == "kubelet"
             // ss lists the processes first, so it knows no owner of a socket that was opened a moment later.
-            || (program.is_empty() && host.runs("kubelet"))
-            || (matches!(case.stage, Stage::Joined | Stage::Enrolling)
+            || (program.is_empty() && host.systemd().runs("kubelet"))
+            || (matches!(context.stage, Stage::Joined | Stage::Enrolling)
                 && ["k3s", "rke2", "k0s", "kubelite", "hyperkube"].iter().any(|name| program.starts_with(name)))
     };
     // A kubelet that cannot have its health port runs on, and kubeadm never sees it healthy.
     let ports = [("port", "port", 10250), ("healthz-port", "healthzPort", 10248)]
         .into_iter()
-        .take(if case.stage == Stage::Joined { 1 } else { 2 });
+        .take(if context.stage == Stage::Joined { 1 } else { 2 });
     let ports = ports.map(|(flag, field, usual)| {
-        case.kubelet_setting(flag, field).and_then(|port| port.parse().ok()).unwrap_or(usual)
+        kubelet_settings::get(context, flag, field).and_then(|port| port.parse().ok()).unwrap_or(usual)
     });
-    let is_new = case.is_adding() && case.request().is_control_plane() && host.control_plane_sign().is_none();
+    let is_new = context.is_adding()
+        && context.request().spec.is_control_plane()
+        && host.kubeadm().control_plane_sign().is_none();
     let of_control_plane = [6443, 10257, 10259, CLIENT_PORT, PEER_PORT]
         .into_iter()
-        .filter(|port| is_new && (*port > PEER_PORT || case.is_etcd()));
+        .filter(|port| is_new && (*port > PEER_PORT || etcd_members::is_etcd(context)));
     // The second is joinctl's own, from a run that was killed a moment ago.
     let is_foreign =
         |listener: &Listener| !is_kubelet(&listener.program) && !listener.program.starts_with("systemd-socket");
     let listener = ports.chain(of_control_plane).filter_map(|port| host.listener(port)).find(is_foreign)?;
     let program = if listener.program.is_empty() { "another program" } else { &listener.program };
-    let finding = case.confirmed(&CAUSE, format!("cannot be a node: {program} has the port {}", listener.port));
+    let finding = context.confirmed(&CAUSE, format!("cannot be a node: {program} has the port {}", listener.port));
     Some(
         finding
-            .saw(&case.name, format!("{program} listens on {}:{}", listener.address, listener.port))
-            .advise(&case.name, format!("Stop {program}, or move it to another port.")),
+            .with_evidence(&context.name, format!("{program} listens on {}:{}", listener.address, listener.port))
+            .advise(&context.name, format!("Stop {program}, or move it to another port.")),
     )
 }

@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::plan::join;
-use crate::report::Finding;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage};
+use crate::steps::marks;
 
 pub static CAUSE: Cause = Cause {
     name: "host.stale-state",
@@ -78,33 +80,35 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    if case.stage == Stage::OtherCluster {
-        return other_cluster(case);
+fn rule(context: &HostContext) -> Option<Finding> {
+    if context.stage == Stage::OtherCluster {
+        return other_cluster(context);
     }
     // A join leaves these itself. They are a cause only once they have stopped one.
-    let host = case.host.filter(|_| case.stage == Stage::Attempted && !case.is_adding())?;
+    let host = context.host.filter(|_| context.stage == Stage::Attempted && !context.is_adding())?;
     let refusal = |path: &&str| format!("{path} already exists");
     let path =
-        join::LEFTOVERS.iter().find(|path| host.exists(path) && host.section("boot_log").contains(&refusal(path)))?;
-    let finding = case.confirmed(&CAUSE, "holds what an earlier join left: kubeadm will not start over it");
-    Some(finding.saw(&case.name, format!("kubeadm said: {}", refusal(path))).suggest(
+        marks::LEFTOVERS.iter().find(|path| host.exists(path) && host.section("boot_log").contains(&refusal(path)))?;
+    let finding = context.confirmed(&CAUSE, "holds what an earlier join left: kubeadm will not start over it");
+    Some(finding.with_evidence(&context.name, format!("kubeadm said: {}", refusal(path))).suggest(
         "here",
         "Clear it, and join.",
-        case.add_command(),
+        context.add_command(),
     ))
 }
 
-fn other_cluster(case: &Case) -> Option<Finding> {
-    let cluster = case.cluster?;
-    let own = case.credentials.as_ref().map(|credentials| {
+fn other_cluster(context: &HostContext) -> Option<Finding> {
+    let cluster = context.cluster?;
+    let own = context.credentials.as_ref().map(|credentials| {
         format!("{} is for {}", credentials.path, credentials.server.as_deref().unwrap_or("another server"))
     });
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, "belongs to another cluster")
-        .saw(&case.name, own.unwrap_or_else(|| "/etc/kubernetes/pki/ca.crt is another CA".to_owned()));
-    let finding = finding
-        .saw("cluster", format!("the context {} is {}, and has a different CA", cluster.context, cluster.server));
+        .with_evidence(&context.name, own.unwrap_or_else(|| "/etc/kubernetes/pki/ca.crt is another CA".to_owned()));
+    let finding = finding.with_evidence(
+        "cluster",
+        format!("the context {} is {}, and has a different CA", cluster.context, cluster.server),
+    );
     let finding = finding.advise("here", "Most often this is the wrong --context.");
-    Some(finding.advise(&case.name, "To move it, first take it out of that cluster: joinctl remove with that context, or kubeadm reset if that cluster is gone."))
+    Some(finding.advise(&context.name, "To move it, first take it out of that cluster: joinctl remove with that context, or kubeadm reset if that cluster is gone."))
 }

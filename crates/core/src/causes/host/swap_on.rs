@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::plan::kernel;
-use crate::report::{Finding, Grade};
+use joinctl_model::report::{Finding, Grade};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage, kubelet_settings};
+use crate::steps::kernel;
 
 pub static CAUSE: Cause = Cause {
     name: "host.swap-on",
@@ -39,26 +41,31 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.set_up_host().filter(|host| host.service("kubelet").is_some() || case.stage == Stage::Attempted)?;
-    let swap = host.active_swap();
-    if swap.is_empty() || case.kubelet_setting("fail-swap-on", "failSwapOn").is_some_and(|fails| fails == "false") {
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context
+        .set_up_host()
+        .filter(|host| host.systemd().service("kubelet").is_some() || context.stage == Stage::Attempted)?;
+    let swap = host.kernel().active_swap();
+    if swap.is_empty()
+        || kubelet_settings::get(context, "fail-swap-on", "failSwapOn").is_some_and(|fails| fails == "false")
+    {
         return None;
     }
-    let complaint = case.log_line("kubelet", &["swap on"]);
-    if complaint.is_none() && case.kubelet_settings_gap().is_some() {
+    let complaint = context.log_line("kubelet", &["swap on"]);
+    if complaint.is_none() && kubelet_settings::gap(context).is_some() {
         return None;
     }
-    let is_up = host.runs("kubelet") && host.listener(10250).is_some();
+    let is_up = host.systemd().runs("kubelet") && host.listener(10250).is_some();
     let rest = if is_up {
         "has swap on: its kubelet will not survive a restart"
     } else {
         "cannot start its kubelet: swap is on"
     };
-    let finding = case.confirmed(&CAUSE, rest).saw(&case.name, format!("/proc/swaps lists {}", swap.join(", ")));
-    let finding = finding.saw_if(&case.name, complaint).blocks_if(!is_up).add_mends(!is_up);
-    Some(finding.mend(
-        &case.name,
+    let finding =
+        context.confirmed(&CAUSE, rest).with_evidence(&context.name, format!("/proc/swaps lists {}", swap.join(", ")));
+    let finding = finding.with_optional_evidence(&context.name, complaint).blocks_if(!is_up).fixed_by_add(!is_up);
+    Some(finding.fix_with(
+        &context.name,
         Grade::Consent,
         Some(kernel::swap_off(Some(host)).then_restart_kubelet()),
         Some("swapoff -a".into()),

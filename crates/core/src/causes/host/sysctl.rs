@@ -1,9 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::cni;
-use crate::diagnose::Case;
-use crate::plan::kernel::Sysctl;
-use crate::plan::{Step, kernel};
-use crate::report::{Finding, Grade};
+use joinctl_model::facts::cni;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::Step;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, kubelet_settings};
+use crate::steps::kernel::{self, Sysctl};
 
 pub static CAUSE: Cause = Cause {
     name: "host.sysctl",
@@ -47,21 +49,22 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.set_up_host()?;
-    let is_wrong = |(key, value, _): &Sysctl| host.sysctl(key).is_some_and(|set| set != *value);
-    let is_insisted =
-        case.kubelet_setting("protect-kernel-defaults", "protectKernelDefaults").is_some_and(|set| set == "true")
-            && host.listener(10250).is_none();
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.set_up_host()?;
+    let is_wrong = |(key, value, _): &Sysctl| host.kernel().sysctl(key).is_some_and(|set| set != *value);
+    let is_insisted = kubelet_settings::get(context, "protect-kernel-defaults", "protectKernelDefaults")
+        .is_some_and(|set| set == "true")
+        && host.listener(10250).is_none();
     let insisted: Vec<Sysctl> =
         kernel::KUBELET_DEFAULTS.into_iter().filter(|sysctl| is_insisted && is_wrong(sysctl)).collect();
     let (finding, wrong) = match insisted.is_empty() {
         false => (
-            case.confirmed(&CAUSE, "cannot start its kubelet: protectKernelDefaults insists on other kernel settings"),
+            context
+                .confirmed(&CAUSE, "cannot start its kubelet: protectKernelDefaults insists on other kernel settings"),
             insisted,
         ),
         true if cni::uses_bridge(host) && is_wrong(&kernel::BRIDGE_FILTERING) => (
-            case.likely(
+            context.likely(
                 &CAUSE,
                 "does not filter bridged packets: its pods cannot use Services that lead back to this node",
             ),
@@ -70,14 +73,17 @@ fn rule(case: &Case) -> Option<Finding> {
         true => return None,
     };
     let finding = wrong.iter().fold(finding, |finding, (key, value, _)| {
-        finding.saw(&case.name, format!("{key} is {}, not {value}", host.sysctl(key).unwrap_or_default()))
+        finding.with_evidence(
+            &context.name,
+            format!("{key} is {}, not {value}", host.kernel().sysctl(key).unwrap_or_default()),
+        )
     });
     let by_hand = format!(
         "sysctl -w {}",
         wrong.iter().map(|(key, value, _)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
     );
-    Some(finding.add_mends(true).mend(
-        &case.name,
+    Some(finding.fixed_by_add(true).fix_with(
+        &context.name,
         Grade::Safe,
         kernel::set_sysctls(Some(host), &wrong).map(Step::then_restart_kubelet),
         Some(by_hand),

@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery};
-use crate::diagnose::{Case, Stage};
-use crate::facts::host::Family;
-use crate::plan::Step;
-use crate::report::{Finding, Grade};
+use joinctl_model::formats::os::Family;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::context::{HostContext, Stage, container_runtime, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "host.tool-missing",
@@ -62,29 +64,30 @@ const TOOLS: [(&str, &str, &str); 4] = [
     ("conntrack", "conntrack", "conntrack-tools"),
 ];
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host.filter(|host| host.has_tool("kubeadm"))?;
-    let wants_conntrack =
-        host.program_version("kubelet").is_some_and(|version| version.minor < 32) && case.stage == Stage::Attempted;
-    let is_needed =
-        |tool: &str| if case.stage == Stage::Joined { tool == "mount" } else { tool != "conntrack" || wants_conntrack };
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host.filter(|host| host.has_tool("kubeadm"))?;
+    let wants_conntrack = host.packages().program_version("kubelet").is_some_and(|version| version.minor < 32)
+        && context.stage == Stage::Attempted;
+    let is_needed = |tool: &str| {
+        if context.stage == Stage::Joined { tool == "mount" } else { tool != "conntrack" || wants_conntrack }
+    };
     let runc = ("runc", "runc", "containerd.io");
-    let lacks_runc = case.containerd_host().is_some()
+    let lacks_runc = container_runtime::containerd_host(context).is_some()
         && !host.has_tool("runc")
-        && case.sandbox_failures().iter().any(|(_, event)| event.message.contains("runc"));
+        && workload::sandbox_failures(context).iter().any(|(_, event)| event.message.contains("runc"));
     let (tool, deb, rpm) =
         TOOLS.into_iter().find(|(tool, ..)| is_needed(tool) && !host.has_tool(tool)).or(lacks_runc.then_some(runc))?;
     let command = host.os().family().map(|family| match family {
         Family::Apt => format!("apt_update\napt_install --reinstall {deb}\n"),
         Family::Dnf => format!("patiently dnf_tool reinstall {rpm} || dnf_install {rpm}\n"),
     });
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, format!("lacks {tool}, which a node needs"))
-        .saw(&case.name, format!("{tool} is not on the PATH"));
-    Some(finding.mend(
-        &case.name,
+        .with_evidence(&context.name, format!("{tool} is not on the PATH"));
+    Some(finding.fix_with(
+        &context.name,
         Grade::Safe,
-        command.map(|command| Step::script("install", format!("Install {tool}"), command)),
+        command.map(|command| Step::script(StepKind::Install, format!("Install {tool}"), command)),
         None,
     ))
 }

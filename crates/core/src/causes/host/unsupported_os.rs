@@ -1,7 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::host::{Host, Os};
-use crate::report::Finding;
+use joinctl_model::facts::host::Host;
+use joinctl_model::formats::os::Os;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, Stage, gaps};
+use crate::steps::support;
 
 pub static CAUSE: Cause = Cause {
     name: "host.unsupported-os",
@@ -56,17 +60,19 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
+fn rule(context: &HostContext) -> Option<Finding> {
     // Whoever installed a kubelet there has their own way, and only `add` would need to know it.
     let is_set_up = |host: &&Host| {
-        case.is_member()
-            || case.stage == Stage::Enrolling
-            || case.lineage().is_some()
-            || (host.has_tool("kubelet") || case.stage == Stage::Joined)
-                && case.stage != Stage::Fresh
-                && !case.is_adding()
+        context.is_member()
+            || context.stage == Stage::Enrolling
+            || context.capi_machine().is_some()
+            || (host.has_tool("kubelet") || context.stage == Stage::Joined)
+                && context.stage != Stage::Fresh
+                && !context.is_adding()
     };
-    let reason = case.host.or_else(|| case.partly_read_host()).filter(|host| !is_set_up(host))?.unsupported()?;
-    let finding = case.confirmed(&CAUSE, "runs a system that joinctl cannot set up").saw(&case.name, reason);
-    Some(finding.advise(&case.name, format!("Install one of these, on amd64 or arm64: {}.", Os::SUPPORTED)))
+    let host = context.host.or_else(|| gaps::partly_read_host(context)).filter(|host| !is_set_up(host))?;
+    let reason = support::unsupported(host)?;
+    let finding =
+        context.confirmed(&CAUSE, "runs a system that joinctl cannot set up").with_evidence(&context.name, reason);
+    Some(finding.advise(&context.name, format!("Install one of these, on amd64 or arm64: {}.", Os::SUPPORTED)))
 }

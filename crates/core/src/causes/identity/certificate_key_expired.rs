@@ -1,4 +1,5 @@
-use crate::causes::{Cause, LogWeight, Pattern};
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.certificate-key-expired",

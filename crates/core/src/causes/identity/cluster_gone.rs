@@ -1,10 +1,12 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::host::AgentKind;
-use crate::facts::question::{Answer, Question};
-use crate::report::Finding;
-use crate::report::Link;
-use crate::{logs, rancher};
+use joinctl_model::facts::host::AgentKind;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::link::Link;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, ExplainLog, Rule, shared};
+use crate::context::{HostContext, kubelet_health};
+use crate::platforms::rancher;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.cluster-gone",
@@ -38,18 +40,22 @@ pub static CAUSE: Cause = Cause {
         ),
         shared::TUNNEL_HANDSHAKE.odds(40),
     ],
-    rule: Rule::One(rule),
+    rule: Rule::OneWithLogs(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let says_so =
-        |line: &&str| logs::explain("", line).blockers().next().is_some_and(|finding| finding.cause == CAUSE.name);
-    let agents: Vec<_> =
-        case.seen.iter().flat_map(|host| host.agents()).filter(|agent| agent.kind == AgentKind::Rancher).collect();
+fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
+    let says_so = |line: &&str| explain(line).blockers().next().is_some_and(|finding| finding.is(&CAUSE));
+    let agents: Vec<_> = context
+        .seen
+        .iter()
+        .flat_map(|host| host.platforms().agents())
+        .filter(|agent| agent.kind == AgentKind::Rancher)
+        .collect();
     // Only its last attempt counts.
     let own = agents.iter().find_map(|agent| {
-        let line = agent.said(&["Failed to connect to proxy", "Connected to proxy", "not found"]).filter(says_so)?;
+        let line =
+            agent.last_log_line(&["Failed to connect to proxy", "Connected to proxy", "not found"]).filter(says_so)?;
         Some(format!("{}: {line}", agent.program))
     });
     let rejected = agents
@@ -57,9 +63,9 @@ fn rule(case: &Case) -> Option<Finding> {
         .filter(|agent| !agent.is_pod())
         .find_map(|agent| Some(format!("{}: {}", agent.program, rancher::rejected_credentials(&agent.log)?)));
     let addresses: Vec<_> =
-        case.seen.iter().flat_map(|host| host.network().own_addresses()).chain(case.name.parse()).collect();
-    let at_server = match case.facts.answer(&Question::RancherLog) {
-        Some(Answer::Output(log)) => log
+        context.seen.iter().flat_map(|host| host.network().own_addresses()).chain(context.name.parse()).collect();
+    let at_server = match context.facts.result_of(&Probe::RancherLog) {
+        Some(ProbeResult::Output(log)) => log
             .lines()
             .rev()
             .filter(|line| rancher::caller(line).is_some_and(|caller| addresses.contains(&caller)))
@@ -68,21 +74,21 @@ fn rule(case: &Case) -> Option<Finding> {
     };
     let rest = "runs an agent that calls Rancher for a cluster that it no longer has";
     let finding = match (&own, &rejected, at_server) {
-        (Some(_), ..) => case.confirmed(&CAUSE, rest),
-        (None, Some(_), _) => case.likely(
+        (Some(_), ..) => context.confirmed(&CAUSE, rest),
+        (None, Some(_), _) => context.likely(
             &CAUSE,
             "runs an agent whose token Rancher rejects: its machine or cluster was deleted there, or Rancher was restored",
         ),
-        (None, None, Some(_)) => case.likely(&CAUSE, format!("{rest}: or it is the proxy of a machine that does")),
+        (None, None, Some(_)) => context.likely(&CAUSE, format!("{rest}: or it is the proxy of a machine that does")),
         (None, None, None) => return None,
     };
     Some(
         finding
             .on_link(Link::Agent)
-            .blocks_if(!case.works_as_a_node())
-            .saw_if(&case.name, own)
-            .saw_if(&case.name, rejected)
-            .saw_if("Rancher", at_server)
-            .advise(&case.name, CAUSE.advice),
+            .blocks_if(!kubelet_health::works_as_a_node(context))
+            .with_optional_evidence(&context.name, own)
+            .with_optional_evidence(&context.name, rejected)
+            .with_optional_evidence("Rancher", at_server)
+            .advise(&context.name, CAUSE.advice),
     )
 }

@@ -1,10 +1,14 @@
-use crate::capi::approver;
-use crate::causes::{Cause, Pattern, Rule};
-use crate::certs::SERVING_SIGNER;
-use crate::diagnose::{Case, ago};
-use crate::facts::cluster::CsrState;
-use crate::facts::machine::Role;
-use crate::report::{Finding, Link};
+use joinctl_model::facts::capi::ControllerRole;
+use joinctl_model::facts::cluster::CsrState;
+use joinctl_model::formats::certs::SERVING_SIGNER;
+use joinctl_model::formats::time::ago;
+use joinctl_model::link::Link;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule};
+use crate::context::{HostContext, kubelet_health};
+use crate::platforms::capi::{CapiEvidence, approver};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.csr-mismatch",
@@ -48,46 +52,53 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    against_its_machine(case).or_else(|| denied(case))
+fn rule(context: &HostContext) -> Option<Finding> {
+    against_its_machine(context).or_else(|| denied(context))
 }
 
-fn against_its_machine(case: &Case) -> Option<Finding> {
-    let (lineage, request) = case.lineage().zip(approver::request(case))?;
-    let objection = request.objection.filter(|_| request.is_own || !lineage.is_young())?;
+fn against_its_machine(context: &HostContext) -> Option<Finding> {
+    let (capi_machine, request) = context.capi_machine().zip(approver::request(context))?;
+    let objection = request.objection.filter(|_| request.is_own || !capi_machine.is_young())?;
     let rest = "has a certificate request that the approver will not grant";
-    let finding = if request.is_own { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
+    let finding = if request.is_own { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
     let whose = if request.is_own { "" } else { "; that is no Machine's name, so it may be this one's" };
-    let filed =
-        format!("{} was filed {} for {}{whose}", request.csr.name, ago(case.now(), request.csr.created), request.node);
-    let finding = finding.saw("cluster", filed).saw("cluster", objection);
-    let finding = if lineage.stopped(Role::Approver).is_some() {
+    let filed = format!(
+        "{} was filed {} for {}{whose}",
+        request.csr.name,
+        ago(context.now(), request.csr.created),
+        request.node
+    );
+    let finding = finding.with_evidence("cluster", filed).with_evidence("cluster", objection);
+    let finding = if capi_machine.stopped(ControllerRole::Approver).is_some() {
         finding
     } else {
-        finding.with_controller(lineage, Role::Approver)
+        finding.with_controller(capi_machine, ControllerRole::Approver)
     };
     let advice = "Make the host's name and addresses agree with the Machine, or delete the Machine so that it is made \
         again. Approve by hand only once you know that the request is this machine's.";
-    Some(of_its_kind(case, finding.advise("here", advice)))
+    Some(of_its_kind(context, finding.advise("here", advice)))
 }
 
 /// An approver such as kubelet-csr-approver denies, and says why.
-fn denied(case: &Case) -> Option<Finding> {
-    let node = case.live_node().filter(|node| case.kubelet_fails(&node.name))?;
+fn denied(context: &HostContext) -> Option<Finding> {
+    let node = context.live_node().filter(|node| kubelet_health::fails(context, &node.name))?;
     let requester = format!("system:node:{}", node.name);
     let filed =
-        case.cluster?.csrs.iter().flatten().filter(|csr| csr.signer == SERVING_SIGNER && csr.requester == requester);
+        context.cluster?.csrs.iter().flatten().filter(|csr| csr.signer == SERVING_SIGNER && csr.requester == requester);
     let csr = filed
         .max_by_key(|csr| (csr.created, csr.state != CsrState::Denied))
         .filter(|csr| csr.state == CsrState::Denied)?;
-    let finding = case.likely(&CAUSE, "has no serving certificate: its request was denied");
-    Some(of_its_kind(case, finding.saw("cluster", format!("{} was denied: {}", csr.name, csr.denial)).add_mends(true)))
+    let finding = context.likely(&CAUSE, "has no serving certificate: its request was denied");
+    Some(of_its_kind(
+        context,
+        finding.with_evidence("cluster", format!("{} was denied: {}", csr.name, csr.denial)).fixed_by_add(true),
+    ))
 }
 
 /// A node's request is for a serving certificate, which only the kubelet link needs.
-pub(super) fn of_its_kind(case: &Case, finding: Finding) -> Finding {
-    match case.live_node() {
-        Some(node) => finding.on_link(Link::Kubelet).blocks_if(case.kubelet_fails(&node.name)),
+pub(super) fn of_its_kind(context: &HostContext, finding: Finding) -> Finding {
+    match context.live_node() {
+        Some(node) => finding.on_link(Link::Kubelet).blocks_if(kubelet_health::fails(context, &node.name)),
         None => finding,
     }
 }

@@ -1,11 +1,18 @@
-use crate::capi::approver;
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::{Case, Stage, ago};
-use crate::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight, Cluster, Csr, CsrState, Node};
-use crate::facts::machine::{Lineage, Role};
-use crate::plan::{Action, Step};
-use crate::report::{Finding, Grade, Link};
-use crate::{certs, shell};
+use joinctl_model::facts::capi::{CapiMachine, ControllerRole};
+use joinctl_model::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight, Cluster, Csr, CsrState, Node};
+use joinctl_model::formats::certs;
+use joinctl_model::formats::time::ago;
+use joinctl_model::link::Link;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::shell;
+use joinctl_model::step::{Action, Step, StepKind};
+
+use super::csr_mismatch;
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::{HostContext, Stage, kubelet_health, restart, serving_csr};
+use crate::links::addresses;
+use crate::platforms::capi::{CapiEvidence, approver};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.csr-pending",
@@ -63,48 +70,49 @@ pub static CAUSE: Cause = Cause {
 };
 
 /// A working approver takes well under a second.
-const PATIENCE_SECONDS: i64 = 4;
+const APPROVAL_TIMEOUT_SECONDS: i64 = 4;
 /// OpenShift's may first have to wait for the Machine's status.
 const APPROVER_SECONDS: i64 = 30;
 
-fn rule(case: &Case) -> Option<Finding> {
-    if let Some(lineage) = case.lineage().filter(|lineage| lineage.has_approver()) {
-        return by_the_machine_approver(case, lineage);
+fn rule(context: &HostContext) -> Option<Finding> {
+    if let Some(capi_machine) = context.capi_machine().filter(|capi_machine| capi_machine.has_approver()) {
+        return by_the_machine_approver(context, capi_machine);
     }
-    let cluster = case.cluster?;
-    let subject = format!("system:node:{}", case.node_name());
-    let signer = if case.live_node().is_some() { certs::SERVING_SIGNER } else { certs::CLIENT_SIGNER };
-    let is_own = |csr: &&Csr| {
-        csr.signer == signer && certs::requested(csr).is_some_and(|asked| asked.common_names.contains(&subject))
-    };
+    let cluster = context.cluster?;
+    let subject = format!("system:node:{}", context.node_name());
+    let signer = if context.live_node().is_some() { certs::SERVING_SIGNER } else { certs::CLIENT_SIGNER };
+    let is_own =
+        |csr: &&Csr| csr.signer == signer && csr.contents().is_some_and(|asked| asked.common_names.contains(&subject));
     let latest =
         cluster.csrs.iter().flatten().filter(is_own).max_by_key(|csr| (csr.created, csr.state == CsrState::Issued));
     let csr = latest.filter(|csr| {
         matches!(csr.state, CsrState::Pending | CsrState::Approved)
-            && (case.age(csr.created) >= PATIENCE_SECONDS || case.live_node().is_some() || is_unbound(cluster))
+            && (context.age(csr.created) >= APPROVAL_TIMEOUT_SECONDS
+                || context.live_node().is_some()
+                || is_unbound(cluster))
     });
     let state = csr.map(|csr| {
         let state = if csr.state == CsrState::Approved { "approved, and not issued" } else { "pending" };
-        format!("{} was filed {}, and is {state}", csr.name, ago(case.now(), csr.created))
+        format!("{} was filed {}, and is {state}", csr.name, ago(context.now(), csr.created))
     });
-    match case.live_node() {
-        Some(node) => serving(case, node, csr?, state?),
-        None if case.stage == Stage::Joined => None,
-        None => client(case, cluster, state.filter(|_| case.stage != Stage::Fresh)),
+    match context.live_node() {
+        Some(node) => serving(context, node, csr?, state?),
+        None if context.stage == Stage::Joined => None,
+        None => client(context, cluster, state.filter(|_| context.stage != Stage::Fresh)),
     }
 }
 
-fn by_the_machine_approver(case: &Case, lineage: &Lineage) -> Option<Finding> {
-    let request = approver::request(case).filter(|request| request.is_own)?;
-    let finding = match lineage.stopped(Role::Approver) {
-        Some(_) => case.confirmed(&CAUSE, "waits for a certificate: the machine approver does not run"),
-        None if request.objection.is_none() && case.age(request.csr.created) >= APPROVER_SECONDS => {
-            case.likely(&CAUSE, "waits for a certificate: its request matches the Machine, and is not approved")
+fn by_the_machine_approver(context: &HostContext, capi_machine: &CapiMachine) -> Option<Finding> {
+    let request = approver::request(context).filter(|request| request.is_own)?;
+    let finding = match capi_machine.stopped(ControllerRole::Approver) {
+        Some(_) => context.confirmed(&CAUSE, "waits for a certificate: the machine approver does not run"),
+        None if request.objection.is_none() && context.age(request.csr.created) >= APPROVER_SECONDS => {
+            context.likely(&CAUSE, "waits for a certificate: its request matches the Machine, and is not approved")
         }
         None => return None,
     };
-    let filed = format!("{} was filed {}, and is pending", request.csr.name, ago(case.now(), request.csr.created));
-    let finding = finding.saw("cluster", filed).with_controller(lineage, Role::Approver);
+    let filed = format!("{} was filed {}, and is pending", request.csr.name, ago(context.now(), request.csr.created));
+    let finding = finding.with_evidence("cluster", filed).with_controller(capi_machine, ControllerRole::Approver);
     let finding = match request.objection {
         Some(_) => finding,
         None => finding.suggest(
@@ -113,7 +121,7 @@ fn by_the_machine_approver(case: &Case, lineage: &Lineage) -> Option<Finding> {
             format!("kubectl certificate approve {}", shell::quote(&request.csr.name)),
         ),
     };
-    Some(super::csr_mismatch::of_its_kind(case, finding))
+    Some(csr_mismatch::of_its_kind(context, finding))
 }
 
 fn is_unbound(cluster: &Cluster) -> bool {
@@ -121,34 +129,38 @@ fn is_unbound(cluster: &Cluster) -> bool {
         && !cluster.lacks_config_map("kubeadm-config")
 }
 
-fn client(case: &Case, cluster: &Cluster, state: Option<String>) -> Option<Finding> {
+fn client(context: &HostContext, cluster: &Cluster, state: Option<String>) -> Option<Finding> {
     let is_unbound = is_unbound(cluster);
     let finding = match &state {
-        Some(_) if !is_unbound && cluster.may_be_restarting() => case
+        Some(_) if !is_unbound && cluster.may_be_restarting() => context
             .likely(
                 &CAUSE,
                 "has no credentials yet: kube-controller-manager, which approves them, stopped a moment ago",
             )
             .advise("here", "If the control plane is restarting, wait a minute and try again.")
             .advise("a control plane", "Otherwise, read the log of kube-controller-manager, and start it again.")
-            .add_mends(case.facts.intent.failed_step.is_none()),
-        Some(_) => case
+            .fixed_by_add(context.facts.intent.failed_step.is_none()),
+        Some(_) => context
             .confirmed(&CAUSE, "has no credentials: nobody approves its request for a certificate")
-            .add_mends(case.facts.intent.failed_step.is_none()),
-        None if is_unbound && case.host.is_some() => case
+            .fixed_by_add(context.facts.intent.failed_step.is_none()),
+        None if is_unbound && context.host.is_some() => context
             .likely(&CAUSE, "will have to wait for someone to approve its request for a certificate")
             .blocks_if(false),
         None => return None,
     };
-    let finding = finding.saw_if("cluster", state).saw_if("cluster", case.controller_silence());
     let finding = finding
-        .saw_if("cluster", is_unbound.then(|| format!("the group {BOOTSTRAP_GROUP} is not approved automatically")));
+        .with_optional_evidence("cluster", state)
+        .with_optional_evidence("cluster", restart::controller_silence(context));
+    let finding = finding.with_optional_evidence(
+        "cluster",
+        is_unbound.then(|| format!("the group {BOOTSTRAP_GROUP} is not approved automatically")),
+    );
     let step = Step::new(
-        "grant",
+        StepKind::Grant,
         "Restore kubeadm's binding that approves new nodes",
         Action::GrantBootstrap(BootstrapRight::AutoApproval),
     );
-    Some(finding.mend(
+    Some(finding.fix_with(
         "the cluster",
         Grade::Consent,
         is_unbound.then_some(step),
@@ -156,30 +168,31 @@ fn client(case: &Case, cluster: &Cluster, state: Option<String>) -> Option<Findi
     ))
 }
 
-fn serving(case: &Case, node: &Node, csr: &Csr, state: String) -> Option<Finding> {
-    let finding = case
+fn serving(context: &HostContext, node: &Node, csr: &Csr, state: String) -> Option<Finding> {
+    let finding = context
         .confirmed(&CAUSE, "has a serving certificate that nobody approves: logs and exec need it")
-        .saw("cluster", state);
-    let finding = finding.on_link(Link::Kubelet).blocks_if(case.kubelet_fails(&node.name)).add_mends(true);
-    if case.host.is_none() || csr.state != CsrState::Pending {
+        .with_evidence("cluster", state);
+    let finding =
+        finding.on_link(Link::Kubelet).blocks_if(kubelet_health::fails(context, &node.name)).fixed_by_add(true);
+    if context.host.is_none() || csr.state != CsrState::Pending {
         return Some(finding.suggest(
             "here",
             "Check that it names only this machine, and approve it.",
             format!("kubectl certificate approve {}", shell::quote(&csr.name)),
         ));
     }
-    let machine = case.machine();
-    Some(match machine.objection(csr) {
-        Some(objection) => {
-            finding.saw("cluster", objection).advise("here", "Do not approve it until you know why it asks for that.")
-        }
+    let machine = addresses::node_record(context);
+    Some(match serving_csr::objection(&machine, csr) {
+        Some(objection) => finding
+            .with_evidence("cluster", objection)
+            .advise("here", "Do not approve it until you know why it asks for that."),
         None => {
             let step = Step::new(
-                "serving-certificate",
+                StepKind::ServingCertificate,
                 "Approve it, since it names only this machine",
                 Action::ApproveServing(machine),
             );
-            finding.mend(
+            finding.fix_with(
                 "the cluster",
                 Grade::Safe,
                 Some(step),

@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::cluster::Node;
-use crate::facts::host::Credentials;
-use crate::report::Finding;
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::host::Credentials;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.duplicate-machine",
@@ -39,24 +41,31 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host?;
     let is_twin = |node: &&Node| {
-        let same_uuid = host.product_uuid().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&node.system_uuid));
-        (host.machine_id() == Some(&node.machine_id) || same_uuid)
-            && host.boot_id() != Some(&node.boot_id)
-            && case.node.is_none_or(|own| own.name != node.name)
+        let same_uuid = host.identity().product_uuid().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&node.system_uuid));
+        (host.identity().machine_id() == Some(&node.machine_id) || same_uuid)
+            && host.identity().boot_id() != Some(&node.boot_id)
+            && context.node.is_none_or(|own| own.name != node.name)
     };
-    let twin = case.cluster?.nodes().iter().filter(|node| node.is_ready()).find(is_twin)?;
-    let has_its_credentials = case.credentials.as_ref().and_then(Credentials::node_name) == Some(&twin.name);
-    let finding = case
-        .confirmed(&CAUSE, format!("is a clone of {}", twin.name))
-        .saw("cluster", format!("{} has machine ID {} and UUID {}", twin.name, twin.machine_id, twin.system_uuid));
-    let finding = finding.saw(&case.name, format!("its machine ID is {}", host.machine_id().unwrap_or("unknown")));
+    let twin = context.cluster?.nodes().iter().filter(|node| node.is_ready()).find(is_twin)?;
+    let has_its_credentials = context.credentials.as_ref().and_then(Credentials::node_name) == Some(&twin.name);
+    let finding = context.confirmed(&CAUSE, format!("is a clone of {}", twin.name)).with_evidence(
+        "cluster",
+        format!("{} has machine ID {} and UUID {}", twin.name, twin.machine_id, twin.system_uuid),
+    );
+    let finding = finding.with_evidence(
+        &context.name,
+        format!("its machine ID is {}", host.identity().machine_id().unwrap_or("unknown")),
+    );
     // Alone, a shared ID does harm only under some pod networks, which derive MAC addresses from it.
     Some(
         finding
-            .saw_if(&case.name, has_its_credentials.then_some("it also holds that node's credentials"))
+            .with_optional_evidence(
+                &context.name,
+                has_its_credentials.then_some("it also holds that node's credentials"),
+            )
             .blocks_if(has_its_credentials),
     )
 }

@@ -1,8 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage, shares_ids};
-use crate::facts::host::Credentials;
-use crate::report::Finding;
-use crate::shell;
+use joinctl_model::facts::host::Credentials;
+use joinctl_model::report::Finding;
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::identity::shares_ids;
+use crate::context::{HostContext, Stage};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.duplicate-name",
@@ -41,26 +44,30 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host.filter(|_| !case.is_member() && case.stage != Stage::Enrolling)?;
-    let own_name = case.credentials.as_ref().and_then(Credentials::node_name).filter(|_| !case.is_adding());
-    let name = own_name.map_or_else(|| case.node_name(), str::to_owned);
-    let holder = case.cluster?.node(&name).filter(|holder| case.node.is_none_or(|own| own.name != holder.name))?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host.filter(|_| !context.is_member() && context.stage != Stage::Enrolling)?;
+    let own_name = context.credentials.as_ref().and_then(Credentials::node_name).filter(|_| !context.is_adding());
+    let name = own_name.map_or_else(|| context.node_name(), str::to_owned);
+    let holder =
+        context.cluster?.node(&name).filter(|holder| context.node.is_none_or(|own| own.name != holder.name))?;
     if own_name.is_some() && shares_ids(host, holder) {
         return None;
     }
     let addresses: Vec<String> = holder.addresses().map(|address| address.to_string()).collect();
     let state = if holder.is_ready() { "Ready" } else { "not Ready" };
-    let finding = case.confirmed(&CAUSE, format!("cannot be the Node {name}: another machine has that name"));
-    let finding = finding.saw(
+    let finding = context.confirmed(&CAUSE, format!("cannot be the Node {name}: another machine has that name"));
+    let finding = finding.with_evidence(
         "cluster",
         format!("{name} is {state}, at {}, with machine ID {}", addresses.join(", "), holder.machine_id),
     );
-    let finding = finding.saw(&case.name, format!("its machine ID is {}", host.machine_id().unwrap_or("unknown")));
+    let finding = finding.with_evidence(
+        &context.name,
+        format!("its machine ID is {}", host.identity().machine_id().unwrap_or("unknown")),
+    );
     // kubeadm lets a new machine take over the Node of one that is not Ready.
-    let finding = finding.blocks_if(holder.is_ready() || case.stage != Stage::Attempted || case.is_adding());
+    let finding = finding.blocks_if(holder.is_ready() || context.stage != Stage::Attempted || context.is_adding());
     let finding =
-        finding.suggest("here", "Give it a name of its own.", format!("{} --node-name NAME", case.add_command()));
+        finding.suggest("here", "Give it a name of its own.", format!("{} --node-name NAME", context.add_command()));
     Some(match holder.is_ready() {
         true => finding,
         false => finding.suggest(

@@ -1,7 +1,8 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::plan::kubelet_flags;
-use crate::report::Finding;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, flag_fix, recovery, shared};
+use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.name-mismatch",
@@ -44,20 +45,23 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.joined_host()?;
-    let certified = case.credentials.as_ref()?.node_name()?;
-    if let Some(asked) = case.facts.intent.node_name.as_ref().filter(|asked| case.is_member() && *asked != certified) {
-        let finding = case.confirmed(&CAUSE, format!("is the Node {certified} already, and a Node cannot be renamed"));
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.joined_host()?;
+    let certified = context.credentials.as_ref()?.node_name()?;
+    if let Some(asked) =
+        context.facts.intent.node_name.as_ref().filter(|asked| context.is_member() && *asked != certified)
+    {
+        let finding =
+            context.confirmed(&CAUSE, format!("is the Node {certified} already, and a Node cannot be renamed"));
         return Some(
             finding
-                .saw("here", format!("--node-name is {asked}"))
+                .with_evidence("here", format!("--node-name is {asked}"))
                 .advise("here", "Leave --node-name out, or remove the node first."),
         );
     }
     // A cloud provider or a wrapper may name the node, so the kubelet has to be seen to fail.
-    let current = case.kubelet_name(host);
-    let complaint = case.log_line(
+    let current = context.kubelet_name(host);
+    let complaint = context.log_line(
         "kubelet",
         &[
             "is not allowed to modify",
@@ -68,8 +72,8 @@ fn rule(case: &Case) -> Option<Finding> {
         ],
     );
     let complaint = complaint.filter(|line| current != certified && line.contains(&current))?;
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, format!("now calls itself {current}, and its credentials are for {certified}"))
-        .saw(&case.name, complaint);
-    Some(kubelet_flags::with_fix(case, host, finding, ("hostname-override", certified.to_owned())))
+        .with_evidence(&context.name, complaint);
+    Some(flag_fix::with_fix(context, host, finding, ("hostname-override", certified.to_owned())))
 }

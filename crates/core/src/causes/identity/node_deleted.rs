@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::report::{Finding, Grade};
-use crate::shell;
+use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, kubelet_health};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.node-deleted",
@@ -38,30 +40,33 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.joined_host().filter(|_| case.node.is_none())?;
-    let name = case.credentials.as_ref()?.node_name()?;
-    let is_absent = match case.cluster {
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.joined_host().filter(|_| context.node.is_none())?;
+    let name = context.credentials.as_ref()?.node_name()?;
+    let is_absent = match context.cluster {
         Some(cluster) => cluster.nodes.is_ok() && cluster.node(name).is_none(),
-        None => matches!(case.own_node(), Some((404, _))),
+        None => matches!(kubelet_health::own_node(context), Some((404, _))),
     };
-    let has_registered = case.log_line("kubelet", &["Successfully registered", "previously registered"]).is_some();
-    let is_registering = !has_registered && host.kubelet_process().is_some_and(|process| process.age < 8);
-    let is_refused = !has_registered && case.log_line("kubelet", &["Unable to register node"]).is_some();
+    let has_registered = context.log_line("kubelet", &["Successfully registered", "previously registered"]).is_some();
+    let is_registering = !has_registered && host.kubelet().process().is_some_and(|process| process.age < 8);
+    let is_refused = !has_registered && context.log_line("kubelet", &["Unable to register node"]).is_some();
     if !is_absent || is_registering {
         return None;
     }
     let rest = format!("has credentials for the Node {name}, which does not exist");
     let finding = if is_refused {
-        case.likely(&CAUSE, rest).symptom_of(&["*"])
+        context.likely(&CAUSE, rest).symptom_of(&[Root::Any])
     } else {
-        case.confirmed(&CAUSE, rest).symptom_of(&["cloud.controller-conflict", "identity.name-mismatch"])
+        context.confirmed(&CAUSE, rest).symptom_of(&[
+            Root::Cause(&causes::cloud::controller_conflict::CAUSE),
+            Root::Cause(&causes::identity::name_mismatch::CAUSE),
+        ])
     };
     let finding = finding
-        .saw("cluster", format!("there is no Node {name}"))
-        .saw_if(&case.name, case.log_line("kubelet", &["Unable to register node", "not found"]));
-    let finding = finding.add_mends(true).mend_by(
-        &case.name,
+        .with_evidence("cluster", format!("there is no Node {name}"))
+        .with_optional_evidence(&context.name, context.log_line("kubelet", &["Unable to register node", "not found"]));
+    let finding = finding.fixed_by_add(true).fix_with_command(
+        &context.name,
         Grade::Consent,
         "Restart the kubelet, which registers it again",
         "systemctl restart kubelet",
@@ -69,6 +74,6 @@ fn rule(case: &Case) -> Option<Finding> {
     Some(finding.suggest(
         "here",
         "Or, if it was meant to go, reset it.",
-        format!("joinctl remove {}", shell::quote(&case.name)),
+        format!("joinctl remove {}", shell::quote(&context.name)),
     ))
 }

@@ -1,9 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight};
-use crate::plan::{Action, Step};
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Grade};
+use joinctl_model::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight};
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Action, Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.permission-missing",
@@ -56,8 +58,8 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let Some(cluster) = case.cluster else { return Vec::new() };
+fn rule(context: &HostContext) -> Vec<Finding> {
+    let Some(cluster) = context.cluster else { return Vec::new() };
     let mut findings = Vec::new();
     if !cluster.operator_lacks.is_empty() {
         let finding = Finding::new(
@@ -68,24 +70,25 @@ fn rule(case: &Case) -> Vec<Finding> {
         let mut finding = cluster
             .operator_lacks
             .iter()
-            .fold(finding, |finding, right| finding.saw("cluster", format!("may not {right}")));
-        finding.bearing.fault = "operator".to_owned();
+            .fold(finding, |finding, right| finding.with_evidence("cluster", format!("may not {right}")));
+        finding.relations.fault = "operator".to_owned();
         findings.push(
             finding.advise("here", "Use a context that has them. docs/add.md has a role that grants just these."),
         );
     }
     let is_to_join =
-        matches!(case.stage, Stage::Fresh | Stage::Attempted) && !cluster.lacks_config_map("kubeadm-config");
+        matches!(context.stage, Stage::Fresh | Stage::Attempted) && !cluster.lacks_config_map("kubeadm-config");
     for right in
         cluster.bootstrap_lacks.iter().flatten().filter(|right| is_to_join && **right != BootstrapRight::AutoApproval)
     {
-        let finding = case.confirmed(&CAUSE, format!("cannot join: a bootstrap token may not {}", right.describe()));
-        let finding = finding.saw("cluster", format!("an access review denies it to the group {BOOTSTRAP_GROUP}"));
+        let finding = context.confirmed(&CAUSE, format!("cannot join: a bootstrap token may not {}", right.describe()));
+        let finding =
+            finding.with_evidence("cluster", format!("an access review denies it to the group {BOOTSTRAP_GROUP}"));
         let step = right.binding().map(|(name, _)| {
-            Step::new("grant", format!("Restore kubeadm's binding {name}"), Action::GrantBootstrap(*right))
+            Step::new(StepKind::Grant, format!("Restore kubeadm's binding {name}"), Action::GrantBootstrap(*right))
         });
         let phase = if *right == BootstrapRight::ReadConfig { "upload-config all" } else { "bootstrap-token" };
-        let finding = finding.mend("the cluster", Grade::Consent, step, None);
+        let finding = finding.fix_with("the cluster", Grade::Consent, step, None);
         findings.push(finding.suggest(
             "a control plane",
             "kubeadm can restore its rules.",

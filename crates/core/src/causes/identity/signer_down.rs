@@ -1,7 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, ago};
-use crate::facts::cluster::Token;
-use crate::report::Finding;
+use joinctl_model::facts::cluster::Token;
+use joinctl_model::formats::time::ago;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, restart};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.signer-down",
@@ -28,24 +31,30 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let attempt =
-        case.attempts().into_iter().find(|attempt| attempt.token.is_some()).filter(|attempt| attempt.ca.is_none())?;
-    let ((id, _), cluster) = (attempt.token.as_ref()?, case.cluster?);
+fn rule(context: &HostContext) -> Option<Finding> {
+    let attempt = context
+        .attempts()
+        .into_iter()
+        .find(|attempt| attempt.token.is_some())
+        .filter(|attempt| attempt.ca.is_none())?;
+    let ((id, _), cluster) = (attempt.token.as_ref()?, context.cluster?);
     let is_good =
-        |token: &&Token| token.id == *id && token.signs && token.expires.is_none_or(|expires| expires > case.now());
-    let token = cluster.tokens.iter().flatten().find(is_good).filter(|token| case.age(token.created) >= 2)?;
+        |token: &&Token| token.id == *id && token.signs && token.expires.is_none_or(|expires| expires > context.now());
+    let token = cluster.tokens.iter().flatten().find(is_good).filter(|token| context.age(token.created) >= 2)?;
     let is_read = cluster.config_maps.get("cluster-info").is_some_and(Result::is_ok);
     if !is_read || cluster.config_map_entry("cluster-info", &format!("jws-kubeconfig-{id}")).is_some() {
         return None;
     }
-    let finding = case.confirmed(&CAUSE, "cannot join: its token is valid, and cluster-info is not signed for it");
-    let finding = finding.saw(
+    let finding = context.confirmed(&CAUSE, "cannot join: its token is valid, and cluster-info is not signed for it");
+    let finding = finding.with_evidence(
         "cluster",
-        format!("token {id} was made {}, and cluster-info has no jws-kubeconfig-{id}", ago(case.now(), token.created)),
+        format!(
+            "token {id} was made {}, and cluster-info has no jws-kubeconfig-{id}",
+            ago(context.now(), token.created)
+        ),
     );
     Some(
-        finding.saw_if("cluster", case.controller_silence()).advise(
+        finding.with_optional_evidence("cluster", restart::controller_silence(context)).advise(
             "a control plane",
             "Bring kube-controller-manager back, with bootstrapsigner among its --controllers.",
         ),

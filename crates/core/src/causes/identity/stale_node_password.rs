@@ -1,8 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::Case;
-use crate::facts::host::AgentKind;
-use crate::report::{Finding, Link};
-use crate::shell;
+use joinctl_model::facts::host::AgentKind;
+use joinctl_model::link::Link;
+use joinctl_model::report::Finding;
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.stale-node-password",
@@ -23,14 +26,14 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host.filter(|_| !case.has_ready_node())?;
-    let agent = host.supervisor()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host.filter(|_| !context.has_ready_node())?;
+    let agent = host.platforms().supervisor()?;
     // It tries again every few seconds, so only the end of its log counts.
     let line = agent.log.lines().rev().take(5).find(|line| line.contains("Node password rejected"))?;
     let product = if agent.kind == AgentKind::K3s { "k3s" } else { "rke2" };
-    let finding = case.confirmed(&CAUSE, "is refused by its server: that has another password for its node name");
-    let finding = finding.on_link(Link::Agent).saw(&case.name, format!("{}: {line}", agent.program));
+    let finding = context.confirmed(&CAUSE, "is refused by its server: that has another password for its node name");
+    let finding = finding.on_link(Link::Agent).with_evidence(&context.name, format!("{}: {line}", agent.program));
     // The Secret for its host name could be another node's.
     let Some(name) = &agent.node_name else { return Some(finding) };
     Some(finding.suggest(

@@ -1,8 +1,12 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::links::Break;
-use crate::diagnose::{Case, ago};
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Link};
+use joinctl_model::formats::time::ago;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::HostContext;
+use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.token-invalid",
@@ -78,28 +82,24 @@ pub static CAUSE: Cause = Cause {
         shared::AGENT_UNIT_FAILS.odds(12),
         shared::ABOUT_TOKENS.odds(14),
     ],
-    rule: Rule::One(rule),
+    rule: Rule::OneWithLinks(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let attempt = case.attempts().into_iter().find(|attempt| attempt.token.is_some())?;
-    let ((id, digest), cluster) = (attempt.token.as_ref()?, case.cluster?);
+fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
+    let attempt = context.attempts().into_iter().find(|attempt| attempt.token.is_some())?;
+    let ((id, digest), cluster) = (attempt.token.as_ref()?, context.cluster?);
     // The token may be good for the cluster that really answers there.
-    if case
-        .links()
-        .broken
-        .iter()
-        .any(|broken| broken.link == Link::Api && matches!(broken.kind, Break::CaMismatch { .. }))
+    if links.broken.iter().any(|broken| broken.link == Link::Api && matches!(broken.kind, LinkFault::CaMismatch { .. }))
     {
         return None;
     }
     let is_signed = cluster.config_map_entry("cluster-info", &format!("jws-kubeconfig-{id}")).is_some();
     let (confidence, seen) = match cluster.tokens.as_ref().map(|tokens| tokens.iter().find(|token| token.id == *id)) {
         Ok(None) => (Confirmed, format!("there is no token {id}: it has expired, or was deleted or mistyped")),
-        Ok(Some(token)) => match token.expires.filter(|expires| *expires <= case.now()) {
-            Some(expired) => (Confirmed, format!("token {id} expired {}", ago(case.now(), expired))),
+        Ok(Some(token)) => match token.expires.filter(|expires| *expires <= context.now()) {
+            Some(expired) => (Confirmed, format!("token {id} expired {}", ago(context.now(), expired))),
             None if token.digest != *digest => (Confirmed, format!("token {id} exists, with another secret")),
             None if !token.authenticates => (Confirmed, format!("token {id} may not be used for authentication")),
             None if !token.signs && attempt.ca.is_none() => {
@@ -113,7 +113,9 @@ fn rule(case: &Case) -> Option<Finding> {
         Err(_) => return None,
     };
     let finding =
-        Finding::new(&CAUSE, confidence, format!("{} cannot join: its bootstrap token is not valid", case.name));
-    let finding = finding.saw(&case.name, format!("{} uses the one with id {id}", attempt.source)).saw("cluster", seen);
-    Some(finding.suggest("here", "Join it with a new one.", case.add_command()))
+        Finding::new(&CAUSE, confidence, format!("{} cannot join: its bootstrap token is not valid", context.name));
+    let finding = finding
+        .with_evidence(&context.name, format!("{} uses the one with id {id}", attempt.source))
+        .with_evidence("cluster", seen);
+    Some(finding.suggest("here", "Join it with a new one.", context.add_command()))
 }

@@ -1,9 +1,10 @@
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::{Confidence, Finding};
+use joinctl_model::shell;
+
 use crate::causes::{Cause, Rule};
-use crate::diagnose::Case;
-use crate::facts::probe::DialFailure;
-use crate::facts::ssh::SshFailure;
-use crate::report::{Confidence, Finding};
-use crate::shell;
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "join.unfinished",
@@ -16,8 +17,8 @@ pub static CAUSE: Cause = Cause {
 };
 
 /// A login that failed in a way that no other cause describes.
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
     let is_unexplained = match failed.failure {
         SshFailure::Stalled { during } => during != "key exchange",
         SshFailure::Other { .. } | SshFailure::ProxyCommand { .. } | SshFailure::Dial(DialFailure::NotTried(_)) => true,
@@ -25,7 +26,7 @@ fn rule(case: &Case) -> Option<Finding> {
     };
     let finding = failed
         .finding(&CAUSE, Confidence::Possible, "joinctl could not tell why")
-        .saw(failed.dialler, failed.failure.to_string());
+        .with_evidence(failed.dialler, failed.failure.to_string());
     is_unexplained.then(|| {
         finding.suggest("here", "See how far OpenSSH gets.", format!("ssh -v {} true", shell::quote(&failed.hop.alias)))
     })

@@ -1,4 +1,5 @@
-use crate::causes::{Cause, LogWeight, Pattern, recovery, shared};
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, recovery, shared};
 
 pub static CAUSE: Cause = Cause {
     name: "kubelet.bad-config",

@@ -1,9 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::host::{Host, KUBELITE, Unit, etcd};
-use crate::facts::question::KubeletReply;
-use crate::plan::Step;
-use crate::report::{Finding, Grade};
+use joinctl_model::facts::host::{Host, KUBELITE, Unit, etcd};
+use joinctl_model::facts::probe::KubeletReply;
+use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage, kubelet_health, kubelet_port};
 
 pub static CAUSE: Cause = Cause {
     name: "kubelet.stopped",
@@ -54,55 +56,68 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let Some(host) = case.host else { return from_the_cluster(case) };
-    let is_due = matches!(case.stage, Stage::Joined | Stage::Enrolling)
+fn rule(context: &HostContext) -> Option<Finding> {
+    let Some(host) = context.host else { return from_the_cluster(context) };
+    let is_due = matches!(context.stage, Stage::Joined | Stage::Enrolling)
         || (host.exists("/etc/kubernetes/bootstrap-kubelet.conf")
-            && host.running_join().is_some_and(|join| join.age > 3));
-    if host.first_boot().is_some() {
+            && host.kubeadm().running_join().is_some_and(|join| join.age > 3));
+    if host.platforms().first_boot().is_some() {
         return None;
     }
     let agents = ["kubelet", "k3s-agent", "k3s", "rke2-agent", "rke2-server", KUBELITE];
     // RKE2 installs two units, and uses one.
-    let units = || agents.iter().filter_map(|name| host.service(name));
+    let units = || agents.iter().filter_map(|name| host.systemd().service(name));
     let is_up = units().any(|unit| unit.is_running() || unit.is_starting());
     let unit = units().min_by_key(|unit| !unit.is_crashing() && !unit.is_enabled()).filter(|_| is_due && !is_up)?;
     let name = unit.name().trim_end_matches(".service");
     let of_agent = || {
         Some(
-            host.agents().iter().find(|agent| agent.program == name)?.said(&["level=fatal", "level=error"])?.to_owned(),
+            host.platforms()
+                .agents()
+                .iter()
+                .find(|agent| agent.program == name)?
+                .last_log_line(&["level=fatal", "level=error"])?
+                .to_owned(),
         )
     };
-    let last_words = case
+    let exit_message = context
         .log_line("kubelet", &["command failed", "Error:", "ailed to"])
         .or_else(of_agent)
         .filter(|_| unit.is_crashing());
+    let roots: &[Root] =
+        if context.stage == Stage::Enrolling { &[Root::Cause(&causes::agent::stopped::CAUSE)] } else { &[] };
     let finding = match unit.is_crashing() {
-        true => case.likely(&CAUSE, format!("has a {name} that keeps exiting")).symptom_of(&["*"]),
+        true => context.likely(&CAUSE, format!("has a {name} that keeps exiting")).symptom_of(&[Root::Any]),
         // Rancher's agent starts it for the first time. After that, starting the agent would not bring it back.
-        false => case
-            .confirmed(&CAUSE, format!("does not run its {name}: the service is stopped"))
-            .symptom_of(if case.stage == Stage::Enrolling { &["agent.stopped"] } else { &[] }),
+        false => {
+            context.confirmed(&CAUSE, format!("does not run its {name}: the service is stopped")).symptom_of(roots)
+        }
     };
-    let step = Step::script("start", format!("Start {name}, now and at boot"), format!("start_service {name}\n"));
+    let step =
+        Step::script(StepKind::Start, format!("Start {name}, now and at boot"), format!("start_service {name}\n"));
     let grade = grade_of_start(host, unit);
-    let finding = finding.saw(&case.name, unit.describe()).saw_if(&case.name, last_words).add_mends(true);
-    Some(finding.mend(&case.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
+    let finding = finding
+        .with_evidence(&context.name, unit.describe())
+        .with_optional_evidence(&context.name, exit_message)
+        .fixed_by_add(true);
+    Some(finding.fix_with(&context.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
 }
 
 /// A masked unit was stopped on purpose. So may a datastore have been, for a restore, and these would start it.
 pub(crate) fn grade_of_start(host: &Host, unit: Unit) -> Grade {
     let is_server = ["k3s", "rke2-server", KUBELITE].contains(&unit.name().trim_end_matches(".service"));
-    let starts_etcd = host.exists(etcd::MANIFEST) && !host.runs_etcd();
+    let starts_etcd = host.exists(etcd::MANIFEST) && !host.etcd().is_running();
     if unit.is_masked() || is_server || starts_etcd { Grade::Consent } else { Grade::Safe }
 }
 
-fn from_the_cluster(case: &Case) -> Option<Finding> {
-    if let Some(dial) = case.stopped_kubelet_port() {
-        return Some(case.likely(&CAUSE, "is up, and its kubelet does not run").saw("here", dial.describe()));
+fn from_the_cluster(context: &HostContext) -> Option<Finding> {
+    if let Some(dial) = kubelet_port::refused_dial(context) {
+        return Some(
+            context.likely(&CAUSE, "is up, and its kubelet does not run").with_evidence("here", dial.describe()),
+        );
     }
-    let KubeletReply::Failed(error) = case.kubelet_reply(&case.live_node()?.name)? else { return None };
+    let KubeletReply::Failed(error) = kubelet_health::reply(context, &context.live_node()?.name)? else { return None };
     error
         .contains("connection refused")
-        .then(|| case.likely(&CAUSE, "is up, and its kubelet does not run").saw("cluster", error))
+        .then(|| context.likely(&CAUSE, "is up, and its kubelet does not run").with_evidence("cluster", error))
 }

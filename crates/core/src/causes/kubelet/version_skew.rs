@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery};
-use crate::diagnose::Case;
-use crate::report::Finding;
-use crate::version::Version;
+use joinctl_model::formats::version::Version;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
     name: "kubelet.version-skew",
@@ -68,22 +70,22 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let server = Version::find_in(&case.cluster?.version)?;
-    let on_host = case.set_up_host().and_then(|host| host.program_version("kubelet"));
-    let kubelet = on_host.or_else(|| Version::find_in(&case.live_node()?.kubelet_version))?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let server = Version::find_in(&context.cluster?.version)?;
+    let on_host = context.set_up_host().and_then(|host| host.packages().program_version("kubelet"));
+    let kubelet = on_host.or_else(|| Version::find_in(&context.live_node()?.kubelet_version))?;
     let how = match i64::from(kubelet.minor) - i64::from(server.minor) {
         1.. => "newer than the API server",
         ..-3 => "more than three minors behind the API server",
         _ => return None,
     };
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, format!("has a kubelet that is {how}"))
-        .saw(&case.name, format!("the kubelet is {kubelet}"));
-    let is_working = case.live_node().is_some_and(|node| node.is_ready() && !case.lease_is_stale(node));
+        .with_evidence(&context.name, format!("the kubelet is {kubelet}"));
+    let is_working = context.live_node().is_some_and(|node| node.is_ready() && !context.lease_is_stale(node));
     let finding = finding
-        .saw("cluster", format!("the API server is {server}"))
+        .with_evidence("cluster", format!("the API server is {server}"))
         .blocks_if(!is_working)
-        .add_mends(!case.is_member());
-    Some(finding.advise(&case.name, format!("Install kubelet and kubeadm {server}.")))
+        .fixed_by_add(!context.is_member());
+    Some(finding.advise(&context.name, format!("Install kubelet and kubeadm {server}.")))
 }

@@ -1,7 +1,10 @@
+use joinctl_model::facts::capi::ControllerRole;
+use joinctl_model::formats::time::duration;
+use joinctl_model::report::{Confidence, Finding, Root};
+
 use crate::causes::{Cause, Rule};
-use crate::diagnose::{Case, duration};
-use crate::facts::machine::Role;
-use crate::report::{Confidence, Finding};
+use crate::context::HostContext;
+use crate::platforms::capi::CapiEvidence;
 
 pub static CAUSE: Cause = Cause {
     name: "machine.no-node",
@@ -14,13 +17,15 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let lineage = case.lineage().filter(|lineage| lineage.has_vm() && !lineage.is_young() && !lineage.is_deleting())?;
-    let machine = lineage.machine.as_ref()?;
-    let is_listed = case.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
+fn rule(context: &HostContext) -> Option<Finding> {
+    let capi_machine = context
+        .capi_machine()
+        .filter(|capi_machine| capi_machine.has_vm() && !capi_machine.is_young() && !capi_machine.is_deleting())?;
+    let machine = capi_machine.machine.as_ref()?;
+    let is_listed = context.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
     let is_unwell = ["NodeHealthy", "NodeReady"].iter().any(|kind| machine.object.holds(kind) == Some(false));
-    let provider_id = lineage.provider_id().unwrap_or_default();
-    let (confidence, why) = match (&machine.node, case.node) {
+    let provider_id = capi_machine.provider_id().unwrap_or_default();
+    let (confidence, why) = match (&machine.node, context.node) {
         (None, Some(node)) if node.provider_id != provider_id => (
             Confidence::Likely,
             format!(
@@ -36,17 +41,17 @@ fn rule(case: &Case) -> Option<Finding> {
         }
         _ => return None,
     };
-    let said = lineage.infrastructure().into_iter().chain([&machine.object]).flat_map(|object| {
+    let output = capi_machine.infrastructure().into_iter().chain([&machine.object]).flat_map(|object| {
         object.complaints(|condition| {
             condition.status == "False" && (condition.kind.starts_with("Node") || condition.is_about_bootstrap())
         })
     });
-    let age = format!("the Machine is {} old, and has a VM", duration(lineage.age()));
-    let finding = Finding::new(&CAUSE, confidence, format!("{} has no working Node: {why}", case.name));
+    let age = format!("the Machine is {} old, and has a VM", duration(capi_machine.age()));
+    let finding = Finding::new(&CAUSE, confidence, format!("{} has no working Node: {why}", context.name));
     Some(
         finding
-            .saw_in_management([age].into_iter().chain(said))
-            .with_controller(lineage, Role::Core)
-            .symptom_of(&["*"]),
+            .with_management_evidence([age].into_iter().chain(output))
+            .with_controller(capi_machine, ControllerRole::Core)
+            .symptom_of(&[Root::Any]),
     )
 }

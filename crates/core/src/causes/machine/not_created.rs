@@ -1,7 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, recovery};
-use crate::diagnose::{Case, duration};
-use crate::facts::machine::{Condition, Lineage, Object, Role};
-use crate::report::Finding;
+use joinctl_model::facts::capi::{CapiMachine, Condition, ControllerRole, Object};
+use joinctl_model::formats::time::duration;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, recovery};
+use crate::context::HostContext;
+use crate::platforms::capi::CapiEvidence;
 
 pub static CAUSE: Cause = Cause {
     name: "machine.not-created",
@@ -47,13 +51,14 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let lineage = case.lineage().filter(|lineage| lineage.machine.is_none() && !lineage.is_deleting())?;
-    let owner = lineage.owners.last()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let capi_machine =
+        context.capi_machine().filter(|capi_machine| capi_machine.machine.is_none() && !capi_machine.is_deleting())?;
+    let owner = capi_machine.owners.last()?;
     let (role, made) = match owner.kind.as_str() {
-        "NodePool" => (Role::HyperShift, "MachineDeployment"),
-        "MachineDeployment" => (Role::Core, "MachineSet"),
-        _ => (Role::Core, "Machine"),
+        "NodePool" => (ControllerRole::HyperShift, "MachineDeployment"),
+        "MachineDeployment" => (ControllerRole::Core, "MachineSet"),
+        _ => (ControllerRole::Core, "Machine"),
     };
     let is_own = |condition: &Condition| condition.kind.starts_with("Valid") || condition.kind == "MachinesCreated";
     let is_held = |condition: &Condition| condition.kind == "ScalingUp" && condition.message.contains("blocked");
@@ -62,8 +67,8 @@ fn rule(case: &Case) -> Option<Finding> {
         (is_own(condition) && condition.is_failure() && condition.reason != "PreflightCheckFailed")
             || (is_held(condition) && condition.message.contains("not exist"))
     });
-    let paused = lineage.paused().map(|object| format!("{} is paused", object.title()));
-    let (why, is_sure) = match (&paused, lineage.stopped(role)) {
+    let paused = capi_machine.paused().map(|object| format!("{} is paused", object.title()));
+    let (why, is_sure) = match (&paused, capi_machine.stopped(role)) {
         (Some(paused), _) => (paused.clone(), true),
         (_, Some(controller)) => (format!("the controller {} does not run", controller.name), true),
         _ if owner
@@ -72,26 +77,30 @@ fn rule(case: &Case) -> Option<Finding> {
             .any(|condition| condition.reason == "PreflightCheckFailed" || is_held(condition))
             && failures.is_empty() =>
         {
-            return (!lineage.is_young()).then(|| held_back(case, lineage, owner));
+            return (!capi_machine.is_young()).then(|| held_back(context, capi_machine, owner));
         }
         // A pool's checks fail for a while as its control plane comes up.
-        _ if lineage.is_young() && owner.kind == "NodePool" && !failures.iter().any(|said| said.contains("Failed")) => {
+        _ if capi_machine.is_young()
+            && owner.kind == "NodePool"
+            && !failures.iter().any(|output| output.contains("Failed")) =>
+        {
             return None;
         }
         _ if !failures.is_empty() => (format!("the {} reports a failure", owner.kind), true),
-        _ if lineage.is_young() => return None,
+        _ if capi_machine.is_young() => return None,
         _ if owner.machines == 0 => (format!("the {} has made no {made}", owner.kind), false),
         _ => (format!("the {} does not scale up", owner.kind), false),
     };
     let rest = format!("has {} of {} Machines: {why}", owner.machines, owner.replicas);
-    let count = format!("{} wants {}, and is {} old", owner.title(), owner.replicas, duration(lineage.age()));
-    let said = if failures.is_empty() {
+    let count = format!("{} wants {}, and is {} old", owner.title(), owner.replicas, duration(capi_machine.age()));
+    let output = if failures.is_empty() {
         owner.complaints(|condition| condition.status == "False" && !condition.message.is_empty())
     } else {
         failures
     };
-    let finding = if is_sure { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
-    let finding = finding.saw_in_management([count].into_iter().chain(said)).with_controller(lineage, role);
+    let finding = if is_sure { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
+    let finding =
+        finding.with_management_evidence([count].into_iter().chain(output)).with_controller(capi_machine, role);
     Some(match paused {
         Some(_) => finding.advise("the management cluster", "Unpause it, once whoever paused it is done."),
         None if finding.fix.is_empty() => finding.advise("the management cluster", CAUSE.advice),
@@ -99,13 +108,14 @@ fn rule(case: &Case) -> Option<Finding> {
     })
 }
 
-fn held_back(case: &Case, lineage: &Lineage, owner: &Object) -> Finding {
+fn held_back(context: &HostContext, capi_machine: &CapiMachine, owner: &Object) -> Finding {
     let rest =
         format!("has {} of {} Machines: preflight checks hold the {} back", owner.machines, owner.replicas, owner.kind);
-    let said = owner.complaints(|condition| ["MachinesCreated", "ScalingUp"].contains(&condition.kind.as_str()));
+    let output = owner.complaints(|condition| ["MachinesCreated", "ScalingUp"].contains(&condition.kind.as_str()));
     let advice = "If the control plane is being upgraded, wait for that. Else mend what the check names.";
-    case.likely(&CAUSE, rest)
-        .saw_in_management(said)
-        .with_controller(lineage, Role::Core)
+    context
+        .likely(&CAUSE, rest)
+        .with_management_evidence(output)
+        .with_controller(capi_machine, ControllerRole::Core)
         .advise("the management cluster", advice)
 }

@@ -1,9 +1,13 @@
-use crate::causes::{Cause, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, duration};
-use crate::facts::Fact;
-use crate::facts::cloud::VmState;
-use crate::facts::machine::{Condition, Lineage, Machine, Object, Reference, Role};
-use crate::report::Finding;
+use joinctl_model::facts::Fact;
+use joinctl_model::facts::capi::{CapiMachine, Condition, ControllerRole, MachineObject, Object, Reference};
+use joinctl_model::facts::cloud::VmState;
+use joinctl_model::formats::time::duration;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, recovery, shared};
+use crate::context::{HostContext, vm};
+use crate::platforms::capi::CapiEvidence;
 
 pub static CAUSE: Cause = Cause {
     name: "machine.not-provisioned",
@@ -78,86 +82,107 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let finding = by_cluster_api(case);
-    let Some((id, vm)) = case.silent_vm().filter(|(_, vm)| vm.state == VmState::Failed) else { return finding };
-    let own = || case.confirmed(&CAUSE, format!("has no running VM: {} could not build or start it", id.cloud.name()));
+fn rule(context: &HostContext) -> Option<Finding> {
+    let finding = by_cluster_api(context);
+    let Some((id, vm)) = vm::silent(context).filter(|(_, vm)| vm.state == VmState::Failed) else { return finding };
+    let own =
+        || context.confirmed(&CAUSE, format!("has no running VM: {} could not build or start it", id.cloud.name()));
     let finding =
         finding.unwrap_or_else(|| own().advise("here", "Mend what the fault names, and create the VM again."));
-    Some(finding.saw(id.cloud.name(), format!("{}: {}", vm.name, vm.said)).saw_if(id.cloud.name(), vm.fault.as_ref()))
+    Some(
+        finding
+            .with_evidence(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text))
+            .with_optional_evidence(id.cloud.name(), vm.fault.as_ref()),
+    )
 }
 
-/// The first step that is broken: its controller, what is wrong, and whether waiting could still mend it.
-fn broken_step(lineage: &Lineage, machine: &Machine, has_failed: bool) -> Option<(Role, String, bool)> {
+/// The first step that is broken: its controller, what is wrong, and whether waiting could still fix it.
+fn broken_step(
+    capi_machine: &CapiMachine,
+    machine: &MachineObject,
+    has_failed: bool,
+) -> Option<(ControllerRole, String, bool)> {
     let absent = |object: &Option<Fact<Option<Object>>>, reference: &Option<Reference>| {
         let reference = reference.as_ref().filter(|_| matches!(object, Some(Ok(None))))?;
         Some(format!("its {} {} does not exist", reference.kind, reference.name))
     };
     let stopped =
-        |role| lineage.stopped(role).map(|controller| format!("the controller {} does not run", controller.name));
-    let paused = lineage.paused().map(|object| format!("{} is paused", object.title()));
+        |role| capi_machine.stopped(role).map(|controller| format!("the controller {} does not run", controller.name));
+    let paused = capi_machine.paused().map(|object| format!("{} is paused", object.title()));
     let failed = has_failed.then(|| "its provider reports a failure".to_owned());
-    if lineage.has_vm() {
-        return failed.map(|why| (Role::Provider, why, true));
+    if capi_machine.has_vm() {
+        return failed.map(|why| (ControllerRole::Provider, why, true));
     }
-    let (role, sure, waiting) = match (&machine.data_name, lineage.has_data) {
+    let (role, sure, waiting) = match (&machine.data_name, capi_machine.has_data) {
         (Some(name), Some(false)) if failed.is_none() => {
-            let role = if lineage.hosted.is_some() { Role::HyperShift } else { Role::Bootstrap };
+            let role =
+                if capi_machine.hosted.is_some() { ControllerRole::HyperShift } else { ControllerRole::Bootstrap };
             (role, Some(format!("the Secret {name}, with its bootstrap data, does not exist")), "")
         }
         (None, _) if failed.is_none() && !machine.is_pooled => {
-            let config = lineage.bootstrap.iter().flatten().flatten().next();
+            let config = capi_machine.bootstrap.iter().flatten().flatten().next();
             let failed = config.filter(|config| !config.complaints(Condition::is_failure).is_empty());
             let failed = failed.map(|config| format!("its {} reports a failure", config.kind));
-            let sure = absent(&lineage.bootstrap, &machine.bootstrap).or(failed).or(stopped(Role::Bootstrap));
-            (Role::Bootstrap, sure, "its bootstrap data has not been made")
+            let sure =
+                absent(&capi_machine.bootstrap, &machine.bootstrap).or(failed).or(stopped(ControllerRole::Bootstrap));
+            (ControllerRole::Bootstrap, sure, "its bootstrap data has not been made")
         }
         _ => {
-            let sure = failed.or(absent(&lineage.infrastructure, &machine.infrastructure)).or(stopped(Role::Provider));
-            (Role::Provider, sure, "its provider has not brought one up")
+            let sure = failed
+                .or(absent(&capi_machine.infrastructure, &machine.infrastructure))
+                .or(stopped(ControllerRole::Provider));
+            (ControllerRole::Provider, sure, "its provider has not brought one up")
         }
     };
-    match (sure.or(paused), stopped(Role::Core)) {
+    match (sure.or(paused), stopped(ControllerRole::Core)) {
         (Some(why), _) => Some((role, why, true)),
-        (None, Some(why)) => Some((Role::Core, why, true)),
-        (None, None) => (!lineage.is_young()).then(|| (role, waiting.to_owned(), false)),
+        (None, Some(why)) => Some((ControllerRole::Core, why, true)),
+        (None, None) => (!capi_machine.is_young()).then(|| (role, waiting.to_owned(), false)),
     }
 }
 
-fn by_cluster_api(case: &Case) -> Option<Finding> {
-    let lineage =
-        case.lineage().filter(|lineage| !lineage.is_deleting() && case.seen.is_none() && !case.has_ready_node())?;
-    let machine = lineage.machine.as_ref()?;
-    let objects = || lineage.infrastructure().into_iter().chain([&machine.object]);
+fn by_cluster_api(context: &HostContext) -> Option<Finding> {
+    let capi_machine = context
+        .capi_machine()
+        .filter(|capi_machine| !capi_machine.is_deleting() && context.seen.is_none() && !context.has_ready_node())?;
+    let machine = capi_machine.machine.as_ref()?;
+    let objects = || capi_machine.infrastructure().into_iter().chain([&machine.object]);
     // A VM that runs and fails its bootstrap has a cause of its own.
     let is_bootstrap = |condition: &Condition| condition.is_about_bootstrap() && condition.status == "False";
-    let is_booted = lineage.has_vm() && objects().any(|object| object.conditions.iter().any(is_bootstrap));
-    let failures: Vec<String> = match lineage.infrastructure().map(|object| object.complaints(Condition::is_failure)) {
+    let is_booted = capi_machine.has_vm() && objects().any(|object| object.conditions.iter().any(is_bootstrap));
+    let failures: Vec<String> = match capi_machine
+        .infrastructure()
+        .map(|object| object.complaints(Condition::is_failure))
+    {
         _ if is_booted => Vec::new(),
-        Some(said) if !said.is_empty() => said,
+        Some(output) if !output.is_empty() => output,
         _ => machine.object.complaints(|condition| condition.kind == "InfrastructureReady" && condition.is_failure()),
     };
-    let (role, why, is_sure) = broken_step(lineage, machine, !failures.is_empty())?;
+    let (role, why, is_sure) = broken_step(capi_machine, machine, !failures.is_empty())?;
     let rest = format!("has no running VM: {why}");
     // Only a failure message is final. Azure's provider gives the severity Error to errors that it retries too.
     let is_retried = !failures.is_empty() && objects().all(|object| object.failure.is_none());
-    let is_certain = is_sure && !lineage.has_vm() && !is_retried;
-    let finding = if is_certain { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
+    let is_certain = is_sure && !capi_machine.has_vm() && !is_retried;
+    let finding = if is_certain { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
     let is_waiting = |condition: &Condition| condition.status == "False" && !condition.reason.is_empty();
-    let owner =
-        if role == Role::Bootstrap { lineage.bootstrap.iter().flatten().flatten().next() } else { objects().next() };
-    let said = if failures.is_empty() {
+    let owner = if role == ControllerRole::Bootstrap {
+        capi_machine.bootstrap.iter().flatten().flatten().next()
+    } else {
+        objects().next()
+    };
+    let output = if failures.is_empty() {
         owner.map(|object| object.complaints(is_waiting)).unwrap_or_default()
     } else {
         failures
     };
-    let of_cluster = lineage.cluster.iter().filter(|_| !is_sure).flat_map(|cluster| {
+    let of_cluster = capi_machine.cluster.iter().filter(|_| !is_sure).flat_map(|cluster| {
         cluster.complaints(|condition| condition.kind == "InfrastructureReady" && is_waiting(condition))
     });
     let state = Some(machine.object.state.as_str()).filter(|state| !state.is_empty()).unwrap_or("without a phase");
-    let age = format!("the Machine is {} old, and {state}", duration(lineage.age()));
-    let finding =
-        finding.saw_in_management([age].into_iter().chain(said).chain(of_cluster)).with_controller(lineage, role);
+    let age = format!("the Machine is {} old, and {state}", duration(capi_machine.age()));
+    let finding = finding
+        .with_management_evidence([age].into_iter().chain(output).chain(of_cluster))
+        .with_controller(capi_machine, role);
     let advice = match is_retried {
         true => "The provider has not given up. If the error lasts, fix what it names.",
         false => CAUSE.advice,

@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{LinkFault, Links, addresses};
 
 pub static CAUSE: Cause = Cause {
     name: "net.cidr-overlap",
@@ -38,26 +40,27 @@ pub static CAUSE: Cause = Cause {
         .unless(r"\bport|TASK \[|\bnot (within|inside|in the)"),
         shared::SERVICE_UNANSWERED.odds(35),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let mut findings = case.each_break(|broken| {
-        let Break::Overlap { device } = &broken.kind else { return None };
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
+    let mut findings = links.each_broken(|broken| {
+        let LinkFault::Overlap { device } = &broken.kind else { return None };
         let advice = format!("Move {device} to a range that the network does not use (for Docker: `bip` and `default-address-pools` in daemon.json).");
-        Some(broken.finding(&CAUSE, Confirmed, format!("the range of {device} hides {}", broken.destination())).advise(&case.name, advice))
+        Some(broken.finding(&CAUSE, Confirmed, format!("the range of {device} hides {}", broken.destination())).advise(&context.name, advice))
     });
-    findings.extend(cluster_ranges(case));
+    findings.extend(cluster_ranges(context));
     findings
 }
 
 /// It bites only when a pod or a Service is given an address that a machine has.
-fn cluster_ranges(case: &Case) -> Option<Finding> {
-    let (cluster, own) = (case.cluster?, *case.sources_toward_api().iter().find(|address| !address.is_loopback())?);
+fn cluster_ranges(context: &HostContext) -> Option<Finding> {
+    let (cluster, own) =
+        (context.cluster?, *addresses::sources_toward_api(context).iter().find(|address| !address.is_loopback())?);
     let ranges = [("pod", cluster.pod_ranges()), ("Service", cluster.service_ranges())];
     let (kind, range) =
         ranges.iter().find_map(|(kind, ranges)| Some((kind, ranges.iter().find(|range| range.contains(&own))?)))?;
-    let finding = case.likely(&CAUSE, format!("has an address in the cluster's {kind} range"));
-    Some(finding.saw(&case.name, format!("{own} lies in {range}")).blocks_if(false))
+    let finding = context.likely(&CAUSE, format!("has an address in the cluster's {kind} range"));
+    Some(finding.with_evidence(&context.name, format!("{own} lies in {range}")).blocks_if(false))
 }

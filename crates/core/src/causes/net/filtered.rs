@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::{Break, Broken};
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault, return_proxy};
 
 pub static CAUSE: Cause = Cause {
     name: "net.filtered",
@@ -89,46 +92,44 @@ pub static CAUSE: Cause = Cause {
         shared::CALICO_NOT_READY.odds(24),
         shared::AGENT_UNIT_FAILS.odds(11),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::Filtered { by } = &broken.kind else { return None };
-        if !broken.barriers.is_empty() {
-            return Some(by_the_cloud(broken));
-        }
-        let Some((machine, stop)) = by else {
-            let traffic = match broken.link {
-                Link::Overlay if broken.address.is_none() => format!("{} between all nodes, both ways", broken.port),
-                _ => format!("{} from {} to {}", broken.port, broken.dialler, broken.destination()),
-            };
-            let finding = broken.finding(&CAUSE, Likely, format!("something on the way stops {}", broken.port));
-            let finding =
-                finding.advise("the network", format!("Allow {traffic} in the security group or firewall on the way."));
-            return Some(
-                case.tunnel_advice(broken)
-                    .into_iter()
-                    .fold(finding, |finding, (text, command)| finding.suggest("here", text, command)),
-            );
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::Filtered { by } = &broken.kind else { return None };
+    if !broken.blocking_rules.is_empty() {
+        return Some(by_the_cloud(broken));
+    }
+    let Some((machine, stop)) = by else {
+        let traffic = match broken.link {
+            Link::Overlay if broken.address.is_none() => format!("{} between all nodes, both ways", broken.port),
+            _ => format!("{} from {} to {}", broken.port, broken.dialler, broken.destination()),
         };
-        let finding = broken
-            .finding(&CAUSE, Confirmed, format!("the firewall of {machine} stops {}", broken.port))
-            .saw(machine, &stop.quote);
-        Some(match &stop.allow {
-            Some(command) => finding.suggest(machine, "Let it through.", command),
-            None => finding.advise(machine, format!("Let {} through that rule.", broken.port)),
-        })
+        let finding = broken.finding(&CAUSE, Likely, format!("something on the way stops {}", broken.port));
+        let finding =
+            finding.advise("the network", format!("Allow {traffic} in the security group or firewall on the way."));
+        return Some(
+            return_proxy::advice(context, broken)
+                .into_iter()
+                .fold(finding, |finding, (text, command)| finding.suggest("here", text, command)),
+        );
+    };
+    let finding = broken
+        .finding(&CAUSE, Confirmed, format!("the firewall of {machine} stops {}", broken.port))
+        .with_evidence(machine, &stop.quote);
+    Some(match &stop.allow {
+        Some(command) => finding.suggest(machine, "Let it through.", command),
+        None => finding.advise(machine, format!("Let {} through that rule.", broken.port)),
     })
 }
 
-fn by_the_cloud(broken: &Broken) -> Finding {
-    let is_sure = broken.is_probed && broken.barriers.iter().any(|(_, barrier)| barrier.is_sure());
-    let cloud = broken.barriers.first().map_or("the cloud", |(cloud, _)| cloud.name());
+fn by_the_cloud(broken: &BrokenLink) -> Finding {
+    let is_sure = broken.is_probed && broken.blocking_rules.iter().any(|(_, blocking_rule)| blocking_rule.is_sure());
+    let cloud = broken.blocking_rules.first().map_or("the cloud", |(cloud, _)| cloud.name());
     let why = format!("the security rules in {cloud} stop {}", broken.port);
     let finding = broken.finding(&CAUSE, if is_sure { Confirmed } else { Likely }, why);
-    broken.barriers.iter().fold(finding, |finding, (_, barrier)| match &barrier.command {
+    broken.blocking_rules.iter().fold(finding, |finding, (_, blocking_rule)| match &blocking_rule.command {
         Some(command) => finding.suggest("here", "Let just this traffic through.", command),
         None => finding.advise("the network", format!("Change or add a rule there, so that {} passes.", broken.port)),
     })

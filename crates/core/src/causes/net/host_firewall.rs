@@ -1,9 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::firewall::Manager;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Grade};
+use joinctl_model::firewall::Manager;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::{Finding, Grade};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "net.host-firewall",
@@ -49,36 +51,35 @@ pub static CAUSE: Cause = Cause {
         shared::DISCOVERY_STALLS.odds(22),
         shared::CALICO_NOT_READY.odds(26),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::HostFirewall { stop, allow, proven } = &broken.kind else { return None };
-        let why = format!("its own firewall {} it", if stop.rejects { "rejects" } else { "drops" });
-        let mut finding =
-            broken.finding(&CAUSE, if *proven { Confirmed } else { Likely }, why).saw(&case.name, &stop.quote);
-        // A manager that was switched on is one fault, however many of its rules are in the way.
-        finding.bearing.fault = match stop.manager {
-            Manager::Ufw => "ufw".to_owned(),
-            Manager::Firewalld { .. } => "firewalld".to_owned(),
-            _ => stop.quote.clone(),
-        };
-        let lasting = match stop.manager {
-            Manager::Nftables => Some("/etc/nftables.conf"),
-            Manager::Iptables => Some("the saved iptables rules"),
-            _ => None,
-        };
-        if allow.is_empty() {
-            return Some(
-                finding.advise(&case.name, format!("Let {} through, in whatever wrote that rule.", broken.port)),
-            );
-        }
-        let finding = finding.mend_by(&case.name, Grade::Consent, "Let just this traffic through", allow.join(" && "));
-        Some(lasting.into_iter().fold(finding, |finding, file| {
-            finding.advise(&case.name, format!("Add the same to {file}, or it ends with the next boot."))
-        }))
-    })
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::HostFirewall { stop, allow, proven } = &broken.kind else { return None };
+    let why = format!("its own firewall {} it", if stop.rejects { "rejects" } else { "drops" });
+    let mut finding =
+        broken.finding(&CAUSE, if *proven { Confirmed } else { Likely }, why).with_evidence(&context.name, &stop.quote);
+    // A manager that was switched on is one fault, however many of its rules are in the way.
+    finding.relations.fault = match stop.manager {
+        Manager::Ufw => "ufw".to_owned(),
+        Manager::Firewalld { .. } => "firewalld".to_owned(),
+        _ => stop.quote.clone(),
+    };
+    let lasting = match stop.manager {
+        Manager::Nftables => Some("/etc/nftables.conf"),
+        Manager::Iptables => Some("the saved iptables rules"),
+        _ => None,
+    };
+    if allow.is_empty() {
+        return Some(
+            finding.advise(&context.name, format!("Let {} through, in whatever wrote that rule.", broken.port)),
+        );
+    }
+    let finding =
+        finding.fix_with_command(&context.name, Grade::Consent, "Let just this traffic through", allow.join(" && "));
+    Some(lasting.into_iter().fold(finding, |finding, file| {
+        finding.advise(&context.name, format!("Add the same to {file}, or it ends with the next boot."))
+    }))
 }

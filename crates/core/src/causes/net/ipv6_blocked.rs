@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Grade};
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::{Finding, Grade};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "net.ipv6-blocked",
@@ -52,31 +54,29 @@ pub static CAUSE: Cause = Cause {
         ),
         Pattern::new(55, r"Immediate connect fail for [23][0-9a-f]{3}:"),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::Ipv6 = broken.kind else { return None };
-        let finding = broken.finding(
-            &CAUSE,
-            Confirmed,
-            format!("{} fails over IPv6, which it prefers, and works over IPv4", broken.listener),
-        );
-        Some(match broken.program {
-            "apt" => {
-                let command = "echo 'Acquire::ForceIPv4 \"true\";' >/etc/apt/apt.conf.d/99-joinctl-ipv4";
-                finding.mend_by(&case.name, Grade::Safe, "Make apt use IPv4", command)
-            }
-            "dnf" => {
-                finding.suggest(&case.name, "Make dnf use IPv4.", "dnf config-manager --save --setopt=ip_resolve=4")
-            }
-            _ => finding.advise(
-                &case.name,
-                format!("Mend the IPv6 path to {0}, or give {0} only its IPv4 address in /etc/hosts.", broken.listener),
-            ),
-        })
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::Ipv6 = broken.kind else { return None };
+    let finding = broken.finding(
+        &CAUSE,
+        Confirmed,
+        format!("{} fails over IPv6, which it prefers, and works over IPv4", broken.listener),
+    );
+    Some(match broken.program {
+        "apt" => {
+            let command = "echo 'Acquire::ForceIPv4 \"true\";' >/etc/apt/apt.conf.d/99-joinctl-ipv4";
+            finding.fix_with_command(&context.name, Grade::Safe, "Make apt use IPv4", command)
+        }
+        "dnf" => {
+            finding.suggest(&context.name, "Make dnf use IPv4.", "dnf config-manager --save --setopt=ip_resolve=4")
+        }
+        _ => finding.advise(
+            &context.name,
+            format!("Mend the IPv6 path to {0}, or give {0} only its IPv4 address in /etc/hosts.", broken.listener),
+        ),
     })
 }

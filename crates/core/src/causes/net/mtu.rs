@@ -1,9 +1,12 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::facts::host::Host;
-use crate::report::Confidence::Likely;
-use crate::report::{Finding, Link};
+use joinctl_model::facts::host::Host;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Likely;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "net.mtu",
@@ -42,28 +45,26 @@ pub static CAUSE: Cause = Cause {
         shared::DEADLINE.odds(15),
         shared::ABOUT_MTU.odds(13),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::Mtu = broken.kind else { return None };
-        let finding = broken.finding(&CAUSE, Likely, "small packets pass, and large ones are lost");
-        let network = case.host.filter(|_| broken.link != Link::Ssh).map(Host::network);
-        let interface = network
-            .zip(broken.address)
-            .and_then(|(network, address)| network.interface(&network.route_to(address)?.device));
-        let advice = match broken.link {
-            Link::Overlay => {
-                "Lower the pod network's MTU to the path's, less the tunnel's header (50 bytes for VXLAN)."
-            }
-            _ => "Give the interface the path's real MTU, or let ICMP \"fragmentation needed\" through on the way.",
-        };
-        let check =
-            broken.address.map(|address| format!("Find the largest size that passes: ping -M do -s SIZE {address}"));
-        let finding = Finding { check, ..finding }
-            .saw_if(&case.name, interface.map(|interface| format!("{} has MTU {}", interface.name, interface.mtu)));
-        Some(finding.advise(&broken.dialler, advice))
-    })
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::Mtu = broken.kind else { return None };
+    let finding = broken.finding(&CAUSE, Likely, "small packets pass, and large ones are lost");
+    let network = context.host.filter(|_| broken.link != Link::Ssh).map(Host::network);
+    let interface = network
+        .zip(broken.address)
+        .and_then(|(network, address)| network.interface(&network.route_to(address)?.device));
+    let advice = match broken.link {
+        Link::Overlay => "Lower the pod network's MTU to the path's, less the tunnel's header (50 bytes for VXLAN).",
+        _ => "Give the interface the path's real MTU, or let ICMP \"fragmentation needed\" through on the way.",
+    };
+    let check =
+        broken.address.map(|address| format!("Find the largest size that passes: ping -M do -s SIZE {address}"));
+    let finding = Finding { check, ..finding }.with_optional_evidence(
+        &context.name,
+        interface.map(|interface| format!("{} has MTU {}", interface.name, interface.mtu)),
+    );
+    Some(finding.advise(&broken.dialler, advice))
 }

@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault, return_proxy};
 
 pub static CAUSE: Cause = Cause {
     name: "net.no-route",
@@ -42,33 +45,47 @@ pub static CAUSE: Cause = Cause {
         shared::AKS_NO_EGRESS.odds(22),
         shared::UNANSWERED.odds(18),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        if let Break::Unrouted { why, advice, command } = &broken.kind {
-            let finding = broken.finding(&CAUSE, Likely, why);
-            return Some(match command {
-                Some(command) => finding.suggest("here", advice, command),
-                None => finding.advise("here", advice),
-            });
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    if let LinkFault::Unrouted { why, advice, command } = &broken.kind {
+        let finding = broken.finding(&CAUSE, Likely, why);
+        return Some(match command {
+            Some(command) => finding.suggest("here", advice, command),
+            None => finding.advise("here", advice),
+        });
+    }
+    let LinkFault::NoRoute { certain } = broken.kind else { return None };
+    let to = broken.destination();
+    Some(match certain {
+        true if broken.link == Link::Overlay => {
+            broken.finding(&CAUSE, Likely, "it has no way into the pod network").advise(
+                "the cluster",
+                "Delete the pod network's own pod on this node, so that it sets its devices and routes up again.",
+            )
         }
-        let Break::NoRoute { certain } = broken.kind else { return None };
-        let to = broken.destination();
-        Some(match certain {
-            true if broken.link == Link::Overlay => broken
-                .finding(&CAUSE, Likely, "it has no way into the pod network")
-                .advise("the cluster", "Delete the pod network's own pod on this node, so that it sets its devices and routes up again."),
-            true => broken.finding(&CAUSE, Confirmed, format!("it has no route to {to}")).advise(
-                &broken.dialler,
-                format!("Restore the route to {to}{}.", if broken.link == Link::Ssh { ", or go through a machine that has one, with -J" } else { "" }),
+        true => broken.finding(&CAUSE, Confirmed, format!("it has no route to {to}")).advise(
+            &broken.dialler,
+            format!(
+                "Restore the route to {to}{}.",
+                if broken.link == Link::Ssh { ", or go through a machine that has one, with -J" } else { "" }
             ),
-            false => broken
-                .finding(&CAUSE, Likely, format!("no machine answers for {to}, or a router on the way has no route to it"))
-                .advise("the network", format!("Check that {to} is the right address and is up, and that the networks are routed to each other.")),
-        })
-        .map(|finding| case.tunnel_advice(broken).filter(|_| !certain).into_iter().fold(finding, |finding, (text, command)| finding.suggest("here", text, command)))
+        ),
+        false => broken
+            .finding(&CAUSE, Likely, format!("no machine answers for {to}, or a router on the way has no route to it"))
+            .advise(
+                "the network",
+                format!(
+                    "Check that {to} is the right address and is up, and that the networks are routed to each other."
+                ),
+            ),
+    })
+    .map(|finding| {
+        return_proxy::advice(context, broken)
+            .filter(|_| !certain)
+            .into_iter()
+            .fold(finding, |finding, (text, command)| finding.suggest("here", text, command))
     })
 }

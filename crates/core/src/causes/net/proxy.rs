@@ -1,11 +1,14 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::facts::host::Host;
-use crate::plan::Step;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Grade, Link};
-use crate::shell;
+use joinctl_model::facts::host::Host;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
+use crate::steps::files;
 
 pub static CAUSE: Cause = Cause {
     name: "net.proxy",
@@ -83,72 +86,66 @@ pub static CAUSE: Cause = Cause {
         shared::UNANSWERED.odds(10),
         shared::ABOUT_PROXIES.odds(14),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let (program, on) = (broken.program, &case.name);
-        Some(match &broken.kind {
-            Break::ProxyInTheWay { proxy } => {
-                let finding = broken.finding(
-                    &CAUSE,
-                    Confirmed,
-                    format!("{program} sends it to the proxy {proxy}, and it works without"),
-                );
-                let name = broken.wanted.clone();
-                match case.host.and_then(|host| exempt(host, program, &name)) {
-                    Some(step) => finding.mend(on, Grade::Consent, Some(step), None),
-                    None => finding.advise(on, format!("Exempt {name} from the proxy that {program} uses.")),
-                }
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let (program, on) = (broken.program, &context.name);
+    Some(match &broken.kind {
+        LinkFault::ProxyInTheWay { proxy } => {
+            let finding = broken.finding(
+                &CAUSE,
+                Confirmed,
+                format!("{program} sends it to the proxy {proxy}, and it works without"),
+            );
+            let name = broken.wanted.clone();
+            match context.host.and_then(|host| exempt(host, program, &name)) {
+                Some(step) => finding.fix_with(on, Grade::Consent, Some(step), None),
+                None => finding.advise(on, format!("Exempt {name} from the proxy that {program} uses.")),
             }
-            Break::ProxyBroken { proxy } => broken
-                .finding(&CAUSE, Likely, format!("the proxy {proxy}, which {program} uses, does not carry it"))
-                .advise(
-                    on,
-                    format!(
-                        "Correct the proxy's address or credentials for {program}, or let the proxy reach {}.",
-                        broken.wanted
-                    ),
+        }
+        LinkFault::ProxyBroken { proxy } => broken
+            .finding(&CAUSE, Likely, format!("the proxy {proxy}, which {program} uses, does not carry it"))
+            .advise(
+                on,
+                format!(
+                    "Correct the proxy's address or credentials for {program}, or let the proxy reach {}.",
+                    broken.wanted
                 ),
-            Break::ProxyNeeded { proxy } => {
-                broken.finding(&CAUSE, Confirmed, format!("it needs the proxy {proxy}, and {program} has none")).advise(
-                    on,
-                    format!(
-                        "Set {program} to use {proxy}, and exempt the API server and the node, pod and Service ranges."
-                    ),
-                )
-            }
-            Break::UpgradeLost { certain } => broken
-                .finding(
-                    &CAUSE,
-                    if *certain { Confirmed } else { Likely },
-                    "something on the way does not pass WebSockets",
-                )
-                .advise(
-                    "the network",
-                    format!(
-                        "Let each proxy, load balancer and ingress before {} pass the Upgrade and Connection headers.",
-                        broken.wanted
-                    ),
+            ),
+        LinkFault::ProxyNeeded { proxy } => {
+            broken.finding(&CAUSE, Confirmed, format!("it needs the proxy {proxy}, and {program} has none")).advise(
+                on,
+                format!(
+                    "Set {program} to use {proxy}, and exempt the API server and the node, pod and Service ranges."
                 ),
-            _ => return None,
-        })
+            )
+        }
+        LinkFault::UpgradeLost { certain } => broken
+            .finding(&CAUSE, if *certain { Confirmed } else { Likely }, "something on the way does not pass WebSockets")
+            .advise(
+                "the network",
+                format!(
+                    "Let each proxy, load balancer and ingress before {} pass the Upgrade and Connection headers.",
+                    broken.wanted
+                ),
+            ),
+        _ => return None,
     })
 }
 
 /// A file of its own, read last, outranks wherever the service gets NO_PROXY from now.
 fn exempt(host: &Host, service: &str, name: &str) -> Option<Step> {
-    host.service(service).filter(|_| !name.contains(['"', '\\', '\n']))?;
-    let old = host.proxy_env(service).no_proxy;
+    host.systemd().service(service).filter(|_| !name.contains(['"', '\\', '\n']))?;
+    let old = host.proxies().env(service).no_proxy;
     let list = if old.is_empty() { name.to_owned() } else { format!("{old},{name}") };
     let file = format!("/etc/default/{service}-no-proxy");
-    let commands = shell::put(&file, &format!("NO_PROXY=\"{list}\"\nno_proxy=\"{list}\""))
-        + &shell::put(
+    let commands = files::put(&file, &format!("NO_PROXY=\"{list}\"\nno_proxy=\"{list}\""))
+        + &files::put(
             &format!("/etc/systemd/system/{service}.service.d/zz-joinctl-no-proxy.conf"),
             &format!("[Service]\nEnvironmentFile=-{file}"),
         )
         + &format!("systemctl daemon-reload\nrestart_service {service}\n");
-    Some(Step::script("no-proxy", format!("Add {name} to NO_PROXY for {service}, and restart it"), commands))
+    Some(Step::script(StepKind::NoProxy, format!("Add {name} to NO_PROXY for {service}, and restart it"), commands))
 }

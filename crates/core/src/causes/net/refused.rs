@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "net.refused",
@@ -26,23 +29,29 @@ pub static CAUSE: Cause = Cause {
         shared::SSH_HUNG_UP.odds(12),
         shared::LOCAL_API_REFUSED.odds(51),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        if let Break::LocalProxyDown = broken.kind {
-            let why = format!("its own proxy for the API server does not listen on {}", broken.port);
-            let advice = "Get that proxy running. Kubespray's is the static pod nginx-proxy or haproxy; that of k3s and RKE2 is part of their agent.";
-            return Some(broken.finding(&CAUSE, Confirmed, why).advise(&case.name, advice));
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    if let LinkFault::LocalProxyDown = broken.kind {
+        let why = format!("its own proxy for the API server does not listen on {}", broken.port);
+        let advice = "Get that proxy running. Kubespray's is the static pod nginx-proxy or haproxy; that of k3s and RKE2 is part of their agent.";
+        return Some(broken.finding(&CAUSE, Confirmed, why).advise(&context.name, advice));
+    }
+    let LinkFault::Refused = broken.kind else { return None };
+    let advice = match broken.link {
+        Link::Ssh => {
+            "Start sshd from the machine's console, or name its port with --ssh-port. If it is still booting, use --wait-for-ssh."
         }
-        let Break::Refused = broken.kind else { return None };
-        let advice = match broken.link {
-            Link::Ssh => "Start sshd from the machine's console, or name its port with --ssh-port. If it is still booting, use --wait-for-ssh.",
-            Link::Kubelet => "Let the kubelet listen on the Node's address: look at `address` in its config, and at --address.",
-            _ => "Start the service there, or correct the address and port.",
-        };
-        Some(broken.finding(&CAUSE, Confirmed, format!("nothing listens on {} at {}", broken.port, broken.destination())).advise(&broken.listener, advice))
-    })
+        Link::Kubelet => {
+            "Let the kubelet listen on the Node's address: look at `address` in its config, and at --address."
+        }
+        _ => "Start the service there, or correct the address and port.",
+    };
+    Some(
+        broken
+            .finding(&CAUSE, Confirmed, format!("nothing listens on {} at {}", broken.port, broken.destination()))
+            .advise(&broken.listener, advice),
+    )
 }

@@ -1,9 +1,12 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::plan::kubelet_flags;
-use crate::report::Confidence::Likely;
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Likely;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, flag_fix, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
+use crate::steps::kubelet_flags;
 
 pub static CAUSE: Cause = Cause {
     name: "net.wrong-node-ip",
@@ -78,17 +81,15 @@ pub static CAUSE: Cause = Cause {
         shared::CALICO_NOT_READY.odds(27),
         shared::ABOUT_NODE_IP.odds(11),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::WrongNodeIp { right } = broken.kind else { return None };
-        let finding = broken.finding(&CAUSE, Likely, "it advertises an address that others cannot use");
-        let finding = finding.add_mends(case.request().node_ip.is_some());
-        let Some((host, right)) = case.host.zip(right) else { return Some(finding) };
-        Some(kubelet_flags::with_fix(case, host, finding, kubelet_flags::node_ip_flag(host, right)))
-    })
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::WrongNodeIp { right } = broken.kind else { return None };
+    let finding = broken.finding(&CAUSE, Likely, "it advertises an address that others cannot use");
+    let finding = finding.fixed_by_add(context.request().spec.ip.is_some());
+    let Some((host, right)) = context.host.zip(right) else { return Some(finding) };
+    Some(flag_fix::with_fix(context, host, finding, kubelet_flags::node_ip_flag(host, right)))
 }

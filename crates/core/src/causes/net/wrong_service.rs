@@ -1,9 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::Finding;
-use crate::report::Link;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "net.wrong-service",
@@ -64,15 +66,13 @@ pub static CAUSE: Cause = Cause {
         ),
         shared::SSH_HUNG_UP.odds(15),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::WrongService { certain } = broken.kind else { return None };
-        let why = format!("something else answers on {} at {}", broken.port, broken.destination());
-        let advice = "Correct the address or port. If a load balancer or a forward stands there, check where it leads.";
-        Some(broken.finding(&CAUSE, if certain { Confirmed } else { Likely }, why).advise(&broken.listener, advice))
-    })
+fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::WrongService { certain } = broken.kind else { return None };
+    let why = format!("something else answers on {} at {}", broken.port, broken.destination());
+    let advice = "Correct the address or port. If a load balancer or a forward stands there, check where it leads.";
+    Some(broken.finding(&CAUSE, if certain { Confirmed } else { Likely }, why).advise(&broken.listener, advice))
 }

@@ -1,6 +1,8 @@
+use joinctl_model::formats::time::ago;
+use joinctl_model::report::{Confidence, Finding, Root};
+
 use crate::causes::{Cause, Rule};
-use crate::diagnose::{Case, ago};
-use crate::report::{Confidence, Finding};
+use crate::context::{HostContext, kubelet_health, restart};
 
 pub static CAUSE: Cause = Cause {
     name: "node.not-ready",
@@ -13,18 +15,20 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let is_late = |node| case.lease_is_stale(node) && !case.control_plane_may_be_restarting();
-    let node = case.live_node().filter(|node| !case.is_starting(node) && (!node.is_ready() || is_late(node)))?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let is_late = |node| context.lease_is_stale(node) && !restart::is_suspected(context);
+    let node = context
+        .live_node()
+        .filter(|node| !kubelet_health::is_starting(context, node) && (!node.is_ready() || is_late(node)))?;
     let condition = node
         .condition("Ready")
         .filter(|_| !node.is_ready())
-        .map(|ready| format!("Ready is {} since {}: {}", ready.status, ago(case.now(), ready.since), ready.message));
+        .map(|ready| format!("Ready is {} since {}: {}", ready.status, ago(context.now(), ready.since), ready.message));
     let lease = node
         .lease_renewed
-        .filter(|_| case.lease_is_stale(node))
-        .map(|renewed| format!("it last renewed its Lease {}", ago(case.now(), renewed)));
-    let answers = case.kubelet_answers(&node.name).then_some("its kubelet answers the API server");
+        .filter(|_| context.lease_is_stale(node))
+        .map(|renewed| format!("it last renewed its Lease {}", ago(context.now(), renewed)));
+    let answers = kubelet_health::answers(context, &node.name).then_some("its kubelet answers the API server");
     let finding = Finding::new(
         &CAUSE,
         Confidence::Possible,
@@ -32,10 +36,10 @@ fn rule(case: &Case) -> Option<Finding> {
     );
     Some(
         finding
-            .saw_if("cluster", condition)
-            .saw_if("cluster", lease)
-            .saw_if("cluster", answers)
-            .symptom_of(&["*"])
-            .add_mends(true),
+            .with_optional_evidence("cluster", condition)
+            .with_optional_evidence("cluster", lease)
+            .with_optional_evidence("cluster", answers)
+            .symptom_of(&[Root::Any])
+            .fixed_by_add(true),
     )
 }

@@ -1,9 +1,12 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::facts::question::{Answer, Question};
-use crate::plan::{Step, packages};
-use crate::report::{Finding, Grade, Link};
-use crate::{logs, repos};
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::link::Link;
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, ExplainLog, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage};
+use crate::steps::packages;
 
 pub static CAUSE: Cause = Cause {
     name: "packages.key-invalid",
@@ -48,38 +51,41 @@ pub static CAUSE: Cause = Cause {
         .unless(r"^warning: "),
         shared::ABOUT_SIGNING_KEYS.odds(14),
     ],
-    rule: Rule::One(rule),
+    rule: Rule::OneWithLogs(rule),
     log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    unrenewed(case).or_else(|| refused_by_apt(case))
+fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
+    unrenewed(context, explain).or_else(|| refused_by_apt(context, explain))
 }
 
-fn is_about_key(output: &str) -> bool {
-    logs::explain("", output).blockers().any(|finding| finding.cause == CAUSE.name)
+fn is_about_key(output: &str, explain: ExplainLog) -> bool {
+    explain(output).blockers().any(|finding| finding.is(&CAUSE))
 }
 
 /// The step has fetched the key already, so that is no advice.
-fn unrenewed(case: &Case) -> Option<Finding> {
-    let output = case.facts.intent.failed_step.as_deref()?;
+fn unrenewed(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
+    let output = context.facts.intent.failed_step.as_deref()?;
     let line = output.lines().find(|line| line.contains("no newer minor there has a renewed copy"))?;
     let advice = "Have the mirror serve a current minor's key too. Or take that key from pkgs.k8s.io, and put it in the \
         source's keyring, or import it with rpm: joinctl keeps a valid key.";
-    let finding = case.confirmed(&CAUSE, "cannot install Kubernetes: the repository's signing key has expired");
-    is_about_key(output).then(|| finding.on_link(Link::Packages).saw(&case.name, line).advise(&case.name, advice))
+    let finding = context.confirmed(&CAUSE, "cannot install Kubernetes: the repository's signing key has expired");
+    is_about_key(output, explain)
+        .then(|| finding.on_link(Link::Packages).with_evidence(&context.name, line).advise(&context.name, advice))
 }
 
-fn refused_by_apt(case: &Case) -> Option<Finding> {
-    let (file, output) = case.facts.answers.iter().find_map(|pair| match pair {
-        (Question::AptSource { file }, Answer::Output(output)) if is_about_key(output) => Some((file, output)),
+fn refused_by_apt(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
+    let (file, output) = context.facts.probe_results.iter().find_map(|pair| match pair {
+        (Probe::AptSource { file }, ProbeResult::Output(output)) if is_about_key(output, explain) => {
+            Some((file, output))
+        }
         _ => None,
     })?;
     let source =
-        repos::sources(case.host?).into_iter().find(|source| source.file == *file && source.is_kubernetes())?;
-    let said = output.lines().find(|line| line.starts_with("W: ")).or(output.lines().last());
-    let finding = case
+        context.host?.packages().sources().into_iter().find(|source| source.file == *file && source.is_kubernetes())?;
+    let message = output.lines().find(|line| line.starts_with("W: ")).or(output.lines().last());
+    let finding = context
         .confirmed(&CAUSE, "cannot install Kubernetes: apt does not accept the repository's signature")
         .on_link(Link::Packages);
     let key_url = format!("{}/Release.key", source.url.trim_end_matches('/'));
@@ -89,10 +95,10 @@ fn refused_by_apt(case: &Case) -> Option<Finding> {
         .filter(|_| source.url.starts_with("https://"))
         .and_then(|keyring| packages::refresh_key(&key_url, keyring));
     let title = format!("Fetch the key again from {key_url}, or from a newer minor if it has expired there");
-    let step = commands.map(|commands| Step::script("key", title, commands));
+    let step = commands.map(|commands| Step::script(StepKind::Key, title, commands));
     // `add` fetches the key again itself.
-    Some(finding.saw_if(&case.name, said).blocks_if(case.stage == Stage::Attempted).mend(
-        &case.name,
+    Some(finding.with_optional_evidence(&context.name, message).blocks_if(context.stage == Stage::Attempted).fix_with(
+        &context.name,
         Grade::Consent,
         step,
         None,

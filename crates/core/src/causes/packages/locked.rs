@@ -1,7 +1,9 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery};
-use crate::diagnose::links::checks;
-use crate::diagnose::{Case, Stage};
-use crate::report::Finding;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::context::{HostContext, Stage};
+use crate::links::checks;
 
 pub static CAUSE: Cause = Cause {
     name: "packages.locked",
@@ -44,16 +46,21 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.host.filter(|host| checks::lacks_kubernetes(case, host) && !case.is_adding())?;
-    let lock = host.package_lock()?;
-    let was_refused = case.stage == Stage::Attempted
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host.filter(|host| checks::lacks_kubernetes(context, host) && !context.is_adding())?;
+    let lock = host.packages().lock()?;
+    let was_refused = context.stage == Stage::Attempted
         && ["Could not get lock", "Waiting for cache lock", "Unable to lock"]
             .iter()
             .any(|words| host.section("boot_log").contains(words));
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, format!("cannot install packages: {} holds the lock", lock.program))
         .blocks_if(was_refused);
-    let finding = finding.saw(&case.name, format!("{} (process {}) holds {}", lock.program, lock.pid, lock.file));
-    Some(finding.suggest("here", "Let it finish, and never delete the lock. `add` waits for it.", case.add_command()))
+    let finding =
+        finding.with_evidence(&context.name, format!("{} (process {}) holds {}", lock.program, lock.pid, lock.file));
+    Some(finding.suggest(
+        "here",
+        "Let it finish, and never delete the lock. `add` waits for it.",
+        context.add_command(),
+    ))
 }

@@ -1,9 +1,12 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery};
-use crate::diagnose::links::{Break, checks};
-use crate::diagnose::{Case, Stage};
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Link};
-use crate::repos;
+use joinctl_model::formats::repos;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::context::{HostContext, Stage};
+use crate::links::{LinkFault, Links, checks};
 
 pub static CAUSE: Cause = Cause {
     name: "packages.repo-gone",
@@ -56,27 +59,27 @@ pub static CAUSE: Cause = Cause {
         )
         .unless(r"Curl error|timed out|resolve|certificate"),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let advice = "Each minor has its own repository, at https://pkgs.k8s.io/core:/stable:/v1.NN/. Use the cluster's.";
-    let mut findings = case.each_break(|broken| {
-        matches!(broken.kind, Break::Gone)
-            .then(|| broken.finding(&CAUSE, Confirmed, "there is none at that address").advise(&case.name, advice))
+    let mut findings = links.each_broken(|broken| {
+        matches!(broken.kind, LinkFault::Gone)
+            .then(|| broken.finding(&CAUSE, Confirmed, "there is none at that address").advise(&context.name, advice))
     });
-    let host = case.host.filter(|host| checks::lacks_kubernetes(case, host) && !case.is_adding());
-    findings.extend(host.iter().flat_map(|host| repos::sources(host)).filter(repos::Source::is_retired).map(
+    let host = context.host.filter(|host| checks::lacks_kubernetes(context, host) && !context.is_adding());
+    findings.extend(host.iter().flat_map(|host| host.packages().sources()).filter(repos::Source::is_retired).map(
         |source| {
-            let finding = case
+            let finding = context
                 .confirmed(&CAUSE, "installs Kubernetes from a repository that was removed in 2024")
                 .on_link(Link::Packages);
             finding
-                .saw(&case.name, format!("{} names {}", source.file, source.url))
-                .blocks_if(case.stage == Stage::Attempted)
-                .advise(&case.name, advice)
+                .with_evidence(&context.name, format!("{} names {}", source.file, source.url))
+                .blocks_if(context.stage == Stage::Attempted)
+                .advise(&context.name, advice)
         },
     ));
     findings

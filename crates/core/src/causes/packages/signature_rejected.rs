@@ -1,5 +1,7 @@
-use crate::causes::{Cause, LogWeight, Pattern, recovery};
-use crate::report::Link;
+use joinctl_model::link::Link;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, recovery};
 
 pub static CAUSE: Cause = Cause {
     name: "packages.signature-rejected",

@@ -1,9 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::containerd::{self, CONFIG};
-use crate::diagnose::Case;
-use crate::plan::Step;
-use crate::report::{Finding, Grade};
-use crate::shell;
+use joinctl_model::formats::containerd::{self, CONFIG};
+use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, container_runtime};
+use crate::steps::files;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.bad-config",
@@ -65,13 +67,13 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.containerd_host()?;
-    let is_up = host.cri_state() == Some("ok");
-    let said = match case.containerd_settings()? {
-        Err(said) => said.clone(),
-        Ok(_) if host.cri_state() == Some("error") => {
-            case.log_line("containerd", &["invalid plugin config", "invalid cri image config", "invalid cni"])?
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = container_runtime::containerd_host(context)?;
+    let is_up = host.containerd().cri_state() == Some("ok");
+    let output = match container_runtime::containerd_settings(context)? {
+        Err(output) => output.clone(),
+        Ok(_) if host.containerd().cri_state() == Some("error") => {
+            context.log_line("containerd", &["invalid plugin config", "invalid cri image config", "invalid cni"])?
         }
         Ok(_) => return None,
     };
@@ -81,18 +83,18 @@ fn rule(case: &Case) -> Option<Finding> {
         "has no container runtime: containerd refuses its config"
     };
     let config = host.file(CONFIG).unwrap_or_default();
-    let line = containerd::faulty_line(config, &said);
-    let step = containerd::repair(config, &said).map(|repair| {
-        let commands = shell::edit(CONFIG, Some(config), &repair.config) + "restart_service containerd\n";
+    let line = containerd::faulty_line(config, &output);
+    let step = containerd::repair(config, &output).map(|repair| {
+        let commands = files::edit(CONFIG, Some(config), &repair.config) + "restart_service containerd\n";
         let title = format!("{} {CONFIG}, and restart containerd", repair.action);
-        Step::script("containerd", title, commands).then_restart_kubelet()
+        Step::script(StepKind::Containerd, title, commands).then_restart_kubelet()
     });
-    let finding = case.confirmed(&CAUSE, rest).saw(&case.name, said).blocks_if(!is_up);
+    let finding = context.confirmed(&CAUSE, rest).with_evidence(&context.name, output).blocks_if(!is_up);
     if step.is_some() {
-        return Some(finding.mend(&case.name, Grade::Consent, step, None));
+        return Some(finding.fix_with(&context.name, Grade::Consent, step, None));
     }
     let place =
         line.map_or_else(|| "the setting that containerd names".to_owned(), |line| format!("line {line} of {CONFIG}"));
     let advice = format!("Correct {place}, keep the rest of the file, and restart containerd.");
-    Some(finding.suggest(&case.name, advice, "containerd config dump >/dev/null && systemctl restart containerd"))
+    Some(finding.suggest(&context.name, advice, "containerd config dump >/dev/null && systemctl restart containerd"))
 }

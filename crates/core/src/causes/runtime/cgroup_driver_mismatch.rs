@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::containerd;
-use crate::diagnose::Case;
-use crate::plan::runtime;
-use crate::report::{Finding, Grade};
+use joinctl_model::formats::containerd;
+use joinctl_model::report::{Finding, Grade};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, container_runtime, kubelet_settings};
+use crate::steps::runtime;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.cgroup-driver-mismatch",
@@ -45,28 +47,32 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.containerd_host()?;
-    let runtime_uses_systemd =
-        case.containerd_settings()?.as_ref().ok().filter(|settings| !settings.cri_disabled)?.systemd_cgroup?;
-    let driver = case.kubelet_setting("cgroup-driver", "cgroupDriver")?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = container_runtime::containerd_host(context)?;
+    let runtime_uses_systemd = container_runtime::containerd_settings(context)?
+        .as_ref()
+        .ok()
+        .filter(|settings| !settings.cri_disabled)?
+        .systemd_cgroup?;
+    let driver = kubelet_settings::get(context, "cgroup-driver", "cgroupDriver")?;
     // From containerd 2 and Kubernetes 1.31, the kubelet asks the runtime and follows it.
-    let follows = host.program_version("containerd")?.major >= 2 && host.program_version("kubelet")?.minor >= 31;
+    let follows = host.packages().program_version("containerd")?.major >= 2
+        && host.packages().program_version("kubelet")?.minor >= 31;
     if follows || runtime_uses_systemd == (driver == "systemd") {
         return None;
     }
     // Under cgroup v1, a systemd kubelet and a cgroupfs runtime get along until the machine is short of memory.
-    let blocks = runtime_uses_systemd || host.has_cgroup_v2();
+    let blocks = runtime_uses_systemd || host.kernel().has_cgroup_v2();
     let finding =
-        case.confirmed(&CAUSE, "has two cgroup drivers: the kubelet and containerd disagree").blocks_if(blocks);
-    let finding = finding.saw(
-        &case.name,
+        context.confirmed(&CAUSE, "has two cgroup drivers: the kubelet and containerd disagree").blocks_if(blocks);
+    let finding = finding.with_evidence(
+        &context.name,
         format!("the kubelet has cgroupDriver: {driver}, and containerd has SystemdCgroup = {runtime_uses_systemd}"),
     );
-    let wanted = containerd::Wanted { systemd_cgroup: Some(!runtime_uses_systemd), ..Default::default() };
+    let wanted = containerd::DesiredSettings { systemd_cgroup: Some(!runtime_uses_systemd), ..Default::default() };
 
-    Some(finding.add_mends(blocks || !case.is_member()).mend(
-        &case.name,
+    Some(finding.fixed_by_add(blocks || !context.is_member()).fix_with(
+        &context.name,
         Grade::Consent,
         runtime::reconfigure(host, &wanted).ok().flatten(),
         None,

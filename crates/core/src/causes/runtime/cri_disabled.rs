@@ -1,8 +1,11 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::containerd;
-use crate::diagnose::Case;
-use crate::plan::{Step, runtime};
-use crate::report::{Finding, Grade};
+use joinctl_model::formats::containerd;
+use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::step::Step;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, container_runtime, node_setup};
+use crate::steps::runtime;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.cri-disabled",
@@ -33,23 +36,32 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case.containerd_host()?;
-    let is_listed = matches!(case.containerd_settings(), Some(Ok(settings)) if settings.cri_disabled);
-    let seen = match host.cri_state() {
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = container_runtime::containerd_host(context)?;
+    let is_listed =
+        matches!(container_runtime::containerd_settings(context), Some(Ok(settings)) if settings.cri_disabled);
+    let seen = match host.containerd().cri_state() {
         Some("ok") => return None,
         _ if is_listed => format!("{} lists it in disabled_plugins", containerd::CONFIG),
         Some("absent") => "containerd runs without it, and has not been restarted since its config changed".to_owned(),
-        Some(_) => case
+        Some(_) => context
             .log_line("containerd", &["failed to load plugin"])
             .unwrap_or_else(|| "the plugin failed to load".to_owned()),
         None => return None,
     };
-    let wanted = case.subject().map(|subject| runtime::wanted(&subject)).unwrap_or_default();
+    let wanted = node_setup::of(context).map(|setup| runtime::wanted(&setup)).unwrap_or_default();
     let step = runtime::reconfigure(host, &wanted).ok().flatten().map(Step::then_restart_kubelet);
-    let finding =
-        case.confirmed(&CAUSE, "has no runtime for the kubelet: containerd's CRI plugin is off").saw(&case.name, seen);
-    let roots: &[&str] =
-        if is_listed { &[] } else { &["runtime.bad-config", "host.inotify-exhausted", "host.disk-full"] };
-    Some(finding.symptom_of(roots).add_mends(true).mend(&case.name, Grade::Consent, step, None))
+    let finding = context
+        .confirmed(&CAUSE, "has no runtime for the kubelet: containerd's CRI plugin is off")
+        .with_evidence(&context.name, seen);
+    let roots: &[Root] = if is_listed {
+        &[]
+    } else {
+        &[
+            Root::Cause(&causes::runtime::bad_config::CAUSE),
+            Root::Cause(&causes::host::inotify_exhausted::CAUSE),
+            Root::Cause(&causes::host::disk_full::CAUSE),
+        ]
+    };
+    Some(finding.symptom_of(roots).fixed_by_add(true).fix_with(&context.name, Grade::Consent, step, None))
 }

@@ -1,8 +1,10 @@
+use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::step::{Step, StepKind};
+
 use crate::causes::kubelet::stopped::grade_of_start;
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::plan::Step;
-use crate::report::{Finding, Grade};
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage, container_runtime};
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.down",
@@ -67,47 +69,56 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host = case
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context
         .set_up_host()
-        .filter(|host| host.has_tool("kubeadm") || matches!(case.stage, Stage::Joined | Stage::Enrolling))
-        .filter(|host| host.first_boot().is_none())?;
-    let name = case.runtime()?.service();
-    let finding = case
+        .filter(|host| host.has_tool("kubeadm") || matches!(context.stage, Stage::Joined | Stage::Enrolling))
+        .filter(|host| host.platforms().first_boot().is_none())?;
+    let name = container_runtime::in_use(context)?.service();
+    let finding = context
         .confirmed(&CAUSE, format!("has no container runtime: {name} does not run"))
-        .add_mends(name == "containerd");
-    let finding = finding.symptom_of(&["runtime.bad-config", "host.disk-full", "host.inotify-exhausted"]);
-    let Some(unit) = host.service(name) else {
+        .fixed_by_add(name == "containerd");
+    let finding = finding.symptom_of(&[
+        Root::Cause(&causes::runtime::bad_config::CAUSE),
+        Root::Cause(&causes::host::disk_full::CAUSE),
+        Root::Cause(&causes::host::inotify_exhausted::CAUSE),
+    ]);
+    let Some(unit) = host.systemd().service(name) else {
         return (!host.has_tool(name)).then(|| {
-            let finding = finding.saw(&case.name, format!("{name} is not installed"));
-            match case.uses_containerd() {
-                true => finding.suggest("here", "Install it.", case.add_command()),
-                false => finding.advise(&case.name, "Install CRI-O, or point the kubelet at the runtime that it has."),
+            let finding = finding.with_evidence(&context.name, format!("{name} is not installed"));
+            match container_runtime::is_containerd(context) {
+                true => finding.suggest("here", "Install it.", context.add_command()),
+                false => {
+                    finding.advise(&context.name, "Install CRI-O, or point the kubelet at the runtime that it has.")
+                }
             }
         });
     };
     if unit.is_running()
         && name == "containerd"
         && host.has_section("runtime")
-        && host.cri_state().is_none()
+        && host.containerd().cri_state().is_none()
         && host.has_tool("ctr")
         && host.exists("/run/containerd/containerd.sock")
     {
-        let finding = case
+        let finding = context
             .likely(&CAUSE, "has no container runtime: containerd runs, and does not answer")
-            .saw(&case.name, format!("ctr plugins ls failed. {}", host.section("runtime")));
-        return Some(finding.add_mends(true).mend_by(
-            &case.name,
+            .with_evidence(&context.name, format!("ctr plugins ls failed. {}", host.section("runtime")));
+        return Some(finding.fixed_by_add(true).fix_with_command(
+            &context.name,
             Grade::Consent,
             "Restart containerd",
             "systemctl restart containerd",
         ));
     }
-    let last_words = unit.is_crashing().then(|| host.last_run_log(name).lines().last().map(str::to_owned)).flatten();
-    let step = Step::script("start", format!("Start {name}, now and at boot"), format!("start_service {name}\n"))
-        .then_restart_kubelet();
+    let exit_message =
+        unit.is_crashing().then(|| host.systemd().last_run_log(name).lines().last().map(str::to_owned)).flatten();
+    let step =
+        Step::script(StepKind::Start, format!("Start {name}, now and at boot"), format!("start_service {name}\n"))
+            .then_restart_kubelet();
     let grade = grade_of_start(host, unit);
-    let finding = finding.saw(&case.name, unit.describe()).saw_if(&case.name, last_words);
+    let finding =
+        finding.with_evidence(&context.name, unit.describe()).with_optional_evidence(&context.name, exit_message);
     (!unit.is_running() && !unit.is_starting())
-        .then(|| finding.mend(&case.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
+        .then(|| finding.fix_with(&context.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
 }

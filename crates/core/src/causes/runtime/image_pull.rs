@@ -1,9 +1,12 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery};
-use crate::containerd;
-use crate::diagnose::Case;
-use crate::egress::Egress;
-use crate::plan::runtime;
-use crate::report::{Finding, Grade, Link};
+use joinctl_model::formats::containerd;
+use joinctl_model::link::Link;
+use joinctl_model::report::{CauseFamily, Finding, Grade, Root};
+use joinctl_model::spec::Egress;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{self, Cause, LogWeight, Rule, recovery};
+use crate::context::{HostContext, container_runtime, workload};
+use crate::steps::runtime;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.image-pull",
@@ -69,44 +72,52 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-const WAYS_THERE: &[&str] = &["@registry", "dns.", "host.disk-full", "host.clock-skew"];
+const WAYS_THERE: &[Root] = &[
+    Root::Link(Link::Registry),
+    Root::Family(CauseFamily::Dns),
+    Root::Cause(&causes::host::disk_full::CAUSE),
+    Root::Cause(&causes::host::clock_skew::CAUSE),
+];
 
-fn rule(case: &Case) -> Vec<Finding> {
+fn rule(context: &HostContext) -> Vec<Finding> {
     let mut findings = Vec::new();
     let is_pull = |message: &str| message.contains("sandbox image") || message.contains("failed to pull image");
-    if let Some((_, event)) = case
-        .sandbox_failures()
+    if let Some((_, event)) = workload::sandbox_failures(context)
         .into_iter()
-        .find(|(_, event)| is_pull(&event.message) && !is_mended(case, &event.message))
+        .find(|(_, event)| is_pull(&event.message) && !is_fixed(context, &event.message))
     {
-        let finding =
-            case.confirmed(&CAUSE, "cannot start pods: it cannot pull the pause image").saw("cluster", &event.message);
-        let step = case.containerd_host().zip(case.cluster).and_then(|(host, cluster)| {
+        let finding = context
+            .confirmed(&CAUSE, "cannot start pods: it cannot pull the pause image")
+            .with_evidence("cluster", &event.message);
+        let step = container_runtime::containerd_host(context).zip(context.cluster).and_then(|(host, cluster)| {
             runtime::reconfigure(
                 host,
-                &containerd::Wanted { pause_image: Some(cluster.pause_image()), ..Default::default() },
+                &containerd::DesiredSettings { pause_image: Some(cluster.pause_image()), ..Default::default() },
             )
             .ok()?
         });
-        findings.push(finding.mend(&case.name, Grade::Consent, step, None));
+        findings.push(finding.fix_with(&context.name, Grade::Consent, step, None));
     }
-    for pod in case.pods().iter().filter(|pod| !pod.deleting) {
+    for pod in workload::pods(context).iter().filter(|pod| !pod.deleting) {
         let Some(waiting) = pod.waiting.iter().find(|waiting| waiting.is_for_image()) else { continue };
         // Any other pod's image is its owner's business.
         let is_needed =
-            case.cluster.is_some_and(|cluster| cluster.essential_images().contains(&waiting.image.as_str()));
-        let finding = case.likely(&CAUSE, format!("cannot pull {}", waiting.image)).blocks_if(is_needed);
-        findings.push(finding.saw("cluster", format!("pod {}: {}", pod.full_name(), waiting.message)));
+            context.cluster.is_some_and(|cluster| cluster.essential_images().contains(&waiting.image.as_str()));
+        let finding = context.likely(&CAUSE, format!("cannot pull {}", waiting.image)).blocks_if(is_needed);
+        findings.push(finding.with_evidence("cluster", format!("pod {}: {}", pod.full_name(), waiting.message)));
     }
-    let has_new_way = case.request().egress != Egress::default();
+    let has_new_way = context.request().spec.egress != Egress::default();
     findings
         .into_iter()
-        .map(|finding| finding.on_link(Link::Registry).symptom_of(WAYS_THERE).add_mends(has_new_way))
+        .map(|finding| finding.on_link(Link::Registry).symptom_of(WAYS_THERE).fixed_by_add(has_new_way))
         .collect()
 }
 
 /// The Event stays until the kubelet tries again.
-fn is_mended(case: &Case, message: &str) -> bool {
-    let pause = case.containerd_settings().and_then(|settings| settings.as_ref().ok()?.pause_image.as_ref());
-    pause.is_some_and(|image| !message.contains(image.as_str()) || case.host.is_some_and(|host| host.has_image(image)))
+fn is_fixed(context: &HostContext, message: &str) -> bool {
+    let pause = container_runtime::containerd_settings(context)
+        .and_then(|settings| settings.as_ref().ok()?.pause_image.as_ref());
+    pause.is_some_and(|image| {
+        !message.contains(image.as_str()) || context.host.is_some_and(|host| host.containerd().has_image(image))
+    })
 }

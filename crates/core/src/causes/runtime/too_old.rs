@@ -1,8 +1,10 @@
-use crate::causes::{Cause, LogWeight, Pattern, Rule, recovery, shared};
-use crate::diagnose::{Case, Stage};
-use crate::plan::packages;
-use crate::report::Finding;
-use crate::version::Version;
+use joinctl_model::formats::version::Version;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::context::{HostContext, Stage, container_runtime, node_setup};
+use crate::steps::packages;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.too-old",
@@ -49,14 +51,16 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let host =
-        case.host.filter(|_| !matches!(case.stage, Stage::Joined | Stage::Enrolling) || case.uses_containerd())?;
-    let installed = host.program_version("containerd")?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let host = context.host.filter(|_| {
+        !matches!(context.stage, Stage::Joined | Stage::Enrolling) || container_runtime::is_containerd(context)
+    })?;
+    let installed = host.packages().program_version("containerd")?;
     let kubelet = host
+        .packages()
         .program_version("kubelet")
-        .filter(|_| case.stage == Stage::Joined)
-        .or_else(|| case.cluster?.node_version())?;
+        .filter(|_| context.stage == Stage::Joined)
+        .or_else(|| context.cluster?.node_version())?;
     // The kubelet speaks only CRI v1 from 1.26, and containerd has that from 1.6.
     let lacks_cri = kubelet.minor >= 26 && installed < Version::new(1, 6, 0);
     // The end of containerd 1 has been put off twice, so a kubelet that runs on it outranks the date.
@@ -64,11 +68,12 @@ fn rule(case: &Case) -> Option<Finding> {
     if !lacks_cri && !is_cut_off {
         return None;
     }
-    let is_replaced = case.needs().is_some_and(|needs| needs.containerd != packages::Containerd::Installed);
-    let finding = case
+    let is_replaced = node_setup::package_needs(context)
+        .is_some_and(|needs| needs.containerd != packages::ContainerdSource::Installed);
+    let finding = context
         .confirmed(&CAUSE, format!("has containerd {installed}, too old for Kubernetes {kubelet}"))
-        .saw(&case.name, format!("containerd --version says {installed}"));
-    let finding =
-        finding.advise(&case.name, format!("Upgrade containerd to {} or later.", packages::oldest_containerd(kubelet)));
-    (!is_replaced || case.stage != Stage::Fresh).then(|| finding.add_mends(is_replaced))
+        .with_evidence(&context.name, format!("containerd --version says {installed}"));
+    let finding = finding
+        .advise(&context.name, format!("Upgrade containerd to {} or later.", packages::oldest_containerd(kubelet)));
+    (!is_replaced || context.stage != Stage::Fresh).then(|| finding.fixed_by_add(is_replaced))
 }

@@ -1,11 +1,13 @@
-use crate::causes::{Cause, Rule};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::facts::cluster::Pod;
-use crate::plan::{Action, Step};
-use crate::report::Confidence::Likely;
-use crate::report::{Finding, Grade, Link};
-use crate::shell;
+use joinctl_model::facts::cluster::Pod;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Likely;
+use joinctl_model::report::{CauseFamily, Finding, Grade, Root};
+use joinctl_model::shell;
+use joinctl_model::step::{Action, Step, StepKind};
+
+use crate::causes::{self, Cause, Rule};
+use crate::context::{HostContext, workload};
+use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "service.proxy-down",
@@ -14,31 +16,37 @@ pub static CAUSE: Cause = Cause {
         its pods reach neither DNS nor the API server.",
     check: "Run `kubectl -n kube-system get pods -l k8s-app=kube-proxy -o wide`, and read the log of this node's.",
     advice: "Mend what its log names. If it has no pod here, check its DaemonSet's nodeSelector and tolerations.",
-    rule: Rule::One(rule),
+    rule: Rule::OneWithLinks(rule),
     ..Cause::BLANK
 };
 
-const ROOTS: &[&str] = &["runtime.", "kubelet.", "host.", "@api", "dns.resolv-conf-missing"];
+const ROOTS: &[Root] = &[
+    Root::Family(CauseFamily::Runtime),
+    Root::Family(CauseFamily::Kubelet),
+    Root::Family(CauseFamily::Host),
+    Root::Link(Link::Api),
+    Root::Cause(&causes::dns::resolv_conf_missing::CAUSE),
+];
 
-fn rule(case: &Case) -> Option<Finding> {
-    let node = case.live_node().filter(|_| case.workload().is_some())?;
-    let set = case.cluster?.daemon_sets().iter().find(|set| set.name == "kube-proxy" && set.desired > 0)?;
+fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
+    let node = context.live_node().filter(|_| workload::pods_and_events(context).is_some())?;
+    let set = context.cluster?.daemon_sets().iter().find(|set| set.name == "kube-proxy" && set.desired > 0)?;
     let is_proxy = |pod: &&Pod| {
         !pod.deleting && pod.namespace == set.namespace && pod.owner.as_ref().is_some_and(|(_, name)| *name == set.name)
     };
-    let pod = case.pods().iter().find(is_proxy);
-    let untranslated = case.links().broken.iter().find(|broken| matches!(broken.kind, Break::Untranslated));
+    let pod = workload::pods(context).iter().find(is_proxy);
+    let untranslated = links.broken.iter().find(|broken| matches!(broken.kind, LinkFault::Untranslated));
     let finding = match (pod, untranslated) {
-        (Some(pod), _) if pod.restarts > 0 && !pod.ready && case.age(node.created) > 15 => case
+        (Some(pod), _) if pod.restarts > 0 && !pod.ready && context.age(node.created) > 15 => context
             .likely(&CAUSE, "does not route Services: kube-proxy does not run")
             .on_link(Link::Service)
-            .saw("cluster", format!("{} is not ready, after {} restarts", pod.full_name(), pod.restarts)),
+            .with_evidence("cluster", format!("{} is not ready, after {} restarts", pod.full_name(), pod.restarts)),
         (Some(pod), Some(broken)) => {
             let restart =
                 Action::DeletePod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() };
-            let step = Step::new("restart-proxy", "Restart kube-proxy, which writes its rules again", restart);
+            let step = Step::new(StepKind::RestartProxy, "Restart kube-proxy, which writes its rules again", restart);
             let by_hand = format!("kubectl -n {} delete pod {}", shell::quote(&pod.namespace), shell::quote(&pod.name));
-            broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for it").mend(
+            broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for it").fix_with(
                 "the cluster",
                 Grade::Consent,
                 Some(step),
@@ -48,5 +56,5 @@ fn rule(case: &Case) -> Option<Finding> {
         (None, Some(broken)) => broken.finding(&CAUSE, Likely, "kube-proxy has no pod on this node"),
         _ => return None,
     };
-    Some(finding.symptom_of(ROOTS).add_mends(true))
+    Some(finding.symptom_of(ROOTS).fixed_by_add(true))
 }

@@ -1,7 +1,7 @@
 //! Errors that name a subject in words that no cause knows. Each gives a `possible` warning, and so only a place to
 //! start looking.
 
-use crate::causes::Pattern;
+use crate::causes::pattern::Pattern;
 
 macro_rules! failure {
     () => {

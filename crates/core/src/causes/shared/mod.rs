@@ -5,7 +5,7 @@ mod network;
 mod node;
 mod platform;
 
-pub use hints::*;
-pub use network::*;
-pub use node::*;
-pub use platform::*;
+pub use self::hints::*;
+pub use self::network::*;
+pub use self::node::*;
+pub use self::platform::*;

@@ -1,7 +1,8 @@
 //! Wordings of a failed connection, which several causes share.
 
-use crate::causes::Pattern;
-use crate::report::Link;
+use joinctl_model::link::Link;
+
+use crate::causes::pattern::Pattern;
 
 /// Nothing listens, or a firewall rejects with a reset.
 pub const REFUSED: Pattern = Pattern::shared(concat!(

@@ -1,7 +1,8 @@
 //! Wordings of a node that does not come up, which several causes share.
 
-use crate::causes::Pattern;
-use crate::report::Link;
+use joinctl_model::link::Link;
+
+use crate::causes::pattern::Pattern;
 
 /// kubeadm says this whatever stopped the kubelet.
 pub const KUBELET_UNHEALTHY: Pattern = Pattern::shared(concat!(

@@ -1,7 +1,8 @@
 //! Wordings of installers and platforms that hide the error, which several causes share.
 
-use crate::causes::Pattern;
-use crate::report::Link;
+use joinctl_model::link::Link;
+
+use crate::causes::pattern::Pattern;
 
 /// A platform made a machine, and waited in vain for its Node.
 pub const JOIN_TIMED_OUT: Pattern = Pattern::shared(concat!(

@@ -1,9 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::probe::DialFailure;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.forwarding-denied",
@@ -40,12 +42,13 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed =
-        case.failed_hop().filter(|failed| *failed.failure == SshFailure::Dial(DialFailure::ForwardingDenied))?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)
+        .filter(|failed| *failed.failure == SshFailure::Dial(DialFailure::ForwardingDenied))?;
     let (jump, to) = (failed.dialler, format!("{}:{}", failed.hop.hostname, failed.hop.port));
     let finding = failed.finding(&CAUSE, Confirmed, format!("{jump} forbids forwarding"));
-    let finding = finding.saw(jump, format!("sshd would not forward to {to}, and no relay could run in a shell there"));
+    let finding =
+        finding.with_evidence(jump, format!("sshd would not forward to {to}, and no relay could run in a shell there"));
     Some(finding.advise(
         jump,
         format!("Set AllowTcpForwarding local for {}, and let PermitOpen include {to}.", failed.hop.user),

@@ -1,9 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
-use crate::shell;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.host-key-changed",
@@ -40,23 +42,28 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
     let alias = &failed.hop.alias;
     match failed.failure {
         SshFailure::HostKeyChanged { name, key, stored, file, line } => {
-            let finding =
-                failed.finding(&CAUSE, Confirmed, "its host key has changed").saw(alias, format!("it shows {key}"));
+            let finding = failed
+                .finding(&CAUSE, Confirmed, "its host key has changed")
+                .with_evidence(alias, format!("it shows {key}"));
             let advice = "If it was installed afresh, check the new key at its console, and forget the old one. If not, something is in the way.";
             let command = format!("ssh-keygen -R {} -f {}", shell::quote(name), shell::quote(file));
-            Some(finding.saw("here", format!("{file}, line {line}, has {stored}")).suggest("here", advice, command))
+            Some(
+                finding
+                    .with_evidence("here", format!("{file}, line {line}, has {stored}"))
+                    .suggest("here", advice, command),
+            )
         }
         SshFailure::HostKeyRevoked { key, file, line, .. } => {
             // A key revocation list has no lines.
             let place = if *line == 0 { file.clone() } else { format!("{file}, line {line},") };
             let finding = failed
                 .finding(&CAUSE, Confirmed, "its host key is revoked")
-                .saw("here", format!("{place} revokes {key}"));
+                .with_evidence("here", format!("{place} revokes {key}"));
             Some(finding.advise(alias, "Find out why the key was revoked, and give the machine a new one."))
         }
         _ => None,

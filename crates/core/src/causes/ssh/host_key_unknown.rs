@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.host-key-unknown",
@@ -35,11 +37,11 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
     let SshFailure::HostKeyUnknown { name, key } = failed.failure else { return None };
     let finding = failed
         .finding(&CAUSE, Confirmed, "its host key is not known")
-        .saw("here", format!("known_hosts has nothing for {name}, which shows {key}"));
+        .with_evidence("here", format!("known_hosts has nothing for {name}, which shows {key}"));
     Some(finding.advise("here", "Check the key. Then accept it on a terminal, or pass --accept-new-host-keys."))
 }

@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.key-unusable",
@@ -80,15 +82,15 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
     let SshFailure::KeyUnusable { path, reason } = failed.failure else { return None };
     let advice =
         "Name the private key with --ssh-key. For an encrypted one, add it to the agent, or use --ssh-passphrase-file.";
     Some(
         failed
             .finding(&CAUSE, Confirmed, "the key cannot be used")
-            .saw("here", format!("{path}: {reason}"))
+            .with_evidence("here", format!("{path}: {reason}"))
             .advise("here", advice),
     )
 }

@@ -1,9 +1,12 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::ssh::Failed;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::facts::cloud;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::login::{self, FailedHop};
+use crate::context::{HostContext, stage, vm};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.login-refused",
@@ -71,8 +74,8 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
     let (alias, user) = (&failed.hop.alias, &failed.hop.user);
     match failed.failure {
         SshFailure::LoginRefused { tried, skipped, server_allows } => {
@@ -87,17 +90,17 @@ fn rule(case: &Case) -> Option<Finding> {
                 .chain(skipped.iter().map(|key| format!("could not use {key}")));
             let finding = failed
                 .finding(&CAUSE, Confirmed, format!("it refuses the user {user}"))
-                .saw(alias, format!("{offered}; it accepts {}", server_allows.join(", ")));
+                .with_evidence(alias, format!("{offered}; it accepts {}", server_allows.join(", ")));
             let advice = "Name the image's user (ubuntu, debian, ec2-user, azureuser, core or root) with --ssh-username, and its key with --ssh-key.";
-            let finding = lines.fold(finding, |finding, line| finding.saw("here", line));
-            Some(with_the_clouds_word(case, &failed, Some(tried), finding, advice))
+            let finding = lines.fold(finding, |finding, line| finding.with_evidence("here", line));
+            Some(with_the_clouds_word(context, &failed, Some(tried), finding, advice))
         }
-        SshFailure::NoShell { said } => {
+        SshFailure::NoShell { output } => {
             let finding = failed
                 .finding(&CAUSE, Confirmed, format!("the account {user} may not run commands"))
-                .saw(alias, format!("it said: {said}"));
+                .with_evidence(alias, format!("it said: {output}"));
             Some(with_the_clouds_word(
-                case,
+                context,
                 &failed,
                 None,
                 finding,
@@ -112,16 +115,16 @@ fn rule(case: &Case) -> Option<Finding> {
 const PLACEHOLDER_KEY: &str = "SHA256:l86TBo3YvBleK0Owf45R/M8EpObSp9qROz3ZcsdDc54";
 
 /// An OpenShift node gets its user and key from Ignition, whatever its cloud was told.
-fn is_set_up_by_ignition(case: &Case) -> bool {
-    let os = case.node.and_then(|node| node.labels.get("node.openshift.io/os_id"));
-    let mut keys = case.vm().into_iter().flat_map(|(_, vm)| &vm.keys);
-    case.is_hosted()
+fn is_set_up_by_ignition(context: &HostContext) -> bool {
+    let os = context.node.and_then(|node| node.labels.get("node.openshift.io/os_id"));
+    let mut keys = vm::own(context).into_iter().flat_map(|(_, vm)| &vm.keys);
+    stage::is_hosted(context)
         || os.is_some_and(|os| os.ends_with("cos"))
-        || keys.any(|(_, key)| crate::cloud::fingerprint(key).is_some_and(|print| print == PLACEHOLDER_KEY))
+        || keys.any(|(_, key)| cloud::fingerprint(key).is_some_and(|print| print == PLACEHOLDER_KEY))
 }
 
-fn ignition_advice(case: &Case) -> String {
-    let key = match case.lineage().and_then(|lineage| lineage.hosted.as_ref()) {
+fn ignition_advice(context: &HostContext) -> String {
+    let key = match context.capi_machine().and_then(|capi_machine| capi_machine.hosted.as_ref()) {
         Some(hosted) => format!("the one in the Secret {}/{}", hosted.namespace, hosted.ssh_key_name),
         None => "the one that the cluster was made with".to_owned(),
     };
@@ -130,38 +133,40 @@ fn ignition_advice(case: &Case) -> String {
 
 /// The cloud knows which key the VM was given, and often for which user. `tried` is `None` when a key got in.
 fn with_the_clouds_word(
-    case: &Case,
-    failed: &Failed,
+    context: &HostContext,
+    failed: &FailedHop,
     tried: Option<&[String]>,
     mut finding: Finding,
     otherwise: &str,
 ) -> Finding {
-    if failed.is_host && is_set_up_by_ignition(case) {
-        return finding.advise("here", ignition_advice(case));
+    if failed.is_host && is_set_up_by_ignition(context) {
+        return finding.advise("here", ignition_advice(context));
     }
-    let Some((id, vm)) = case.vm().filter(|_| failed.is_host) else { return finding.advise("here", otherwise) };
-    let on_console = case.console().and_then(|log| {
+    let Some((id, vm)) = vm::own(context).filter(|_| failed.is_host) else { return finding.advise("here", otherwise) };
+    let on_console = vm::console(context).and_then(|log| {
         let user = log.lines().rfind(|line| line.contains("Authorized keys from"))?.split_once(" for user ")?.1;
         Some((user.trim().trim_end_matches('+').to_owned(), "cloud-init says so on the console".to_owned()))
     });
     if let Some((user, source)) = on_console.or(vm.user.clone()).filter(|(user, _)| *user != failed.hop.user) {
-        finding = finding.saw(id.cloud.name(), format!("its key is for the user {user}: {source}")).advise(
+        finding = finding.with_evidence(id.cloud.name(), format!("its key is for the user {user}: {source}")).advise(
             "here",
             format!("Log in as {user}, with --ssh-username. For Rancher, that is the node template's SSH user."),
         );
     }
-    let keys: Vec<_> = vm.keys.iter().filter_map(|(name, key)| Some((name, crate::cloud::fingerprint(key)?))).collect();
+    let keys: Vec<_> = vm.keys.iter().filter_map(|(name, key)| Some((name, cloud::fingerprint(key)?))).collect();
     let was_tried = |print: &str| tried.is_none_or(|tried| tried.iter().any(|key| key.contains(print)));
     match keys.first() {
         Some((name, print)) if !keys.iter().any(|(_, print)| was_tried(print)) => {
             finding = finding
-                .saw(
+                .with_evidence(
                     id.cloud.name(),
                     format!("it was made with the key pair {name}; the one of that name ({print}) was not tried"),
                 )
                 .advise("here", format!("Give the private key of {name} with --ssh-key."));
         }
-        Some(_) if tried.is_some() => finding = finding.saw(id.cloud.name(), "the key that it was made with was tried"),
+        Some(_) if tried.is_some() => {
+            finding = finding.with_evidence(id.cloud.name(), "the key that it was made with was tried")
+        }
         _ => {}
     }
     if finding.fix.is_empty() { finding.advise("here", otherwise) } else { finding }

@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule};
-use crate::diagnose::Case;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::Confirmed;
-use crate::report::Finding;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.no-common-algorithm",
@@ -44,15 +46,15 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
     let SshFailure::NoCommonAlgorithm { kind, ours, theirs } = failed.failure else { return None };
     let finding = failed
         .finding(&CAUSE, Confirmed, format!("they share no {kind} algorithm"))
-        .saw(&failed.hop.alias, format!("it offers {}", theirs.join(", ")));
+        .with_evidence(&failed.hop.alias, format!("it offers {}", theirs.join(", ")));
     Some(
         finding
-            .saw("here", format!("joinctl offers {}", ours.join(", ")))
+            .with_evidence("here", format!("joinctl offers {}", ours.join(", ")))
             .advise(&failed.hop.alias, "Allow one of joinctl's algorithms in sshd_config."),
     )
 }

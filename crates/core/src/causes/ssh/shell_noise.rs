@@ -1,6 +1,9 @@
-use crate::causes::{Cause, Pattern, Rule};
-use crate::diagnose::Case;
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule};
+use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.shell-noise",
@@ -48,8 +51,9 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let hop = case.facts.ssh.as_ref()?.hops.last().filter(|_| !case.is_adding())?;
-    let finding = case.confirmed(&CAUSE, "prints text at each login: joinctl copes, and scp, sftp and Ansible may not");
-    Some(finding.on_link(Link::Ssh).blocks_if(false).saw(&hop.alias, hop.shell_noise.as_ref()?))
+fn rule(context: &HostContext) -> Option<Finding> {
+    let hop = context.facts.ssh.as_ref()?.hops.last().filter(|_| !context.is_adding())?;
+    let finding =
+        context.confirmed(&CAUSE, "prints text at each login: joinctl copes, and scp, sftp and Ansible may not");
+    Some(finding.on_link(Link::Ssh).blocks_if(false).with_evidence(&hop.alias, hop.shell_noise.as_ref()?))
 }

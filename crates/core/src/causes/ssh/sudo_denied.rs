@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::ssh::{SshFailure, SudoProblem};
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Link};
+use joinctl_model::facts::ssh::{SshFailure, SudoProblem};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.sudo-denied",
@@ -50,9 +53,9 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
-    let SshFailure::SudoDenied { why, said } = failed.failure else { return None };
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
+    let SshFailure::SudoDenied { why, output } = failed.failure else { return None };
     let (alias, user) = (&failed.hop.alias, &failed.hop.user);
     let password = "Give the password on a terminal, with --sudo-password-file, or in JOINCTL_SUDO_PASSWORD.";
     let (reason, advice) = match why {
@@ -69,7 +72,7 @@ fn rule(case: &Case) -> Option<Finding> {
         finding
             .on_link(Link::Ssh)
             .blocks_if(failed.blocks)
-            .saw(alias, if said.is_empty() { reason } else { said })
+            .with_evidence(alias, if output.is_empty() { reason } else { output })
             .advise("here", advice),
     )
 }

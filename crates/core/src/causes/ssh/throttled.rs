@@ -1,8 +1,10 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::facts::ssh::SshFailure;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::Finding;
+use joinctl_model::facts::ssh::SshFailure;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.throttled",
@@ -36,18 +38,18 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let failed = case.failed_hop()?;
-    let SshFailure::ClosedEarly { said } = failed.failure else { return None };
-    let is_sshds = ["MaxStartups", "Not allowed at this time"].iter().any(|words| said.contains(words));
-    let seen = if said.is_empty() {
+fn rule(context: &HostContext) -> Option<Finding> {
+    let failed = login::failed_hop(context)?;
+    let SshFailure::ClosedEarly { output } = failed.failure else { return None };
+    let is_sshds = ["MaxStartups", "Not allowed at this time"].iter().any(|words| output.contains(words));
+    let seen = if output.is_empty() {
         "it closed the connection before its greeting".to_owned()
     } else {
-        format!("before its greeting, it said: {said}")
+        format!("before its greeting, it said: {output}")
     };
     let finding = failed
         .finding(&CAUSE, if is_sshds { Confirmed } else { Likely }, "it turns new connections away")
-        .saw(&failed.hop.alias, seen);
+        .with_evidence(&failed.hop.alias, seen);
     Some(finding.advise(
         &failed.hop.alias,
         "Wait a few minutes. Look at MaxStartups and PerSourcePenalties in sshd_config, and at fail2ban.",

@@ -1,9 +1,12 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::certs;
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Link};
+use joinctl_model::formats::certs;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "tls.ca-mismatch",
@@ -49,37 +52,37 @@ pub static CAUSE: Cause = Cause {
         shared::PEER_REJECTS_CERTIFICATE.odds(45),
         shared::PROBES_PENDING.odds(26),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let mut findings = case.each_break(|broken| {
-        if let Break::PinMismatch = broken.kind {
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
+    let mut findings = links.each_broken(|broken| {
+        if let LinkFault::PinMismatch = broken.kind {
             let advice = "Take the registration command or the token afresh from the server that it is meant to join.";
             let finding = broken.finding(&CAUSE, Confirmed, "the CA checksum that it was given is not that server's");
-            return Some(finding.advise(&case.name, advice));
+            return Some(finding.advise(&context.name, advice));
         }
-        let Break::CaMismatch { certain } = broken.kind else { return None };
+        let LinkFault::CaMismatch { certain } = broken.kind else { return None };
         let advice = match broken.link {
             Link::Api => "Check that this is the cluster's own address. If it is, give the kubelet the cluster's CA again: remove the node, and add it.",
             _ => "Install or update the ca-certificates package, or add the CA that signed this certificate to the trust store.",
         };
-        Some(broken.finding(&CAUSE, if certain { Confirmed } else { Likely }, "it does not trust the certificate's CA").advise(&case.name, advice))
+        Some(broken.finding(&CAUSE, if certain { Confirmed } else { Likely }, "it does not trust the certificate's CA").advise(&context.name, advice))
     });
-    findings.extend(wrong_pin(case));
+    findings.extend(wrong_pin(context));
     findings
 }
 
-fn wrong_pin(case: &Case) -> Option<Finding> {
-    let attempt = case.attempts().into_iter().find(|attempt| !attempt.pins.is_empty())?;
-    let right = certs::pins(&case.cluster?.ca()?);
+fn wrong_pin(context: &HostContext) -> Option<Finding> {
+    let attempt = context.attempts().into_iter().find(|attempt| !attempt.pins.is_empty())?;
+    let right = certs::pins(&context.cluster?.ca()?);
     let pin = right.first().filter(|_| !attempt.pins.iter().any(|pin| right.contains(pin)))?;
-    let finding = case
+    let finding = context
         .confirmed(&CAUSE, "was told to trust another CA: its join pins a hash that is not the cluster's")
         .on_link(Link::Api);
     let finding = finding
-        .saw(&case.name, format!("{} pins {}", attempt.source, attempt.pins.join(", ")))
-        .saw("cluster", format!("the CA is {pin}"));
-    Some(finding.suggest("here", "If this is the cluster that it was meant for, join it again.", case.add_command()))
+        .with_evidence(&context.name, format!("{} pins {}", attempt.source, attempt.pins.join(", ")))
+        .with_evidence("cluster", format!("the CA is {pin}"));
+    Some(finding.suggest("here", "If this is the cluster that it was meant for, join it again.", context.add_command()))
 }

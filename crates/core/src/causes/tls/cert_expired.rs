@@ -1,9 +1,13 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::links::Break;
-use crate::diagnose::{Case, ago};
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Link};
-use crate::shell;
+use joinctl_model::formats::time::ago;
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+use joinctl_model::shell;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "tls.cert-expired",
@@ -39,16 +43,16 @@ pub static CAUSE: Cause = Cause {
         shared::ANONYMOUS.odds(20),
         shared::PROBES_PENDING.odds(15),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    let mut findings = case.each_break(|broken| {
-        let Break::Expired(certificate) = &broken.kind else { return None };
-        let when = match certificate.not_before > case.now() {
-            true => format!("becomes valid {}", ago(case.now(), certificate.not_before)),
-            false => format!("expired {}", ago(case.now(), certificate.not_after)),
+fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
+    let mut findings = links.each_broken(|broken| {
+        let LinkFault::Expired(certificate) = &broken.kind else { return None };
+        let when = match certificate.not_before > context.now() {
+            true => format!("becomes valid {}", ago(context.now(), certificate.not_before)),
+            false => format!("expired {}", ago(context.now(), certificate.not_after)),
         };
         let finding = broken.finding(&CAUSE, Confirmed, format!("the certificate of {} {when}", certificate.subject));
         Some(match broken.link {
@@ -60,17 +64,19 @@ fn rule(case: &Case) -> Vec<Finding> {
             _ => finding.advise(&broken.listener, "Its owner has to renew it."),
         })
     });
-    findings.extend(own_certificate(case));
+    findings.extend(own_certificate(context));
     findings
 }
 
-fn own_certificate(case: &Case) -> Option<Finding> {
-    case.joined_host()?;
+fn own_certificate(context: &HostContext) -> Option<Finding> {
+    context.joined_host()?;
     let certificate =
-        case.credentials.as_ref()?.client.as_ref().filter(|certificate| certificate.not_after < case.now())?;
-    let finding = case.confirmed(&CAUSE, "cannot log in to the API server: its kubelet's certificate has expired");
-    let finding =
-        finding.saw(&case.name, format!("{} expired {}", certificate.subject, ago(case.now(), certificate.not_after)));
-    let name = shell::quote(&case.name);
+        context.credentials.as_ref()?.client.as_ref().filter(|certificate| certificate.not_after < context.now())?;
+    let finding = context.confirmed(&CAUSE, "cannot log in to the API server: its kubelet's certificate has expired");
+    let finding = finding.with_evidence(
+        &context.name,
+        format!("{} expired {}", certificate.subject, ago(context.now(), certificate.not_after)),
+    );
+    let name = shell::quote(&context.name);
     Some(finding.suggest("here", "Give it new credentials.", format!("joinctl remove {name} && joinctl add {name}")))
 }

@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::{Confirmed, Likely};
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "tls.intercepted",
@@ -36,19 +39,17 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(40, r"(pull|/v2/).*certificate signed by unknown authority"),
         shared::UNKNOWN_AUTHORITY.odds(22),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::Intercepted { certain, issuer } = &broken.kind else { return None };
-        let trust = if broken.link == Link::Api { "" } else { ", or add its CA to the host's trust store" };
-        let finding = broken.finding(
-            &CAUSE,
-            if *certain { Confirmed } else { Likely },
-            format!("something on the way answers with a certificate from {issuer}"),
-        );
-        Some(finding.advise("the network", format!("Exempt {} from TLS inspection{trust}.", broken.wanted)))
-    })
+fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::Intercepted { certain, issuer } = &broken.kind else { return None };
+    let trust = if broken.link == Link::Api { "" } else { ", or add its CA to the host's trust store" };
+    let finding = broken.finding(
+        &CAUSE,
+        if *certain { Confirmed } else { Likely },
+        format!("something on the way answers with a certificate from {issuer}"),
+    );
+    Some(finding.advise("the network", format!("Exempt {} from TLS inspection{trust}.", broken.wanted)))
 }

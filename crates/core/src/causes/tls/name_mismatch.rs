@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::Confidence::Confirmed;
-use crate::report::{Finding, Link};
+use joinctl_model::link::Link;
+use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Finding;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "tls.name-mismatch",
@@ -35,18 +38,18 @@ pub static CAUSE: Cause = Cause {
         ),
         shared::PEER_REJECTS_CERTIFICATE.odds(20),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::NameMismatch = broken.kind else { return None };
-        let name = &broken.wanted;
-        let advice = match broken.link {
-            Link::Api => format!("Dial a name that the certificate has, or add {name} to apiServer.certSANs and issue the certificate again."),
-            _ => format!("Check that {name} leads to the right server."),
-        };
-        Some(broken.finding(&CAUSE, Confirmed, format!("the certificate is not for {name}")).advise(name, advice))
-    })
+fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::NameMismatch = broken.kind else { return None };
+    let name = &broken.wanted;
+    let advice = match broken.link {
+        Link::Api => format!(
+            "Dial a name that the certificate has, or add {name} to apiServer.certSANs and issue the certificate again."
+        ),
+        _ => format!("Check that {name} leads to the right server."),
+    };
+    Some(broken.finding(&CAUSE, Confirmed, format!("the certificate is not for {name}")).advise(name, advice))
 }

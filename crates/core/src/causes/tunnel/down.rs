@@ -1,8 +1,11 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::Break;
-use crate::report::{Confidence, Finding, Grade, Link};
-use crate::shell::quote;
+use joinctl_model::link::Link;
+use joinctl_model::report::{Confidence, Finding, Grade};
+use joinctl_model::shell::quote;
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::links::{BrokenLink, LinkFault, return_proxy};
 
 pub static CAUSE: Cause = Cause {
     name: "tunnel.down",
@@ -31,31 +34,29 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(45, r"Timed out waiting for return proxy"),
         shared::CLOUD_BOOT_SILENT.odds(25),
     ],
-    rule: Rule::Each(rule),
+    rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Vec<Finding> {
-    case.each_break(|broken| {
-        let Break::TunnelDown { why, certain, mend } = &broken.kind else { return None };
-        let finding = broken.finding(&CAUSE, if *certain { Confidence::Confirmed } else { Confidence::Likely }, why);
-        let Some(tunnel) = case.tunnel() else {
-            let advice = "Let the CycleCloud server log in to this proxy on port 22, and set GatewayPorts in its sshd_config. \
-                --vantage SERVER probes that way.";
-            return Some(finding.advise(&broken.listener, advice));
-        };
-        Some(match (mend, &tunnel.ends) {
-            (Some(command), _) => finding.mend_by(&case.name, Grade::Safe, "Load its rules again", command),
-            (None, Some(ends)) => {
-                let up = format!(
-                    "joinctl tunnel up {} --from {} --port {}",
-                    quote(&ends.proxy),
-                    quote(&ends.from),
-                    tunnel.listen.port()
-                );
-                finding.suggest("here", "Check each leg, and set the tunnel up again.", up)
-            }
-            (None, None) => finding,
-        })
+fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    let LinkFault::TunnelDown { why, certain, fix } = &broken.kind else { return None };
+    let finding = broken.finding(&CAUSE, if *certain { Confidence::Confirmed } else { Confidence::Likely }, why);
+    let Some(tunnel) = return_proxy::tunnel_of(context) else {
+        let advice = "Let the CycleCloud server log in to this proxy on port 22, and set GatewayPorts in its sshd_config. \
+            --vantage SERVER probes that way.";
+        return Some(finding.advise(&broken.listener, advice));
+    };
+    Some(match (fix, &tunnel.ends) {
+        (Some(command), _) => finding.fix_with_command(&context.name, Grade::Safe, "Load its rules again", command),
+        (None, Some(ends)) => {
+            let up = format!(
+                "joinctl tunnel up {} --from {} --port {}",
+                quote(&ends.proxy),
+                quote(&ends.from),
+                tunnel.listen.port()
+            );
+            finding.suggest("here", "Check each leg, and set the tunnel up again.", up)
+        }
+        (None, None) => finding,
     })
 }

@@ -1,9 +1,14 @@
-use crate::causes::{Cause, Pattern, Rule, shared};
-use crate::diagnose::Case;
-use crate::diagnose::links::konnectivity::{self, TunnelError};
-use crate::facts::cluster::{Node, Pod};
-use crate::facts::host::AgentKind;
-use crate::report::{Finding, Link};
+use joinctl_model::facts::cluster::{Node, Pod};
+use joinctl_model::facts::host::AgentKind;
+use joinctl_model::link::Link;
+use joinctl_model::report::{Finding, Root};
+
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
+use crate::context::HostContext;
+use crate::context::kubelet_tunnel::TunnelError;
+use crate::links::Links;
+use crate::platforms::konnectivity;
 
 pub static CAUSE: Cause = Cause {
     name: "tunnel.no-agent",
@@ -34,57 +39,64 @@ pub static CAUSE: Cause = Cause {
         shared::NO_AGENT.odds(78),
         shared::ABOUT_KONNECTIVITY.odds(12),
     ],
-    rule: Rule::One(rule),
+    rule: Rule::OneWithLinks(rule),
     ..Cause::BLANK
 };
 
-fn rule(case: &Case) -> Option<Finding> {
-    let (kind, error) = konnectivity::complaint(case)?;
-    let node = case.live_node()?;
+fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
+    let (kind, error) = konnectivity::complaint(context)?;
+    let node = context.live_node()?;
     let finding = match kind {
-        TunnelError::ServerDown => case
+        TunnelError::ServerDown => context
             .likely(&CAUSE, "serves no logs: the API server cannot reach its own tunnel server")
             .advise("the control plane", "Get the tunnel's server running beside the API server. No node is at fault."),
-        _ if konnectivity::has_built_in_tunnel(node) => of_built_in_tunnel(case),
-        _ => of_konnectivity(case, node, kind),
+        _ if konnectivity::has_built_in_tunnel(node) => of_built_in_tunnel(context),
+        _ => of_konnectivity(context, links, node, kind),
     };
-    Some(finding.on_link(Link::Kubelet).saw("cluster", error).symptom_of(&["*"]))
+    Some(finding.on_link(Link::Kubelet).with_evidence("cluster", error).symptom_of(&[Root::Any]))
 }
 
-fn of_built_in_tunnel(case: &Case) -> Finding {
-    let agent = case.host.and_then(|host| host.agent(AgentKind::K3s).or(host.agent(AgentKind::Rke2)));
-    let said = agent.and_then(|agent| agent.said(&["Failed to connect to proxy", "Remotedialer proxy error"]));
+fn of_built_in_tunnel(context: &HostContext) -> Finding {
+    let agent = context
+        .host
+        .and_then(|host| host.platforms().agent(AgentKind::K3s).or(host.platforms().agent(AgentKind::Rke2)));
+    let output =
+        agent.and_then(|agent| agent.last_log_line(&["Failed to connect to proxy", "Remotedialer proxy error"]));
     let advice = "Let its agent open a WebSocket to every server's own address, on TCP 6443 for k3s and 9345 for RKE2. \
         The agent's journal names the server that it cannot reach.";
-    case.likely(&CAUSE, "serves no logs: its agent has no tunnel to the server that was asked")
-        .saw_if(&case.name, said)
-        .advise(&case.name, advice)
+    context
+        .likely(&CAUSE, "serves no logs: its agent has no tunnel to the server that was asked")
+        .with_optional_evidence(&context.name, output)
+        .advise(&context.name, advice)
 }
 
-fn of_konnectivity(case: &Case, node: &Node, kind: TunnelError) -> Finding {
-    let Some(agents) = konnectivity::agents(case) else {
-        return case
+fn of_konnectivity(context: &HostContext, links: &Links, node: &Node, kind: TunnelError) -> Finding {
+    let Some(agents) = konnectivity::agents(context) else {
+        return context
             .likely(&CAUSE, "serves no logs: the API server's tunnel has no way to it")
             .advise("the cluster", CAUSE.advice);
     };
     let running: Vec<&Pod> =
         agents.iter().copied().filter(|pod| pod.phase == "Running" && pod.waiting.is_empty()).collect();
-    let (why, advice) = reason(case, node, kind, &running);
+    let (why, advice) = reason(links, node, kind, &running);
     let rest = format!("serves no logs: {why}");
     let is_sure = running.is_empty() && !agents.is_empty();
-    let finding = if is_sure { case.confirmed(&CAUSE, rest) } else { case.likely(&CAUSE, rest) };
+    let finding = if is_sure { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
     let waiting =
         agents.iter().find_map(|pod| Some(format!("{} is in {}", pod.full_name(), pod.waiting.first()?.reason)));
-    let log = case.host.and_then(|host| host.agent(AgentKind::Konnectivity));
+    let log = context.host.and_then(|host| host.platforms().agent(AgentKind::Konnectivity));
     finding
-        .saw("cluster", format!("of {} konnectivity-agent pods, {} run", agents.len(), running.len()))
-        .saw_if("cluster", waiting)
-        .saw_if(&case.name, log.and_then(|agent| agent.said(&["cannot connect", "cannot sync", "rror"])))
+        .with_evidence("cluster", format!("of {} konnectivity-agent pods, {} run", agents.len(), running.len()))
+        .with_optional_evidence("cluster", waiting)
+        .with_optional_evidence(
+            &context.name,
+            log.and_then(|agent| agent.last_log_line(&["cannot connect", "cannot sync", "rror"])),
+        )
         .advise("the cluster", advice)
 }
 
 /// What is wrong, and what to do. Unless it is set to pick agents by host, the server takes any that is connected.
-fn reason(case: &Case, node: &Node, kind: TunnelError, running: &[&Pod]) -> (String, String) {
+fn reason(links: &Links, node: &Node, kind: TunnelError, running: &[&Pod]) -> (String, String) {
     let own = running.iter().find(|pod| pod.node == node.name);
     let server = running.iter().find_map(|pod| pod.proxy_server.as_deref()).unwrap_or("the server's agent port");
     match (own, running.first()) {
@@ -106,7 +118,7 @@ fn reason(case: &Case, node: &Node, kind: TunnelError, running: &[&Pod]) -> (Str
                 if other.is_node_bound() { format!("{advice} {by_host}") } else { advice },
             )
         }
-        (Some(_), _) if !case.links().works(Link::Agent) => (
+        (Some(_), _) if !links.works(Link::Agent) => (
             format!("its Konnectivity agent runs, and may not reach {server}"),
             format!("Allow TCP to {server} from the nodes. With SSH to the node, joinctl probes it."),
         ),

@@ -1,0 +1,53 @@
+//! What `add` does about the kubelet of a machine that is a node already.
+
+use std::net::IpAddr;
+
+use joinctl_model::facts::host::Host;
+use joinctl_model::report::Finding;
+use joinctl_model::step::{Step, StepKind};
+
+use crate::causes::{self, flag_fix};
+use crate::context::HostContext;
+use crate::steps::kubelet_flags::{self, Flag};
+
+/// What `add` does about a member's kubelet. `node_ip` is the address that `--node-ip` comes to.
+pub(super) fn reconcile(
+    context: &HostContext,
+    host: &Host,
+    node_ip: Option<IpAddr>,
+) -> Result<Option<Step>, Box<Finding>> {
+    let request = context.request();
+    let address = node_ip.filter(|address| request.spec.ip.is_some() && !has_node_ip(context, host, *address));
+    let mut flags: Vec<Flag> = address.map(|address| kubelet_flags::node_ip_flag(host, address)).into_iter().collect();
+    flags.extend(
+        request
+            .spec
+            .system_reserved
+            .as_ref()
+            .and_then(|reserved| kubelet_flags::reservation_flag(host, reserved.as_str())),
+    );
+    if flags.is_empty() {
+        let is_stopped = host.systemd().service("kubelet").is_some_and(|unit| !unit.is_running() || !unit.is_enabled());
+        let start = Step::script(StepKind::Kubelet, "Start the kubelet, now and at boot", "start_service kubelet\n");
+        return Ok(is_stopped.then_some(start));
+    }
+    kubelet_flags::restart_with(host, &flags).map(Some).ok_or_else(|| {
+        let finding =
+            context.confirmed(&causes::join::unfinished::CAUSE, "has a kubelet whose flags joinctl cannot set");
+        let seen = format!(
+            "no edit of the EnvironmentFiles of kubelet.service would give it {}",
+            kubelet_flags::spelled(&flags)
+        );
+        Box::new(flag_fix::by_hand(context, finding.with_evidence(&context.name, seen), &flags))
+    })
+}
+
+/// Without the flag the kubelet, or its cloud, chooses an address, and the Node shows which.
+fn has_node_ip(context: &HostContext, host: &Host, address: IpAddr) -> bool {
+    let flagged = kubelet_flags::flagged_addresses(host);
+    if !flagged.is_empty() {
+        return flagged.contains(&address);
+    }
+    let mut advertised = context.node.iter().flat_map(|node| &node.internal_ips);
+    advertised.find(|own| own.is_ipv4() == address.is_ipv4()) == Some(&address)
+}

@@ -1,0 +1,266 @@
+//! A control plane's way into etcd and out of it. Quorum is never left to chance.
+
+use std::net::IpAddr;
+
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::facts::host::{Host, etcd};
+use joinctl_model::formats::urls;
+use joinctl_model::report::{Confidence, Finding};
+use joinctl_model::shell;
+use joinctl_model::step::{Action, Plan, Step, StepKind};
+use serde_json::Value;
+
+use super::add::refusal;
+use super::reset;
+use crate::causes::etcd::no_quorum;
+use crate::causes::host::{cpu_starved, memory_starved, stale_state};
+use crate::causes::join::unfinished;
+use crate::context::{HostContext, control_plane, etcd_members, identity};
+use crate::links::etcd::unproven;
+use crate::steps::marks::JOINING_MARK;
+use crate::steps::{NodeSetup, join, offline, remote, reset_files};
+
+type Refusal = Box<Finding>;
+
+/// What kubeadm's preflight asks of a control plane.
+const MIN_CORES: u32 = 2;
+const MIN_MEBIBYTES: u64 = 1700;
+
+pub(super) fn check_size(context: &HostContext, host: &Host) -> Result<(), Refusal> {
+    let too_small = |cause, seen: String| {
+        let advice = format!("Give it {MIN_CORES} cores and {MIN_MEBIBYTES} MiB or more, as kubeadm demands.");
+        Err(Box::new(refusal(context, cause, "is too small for a control plane", seen).advise(&context.name, advice)))
+    };
+    match (
+        host.basic("cores").and_then(|cores| cores.parse::<u32>().ok()),
+        host.kernel().memory_bytes().map(|bytes| bytes >> 20),
+    ) {
+        _ if !context.request().spec.is_control_plane() || context.is_member() => Ok(()),
+        (Some(..MIN_CORES), _) => too_small(&cpu_starved::CAUSE, "it has one core".to_owned()),
+        (_, Some(memory @ ..MIN_MEBIBYTES)) => too_small(&memory_starved::CAUSE, format!("it has {memory} MiB")),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_role(context: &HostContext, host: &Host) -> Result<(), Refusal> {
+    let is_worker = context.is_member() && context.node.is_some_and(|node| !node.is_control_plane());
+    let unfinished = || host.exists(JOINING_MARK).then(|| "its join as a control plane did not finish".to_owned());
+    let (summary, seen) = match host.kubeadm().control_plane_sign().or_else(unfinished) {
+        Some(sign) if !context.is_member() => ("is, or was, a control plane, and is not a Node of this cluster", sign),
+        _ if is_worker && context.request().spec.is_control_plane() => (
+            "is a worker, and kubeadm cannot make a control plane of one",
+            "its Node has no control-plane role".to_owned(),
+        ),
+        _ => return Ok(()),
+    };
+    let command = format!("joinctl remove {}", shell::quote(&context.name));
+    Err(Box::new(refusal(context, &stale_state::CAUSE, summary, seen).suggest(
+        "here",
+        "Take it out, and then add it.",
+        command,
+    )))
+}
+
+fn unknown_members(context: &HostContext) -> Refusal {
+    let summary = format!("joinctl changes nothing for {}: it could not read etcd's members", context.name);
+    let finding = control_plane::peers(context).iter().fold(
+        Finding::new(&unfinished::CAUSE, Confidence::Confirmed, summary),
+        |finding, peer| {
+            finding.with_evidence(
+                &peer.name,
+                peer.host.map_or_else(
+                    || control_plane::login_failure(context, peer),
+                    |_| "its etcd did not list them".to_owned(),
+                ),
+            )
+        },
+    );
+    let advice = "joinctl needs SSH and root on the other control planes, by their Node's name or address, and etcd needs quorum.";
+    Box::new(finding.with_evidence("joinctl", "no other control plane gave the list").advise("here", advice))
+}
+
+/// The step that takes its member out of etcd, if it has one there.
+pub(super) fn leave(context: &HostContext) -> Result<Option<Step>, Refusal> {
+    if context.cluster.is_none_or(|cluster| cluster.external_etcd().is_some()) {
+        return Ok(None);
+    }
+    let (_, members) = etcd_members::list(context).ok_or_else(|| unknown_members(context))?;
+    let Some(own) = members.iter().find(|member| etcd_members::is_own(context, member)) else { return Ok(None) };
+    let voters = members.iter().filter(|member| !member.is_learner && member.id != own.id);
+    let others: Vec<_> = voters.map(|member| (member, etcd_members::health(context, member))).collect();
+    let healthy: Vec<_> = others.iter().filter(|(_, health)| health.is_ok()).collect();
+    let executor =
+        control_plane::peers(context).into_iter().find(|peer| healthy.iter().any(|(member, _)| peer.is(member)));
+    let Some(executor) = executor.filter(|_| 2 * healthy.len() > others.len()) else {
+        let summary = format!("{} cannot leave: etcd could lose its quorum", context.name);
+        let count = format!("{} members would remain, and {} of them are seen to work", others.len(), healthy.len());
+        let finding = others.iter().fold(
+            Finding::new(&no_quorum::CAUSE, Confidence::Confirmed, summary).with_evidence("joinctl", count),
+            |finding, (member, health)| finding.with_optional_evidence(member.label(), health.as_ref().err()),
+        );
+        return Err(Box::new(finding.advise("here", "First fix or remove the members that do not work.")));
+    };
+    // etcd refuses the change for some seconds after a member has connected.
+    let commands = format!(
+        "{}for _ in $(seq 10); do\n  said=$(etcd_ctl \"$(etcd_pid)\" --command-timeout 3s member remove {:x} 2>&1) && exit\n  \
+         case $said in *'member not found'*) exit 0 ;; esac\n  sleep 1\ndone\necho \"$said\" >&2\nexit 1\n",
+        etcd::FUNCTIONS,
+        own.id
+    );
+    let title = format!("Take the member {:x} out of etcd, from {}; {} remain", own.id, executor.name, others.len());
+    Ok(Some(Step::new(StepKind::EtcdLeave, title, Action::OnPeer { node: executor.name, commands })))
+}
+
+/// Why the cluster cannot do without this control plane.
+pub(super) fn check_dispensable(context: &HostContext, addresses: &[IpAddr]) -> Result<(), Refusal> {
+    let (peers, endpoint) =
+        (control_plane::peers(context), context.cluster.and_then(Cluster::endpoint_host).unwrap_or_default());
+    let resolved: Vec<IpAddr> = peers
+        .iter()
+        .flat_map(|peer| context.routes(peer.place(), &endpoint))
+        .map(|found| found.to)
+        .chain(endpoint.parse())
+        .collect();
+    let is_external = context.cluster.is_some_and(|cluster| cluster.external_etcd().is_some());
+    let serves = |host: &Host| {
+        host.listener(6443).is_some()
+            || context
+                .cluster
+                .is_some_and(|cluster| cluster.api_addresses.iter().any(|api| host.listener(api.port()).is_some()))
+    };
+    let (seen, advice) = if peers.iter().all(|peer| peer.node.is_none()) {
+        ("it is the only control plane".to_owned(), "Add another first. To end the cluster, run kubeadm reset on it.")
+    } else if is_external && context.host.is_some_and(|host| host.exists(etcd::MANIFEST)) {
+        ("it runs a member of the external etcd as a static pod".to_owned(), "Take that member out yourself first.")
+    } else if !peers.iter().filter_map(|peer| peer.node.and(peer.host)).any(serves) {
+        (
+            "no other control plane is seen to run an API server".to_owned(),
+            "Fix another first. joinctl needs SSH to it, by its Node's name or address.",
+        )
+    } else if !resolved.is_empty() && resolved.iter().all(|address| addresses.contains(address)) {
+        (
+            format!("the cluster's endpoint, {endpoint}, leads only to it"),
+            "First point the endpoint at the other control planes.",
+        )
+    } else if let Some(server) = own_server(context, addresses) {
+        (
+            format!("your kubeconfig reaches the cluster through it, at {server}"),
+            "Use a kubeconfig that names the cluster's endpoint, or another control plane.",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Box::new(
+        refusal(context, &unfinished::CAUSE, "cannot be removed: the cluster depends on it", seen)
+            .advise("here", advice),
+    ))
+}
+
+/// The operator's own way to the cluster, if it would go with this control plane half way through the removal.
+fn own_server(context: &HostContext, addresses: &[IpAddr]) -> Option<String> {
+    let server = urls::parse_host(&context.cluster?.server)?;
+    let is_its_name = identity::node_to_remove(context).is_some_and(|node| node.name.eq_ignore_ascii_case(&server));
+    (is_its_name || server.parse().is_ok_and(|address| addresses.contains(&address))).then_some(server)
+}
+
+/// Whatever was set up may have changed the ways in and out, so the join follows only on facts that called
+/// for nothing else.
+pub(super) fn join(
+    context: &HostContext,
+    setup: &NodeSetup,
+    identity: &str,
+    old_node: Option<Step>,
+    plan: &mut Plan,
+) -> Result<(), Refusal> {
+    let config = setup.cluster.kubeadm_config();
+    if config["controlPlaneEndpoint"].as_str().is_none_or(str::is_empty) {
+        let finding = refusal(
+            context,
+            &unfinished::CAUSE,
+            "cannot be a control plane: the cluster has no shared endpoint",
+            "kubeadm-config has no controlPlaneEndpoint",
+        );
+        return Err(Box::new(finding.advise(
+            "the cluster",
+            "Set controlPlaneEndpoint there, and renew the API server's certificate with that name.",
+        )));
+    }
+    plan.steps.retain(|step| step.kind != StepKind::Images || setup.request.spec.egress.offline);
+    let changes_host = plan.steps().any(|step| step.commands().is_some() && step.kind != StepKind::Images);
+    check_members(context, plan.steps().any(|step| step.kind == StepKind::Firewall))?;
+    let cert_source = control_plane::peers(context)
+        .into_iter()
+        .find(|peer| peer.node.is_some() && peer.host.is_some_and(Host::is_root));
+    let cert_source = cert_source.ok_or_else(|| unknown_members(context))?.name;
+    let files = shell::words(shared_files(&config));
+    let fetch =
+        format!("set -e\nfor file in {files}; do\n  text=$(base64 -w 0 \"$file\")\n  printf '%s\\n' \"$text\"\ndone\n");
+    let mounts = ["apiServer", "controllerManager", "scheduler"]
+        .into_iter()
+        .flat_map(|part| config[part]["extraVolumes"].as_array().into_iter().flatten());
+    let inputs = mounts
+        .filter(|mount| mount["readOnly"] == true || mount["pathType"] == "File")
+        .filter_map(|mount| mount["hostPath"].as_str());
+    let mut commands =
+        vec![remote::body(reset_files::FILE_FUNCTIONS) + &remote::body(include_str!("join_control_plane.sh"))];
+    commands.push(format!("need_inputs {}", shell::words([cert_source.as_str()].into_iter().chain(inputs))));
+    commands.extend(reset::etcd_folder(&config).map(|folder| format!("need_no_etcd_data {}", shell::quote(folder))));
+    commands.push(offline::control_plane_images(setup));
+    commands.push(format!("begin_join {JOINING_MARK} {files}\nset -- $certificates"));
+    commands.push(format!("for shared in {files}; do\n  install_shared_file \"$shared\" \"$1\"\n  shift\ndone"));
+    commands.push(format!("await_free_ports\n{}rm {JOINING_MARK}\n", join::commands(setup, identity)));
+    let commands = commands.join("\n");
+    plan.then(changes_host.then(|| Step::new(StepKind::LookAgain, "Prove etcd's ports once more", Action::Refresh)));
+    plan.then(old_node);
+    let title = format!("Join {} as a control plane, with the certificates of {cert_source}", setup.cluster.endpoint());
+    plan.then([Step::new(StepKind::Join, title, Action::JoinControlPlane { commands, cert_source, fetch })]);
+    Ok(())
+}
+
+/// Every member works, and it and the host reach each other. `opens_firewall` excuses the way in until the facts
+/// are collected again.
+fn check_members(context: &HostContext, opens_firewall: bool) -> Result<(), Refusal> {
+    let peers = control_plane::peers(context);
+    let mut doubts: Vec<(String, String)> = Vec::new();
+    if etcd_members::is_etcd(context) {
+        let (_, members) = etcd_members::list(context).ok_or_else(|| unknown_members(context))?;
+        doubts.extend(
+            members
+                .iter()
+                .filter_map(|member| Some((member.label().to_owned(), etcd_members::health(context, member).err()?))),
+        );
+    }
+    let links = peers.iter().filter(|peer| peer.is_etcd && !opens_firewall && doubts.is_empty());
+    doubts.extend(links.filter_map(|peer| Some((peer.name.clone(), unproven(context, peer)?))).collect::<Vec<_>>());
+    let (summary, advice) = match etcd_members::is_etcd(context) {
+        true => (
+            "a member of etcd: it is not proven that every member works and reaches it",
+            "joinctl needs SSH and root on every control plane, by its Node's name or address. `joinctl why` on each says more.",
+        ),
+        false => (
+            "a control plane: it is not proven that it reaches every server of the external etcd",
+            "Start that server, or take it out of etcd.external.endpoints in the ConfigMap kubeadm-config.",
+        ),
+    };
+    let summary = format!("{} was not made {summary}", context.name);
+    let finding = Finding::new(&unfinished::CAUSE, Confidence::Confirmed, summary).advise("here", advice);
+    match doubts.is_empty() {
+        true => Ok(()),
+        false => {
+            Err(Box::new(doubts.iter().fold(finding, |finding, (name, doubt)| finding.with_evidence(name, doubt))))
+        }
+    }
+}
+
+/// What all control planes have in common. kubeadm makes the rest.
+pub(super) fn shared_files(config: &Value) -> Vec<String> {
+    let folder = config["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki");
+    let external = &config["etcd"]["external"];
+    let names = ["ca.crt", "ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key"];
+    let stacked = ["etcd/ca.crt", "etcd/ca.key"].into_iter().filter(|_| external.is_null());
+    let outside = ["caFile", "certFile", "keyFile"]
+        .into_iter()
+        .filter_map(|key| external[key].as_str())
+        .filter(|path| !path.is_empty());
+    names.into_iter().chain(stacked).map(|name| format!("{folder}/{name}")).chain(outside.map(str::to_owned)).collect()
+}

@@ -1,0 +1,76 @@
+//! What the operator's machine fetches for a host that has no way out.
+
+use std::collections::BTreeSet;
+
+use joinctl_model::facts::host::Host;
+use joinctl_model::formats::config_file::settings;
+use joinctl_model::formats::image::{qualified_image, registry_of};
+use joinctl_model::formats::yaml;
+use joinctl_model::shell;
+use joinctl_model::step::{AllowedDownloads, Step, StepKind};
+use url::Url;
+
+use super::packages::PackageNeeds;
+use super::{NodeSetup, runtime};
+
+pub(crate) fn allowed_downloads(setup: &NodeSetup, needs: PackageNeeds) -> Option<AllowedDownloads> {
+    let host = setup.host.filter(|_| setup.request.spec.egress.offline)?;
+    let first_urls: Vec<String> = needs.repos(setup).into_iter().map(|repo| repo.key_url).collect();
+    let files = ["/etc/apt/sources.list", "/etc/apt/mirrors/", "/etc/yum.repos.d/"]
+        .into_iter()
+        .flat_map(|start| host.files_under(start));
+    let words = files.flat_map(|(_, text)| settings(text)).flat_map(|line| line.split([' ', '\t', '=', ',']));
+    let urls = words.chain(first_urls.iter().map(String::as_str)).filter_map(|word| Url::parse(word).ok());
+    let origins =
+        urls.filter(|url| url.scheme().starts_with("http")).map(|url| url.origin().ascii_serialization()).collect();
+    let config = setup.cluster.kubeadm_config();
+    let repositories = [&config, &config["dns"], &config["etcd"]["local"]]
+        .map(|part| format!("{}/image", part["imageRepository"].as_str().unwrap_or("registry.k8s.io")));
+    let (needed, others) = wanted(setup);
+    let registries = needed.iter().chain(&others).chain(&repositories).map(|image| registry_of(image)).collect();
+    Some(AllowedDownloads {
+        origins,
+        registries,
+        first_urls,
+        first_image: qualified_image(&runtime::pause_image(setup)),
+    })
+}
+
+/// Those without which the node cannot work, and those of DaemonSets that may not even be meant for it.
+fn wanted(setup: &NodeSetup) -> (BTreeSet<String>, BTreeSet<String>) {
+    let pause = runtime::pause_image(setup);
+    let needed = setup.cluster.essential_images().into_iter().chain([pause.as_str()]);
+    let needed: BTreeSet<String> = needed.map(qualified_image).collect();
+    let sets = setup.cluster.daemon_sets().iter().filter(|set| set.desired > 0).flat_map(|set| &set.images);
+    let others = sets.chain(&setup.request.new_cluster.images).map(|image| qualified_image(image));
+    let others = others.filter(|image| !needed.contains(image)).collect();
+    (needed, others)
+}
+
+pub(crate) fn images(setup: &NodeSetup, host: &Host) -> Option<Step> {
+    let (needed, others) = wanted(setup);
+    let pulls = |images: BTreeSet<String>, otherwise: &str| -> String {
+        let missing = images.into_iter().filter(|image| !host.containerd().has_image(image));
+        missing.map(|image| format!("supplied_pull {}{otherwise}\n", shell::quote(&image))).collect()
+    };
+    let commands = pulls(needed, "") + &pulls(others, " || true");
+    // A drain moves the cluster's DNS to any node.
+    let dns = format!("(\n{}) || true\n", kubeadms_images(setup, "coredns"));
+    (!commands.is_empty())
+        .then(|| Step::script(StepKind::Images, "Bring the DaemonSets' images through SSH", commands + &dns))
+}
+
+/// Commands that bring the control plane's images, which only kubeadm can list.
+pub(crate) fn control_plane_images(setup: &NodeSetup) -> String {
+    if setup.request.spec.egress.offline { kubeadms_images(setup, "") } else { String::new() }
+}
+
+fn kubeadms_images(setup: &NodeSetup, word: &str) -> String {
+    let mut config = setup.cluster.kubeadm_config();
+    yaml::merge(&mut config, &serde_json::json!({"kubernetesVersion": format!("v{}", setup.version)}));
+    format!(
+        "printf '%s\\n' {} >/run/joinctl/images.yaml\nimages=$(kubeadm config images list --config /run/joinctl/images.yaml)\n\
+         for image in $images; do case $image in *{word}*) supplied_pull \"$image\" ;; esac; done\n",
+        shell::quote(&config.to_string())
+    )
+}

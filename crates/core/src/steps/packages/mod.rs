@@ -1,0 +1,220 @@
+//! Repositories, and the kubelet and kubeadm at the cluster's version.
+
+mod repo;
+mod sources;
+mod versions;
+
+use joinctl_model::formats::os::Family;
+use joinctl_model::formats::version::Version;
+use joinctl_model::shell;
+use joinctl_model::step::{Step, StepKind};
+
+use self::repo::Repo;
+pub use self::versions::VersionQuery;
+use super::NodeSetup;
+
+const KUBERNETES: [&str; 2] = ["kubelet", "kubeadm"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ContainerdSource {
+    Installed,
+    FromDistribution,
+    FromDocker,
+}
+
+/// What has to be downloaded.
+#[derive(Clone, Copy, Debug)]
+pub struct PackageNeeds {
+    pub containerd: ContainerdSource,
+    pub kubernetes: bool,
+    /// Installed at the right version, and an upgrade could still move it.
+    hold: bool,
+}
+
+/// The oldest containerd that joinctl leaves under this Kubernetes. From 1.38 the kubelet needs the runtime to name its
+/// cgroup driver, as containerd does from 2.0.
+pub fn oldest_containerd(kubernetes: Version) -> Version {
+    if kubernetes.minor <= 37 { Version::new(1, 7, 0) } else { Version::new(2, 0, 0) }
+}
+
+/// The oldest that a joining host gets. containerd's makers test only version 2 with Kubernetes 1.36 and later.
+fn oldest_new_containerd(kubernetes: Version) -> Version {
+    if kubernetes.minor <= 35 { Version::new(1, 7, 0) } else { Version::new(2, 0, 0) }
+}
+
+impl PackageNeeds {
+    pub const UPGRADE: Self = Self { containerd: ContainerdSource::Installed, kubernetes: true, hold: true };
+
+    pub(crate) fn of(setup: &NodeSetup) -> Self {
+        let joining = !setup.is_member;
+        let (host, oldest) = (setup.host, oldest_new_containerd(setup.version));
+        let installed = host
+            .filter(|host| !["containerd", "containerd.io"].iter().any(|name| host.packages().is_unfinished(name)))
+            .and_then(|host| {
+                // Docker, or whoever installed it by hand, depends on the one that is there.
+                let is_replaceable = joining
+                    && host.systemd().service("docker").is_none()
+                    && host.basic("tool_containerd") == Some("/usr/bin/containerd");
+                host.packages().program_version("containerd").filter(|version| *version >= oldest || !is_replaceable)
+            });
+        let offered = host.and_then(|host| host.packages().containerd_candidate()).max(setup.os.own_containerd());
+        let containerd = match (installed, offered) {
+            (Some(_), _) => ContainerdSource::Installed,
+            (None, Some(version))
+                if version >= oldest
+                    && host.is_none_or(|host| host.packages().installed("containerd.io").is_none()) =>
+            {
+                ContainerdSource::FromDistribution
+            }
+            _ => ContainerdSource::FromDocker,
+        };
+        let has = |name: &&str| {
+            host.and_then(|host| host.packages().installed(name))
+                .is_some_and(|package| package.version == setup.version)
+        };
+        let by_hand = host.is_some_and(|host| {
+            host.packages().installed("kubelet").is_none()
+                && !host.packages().is_unfinished("kubelet")
+                && host.systemd().service("kubelet").is_some()
+                && host.has_tool("kubeadm")
+                && host.packages().program_version("kubelet") == Some(setup.version)
+        });
+        let loose =
+            |name: &&str| host.and_then(|host| host.packages().installed(name)).is_some_and(|package| !package.held);
+        Self {
+            containerd,
+            kubernetes: joining && !KUBERNETES.iter().all(has) && !by_hand,
+            hold: joining && KUBERNETES.iter().any(loose),
+        }
+    }
+
+    pub fn any(self) -> bool {
+        self.kubernetes || self.containerd != ContainerdSource::Installed
+    }
+
+    pub(crate) fn repos(self, setup: &NodeSetup) -> Vec<Repo> {
+        let kubernetes =
+            self.kubernetes.then(|| Repo::kubernetes(setup.family, setup.version, &setup.request.spec.egress));
+        kubernetes
+            .into_iter()
+            .chain(
+                (self.containerd == ContainerdSource::FromDocker)
+                    .then(|| Repo::docker(&setup.os, &setup.request.spec.egress)),
+            )
+            .collect()
+    }
+}
+
+pub(crate) fn repositories(setup: &NodeSetup, needs: PackageNeeds) -> Option<Step> {
+    let sources = setup.host.map(|host| host.packages().sources()).unwrap_or_default();
+    let mut commands = String::new();
+    for repo in needs.repos(setup) {
+        let source = sources.iter().find(|source| source.has_url(&repo.url));
+        commands += &match (setup.family, source) {
+            // apt refuses two sources for one repository that name different keys.
+            (Family::Apt, Some(source)) => {
+                source.keyring.as_deref().and_then(|keyring| refresh_key(&repo.key_url, keyring)).unwrap_or_default()
+            }
+            (Family::Apt, None) => {
+                let keyring = format!("/etc/apt/keyrings/{}.asc", repo.name);
+                refresh_key(&repo.key_url, &keyring).unwrap_or_default()
+                    + &sources::add_to_apt(setup.host, &repo, &keyring)
+            }
+            (Family::Dnf, Some(_)) => String::new(),
+            (Family::Dnf, None) => sources::add_to_dnf(setup.host, &repo),
+        };
+        if setup.family == Family::Dnf && repo.is_kubernetes() {
+            commands += &format!("rpm_key {}\n", shell::quote(&repo.key_url));
+        }
+    }
+    if setup.family == Family::Apt && needs.any() {
+        commands += &format!("apt_update {}\n", shell::words(needs.repos(setup).iter().map(|repo| &repo.url)));
+    }
+    (!commands.is_empty()).then(|| Step::script(StepKind::Repositories, "Set up the package repositories", commands))
+}
+
+/// `None` for a keyring that apt would not read, or a list of several.
+pub fn refresh_key(key_url: &str, keyring: &str) -> Option<String> {
+    let is_one_file = [".asc", ".gpg"].iter().any(|end| keyring.ends_with(end)) && !keyring.contains([',', ' ']);
+    is_one_file.then(|| format!("apt_key {} {}\n", shell::quote(key_url), shell::quote(keyring)))
+}
+
+/// The id of dnf's repository for Kubernetes, and the command that gives it a hold if it is the host's own and has none.
+fn dnf_repository(setup: &NodeSetup) -> (String, String) {
+    let repo = Repo::kubernetes(Family::Dnf, setup.version, &setup.request.spec.egress);
+    let own = setup.host.and_then(|host| {
+        host.packages().sources().into_iter().find(|source| source.has_url(&repo.url)).map(|source| (host, source))
+    });
+    let Some((host, source)) = own else { return (repo.name.to_owned(), String::new()) };
+    let hold = sources::hold_in_dnf(host, &source);
+    (source.id, hold)
+}
+
+/// All in one transaction, which is quicker than two.
+pub(super) fn install(setup: &NodeSetup, needs: PackageNeeds) -> Option<Step> {
+    let version = setup.version;
+    // Until 1.32, kubeadm's preflight wants conntrack.
+    let conntrack = |name| if version.minor < 32 { name } else { "" };
+    let (install, kubernetes, hold) = match setup.family {
+        // A pattern that matches nothing is no error, and a mirror may lack cri-tools.
+        Family::Apt => (
+            "apt_install".to_owned(),
+            format!(
+                " 'kubelet={version}-*' 'kubeadm={version}-*' '?exact-name(cri-tools)'{}\n",
+                conntrack(" conntrack")
+            ),
+            "patiently apt_hold kubelet kubeadm\n".to_owned(),
+        ),
+        Family::Dnf => {
+            let (install, hold) = (dnf_install(setup), dnf_repository(setup).1);
+            let tools = format!("command -v crictl >/dev/null || {install} cri-tools || true\n");
+            (install, format!(" kubelet-{version} kubeadm-{version}{}\n{tools}", conntrack(" conntrack-tools")), hold)
+        }
+    };
+    let containerd = match needs.containerd {
+        ContainerdSource::Installed => None,
+        ContainerdSource::FromDistribution => Some((" containerd", "the distribution's containerd")),
+        ContainerdSource::FromDocker => Some((" containerd.io", "Docker's containerd")),
+    };
+    let hold = if needs.kubernetes || needs.hold { hold } else { String::new() };
+    if !needs.any() {
+        return (!hold.is_empty())
+            .then(|| Step::script(StepKind::Packages, format!("Hold kubelet and kubeadm at {version}"), hold));
+    }
+    let (package, which) = containerd.unzip();
+    let mut commands =
+        format!("{install}{}{}{hold}", package.unwrap_or_default(), if needs.kubernetes { &kubernetes } else { "\n" });
+    if containerd.is_some() {
+        commands = format!(
+            "was_running=$(systemctl is-active containerd || true)\n{commands}\
+             [ \"$was_running\" != active ] || restart_service containerd\nstart_service containerd\n"
+        );
+    }
+    let parts = which
+        .map(str::to_owned)
+        .into_iter()
+        .chain(needs.kubernetes.then(|| format!("kubelet and kubeadm {version}, held")));
+    Some(Step::script(StepKind::Packages, format!("Install {}", parts.collect::<Vec<_>>().join(", and ")), commands))
+}
+
+/// Commands that fetch the new kubelet and kubeadm, and install nothing.
+pub(crate) fn download(setup: &NodeSetup) -> String {
+    let version = setup.version;
+    match setup.family {
+        Family::Apt => format!("apt_install --download-only 'kubelet={version}-*' 'kubeadm={version}-*'\n"),
+        Family::Dnf => format!("{} --downloadonly kubelet-{version} kubeadm-{version}\n", dnf_install(setup)),
+    }
+}
+
+/// Commands that bring one package to the setup's version, held.
+pub(crate) fn upgrade_package(setup: &NodeSetup, name: &str) -> String {
+    let version = setup.version;
+    match setup.family {
+        Family::Apt => format!("apt_install '{name}={version}-*'\npatiently apt_hold {name}\n"),
+        Family::Dnf => format!("{} {name}-{version}\n{}", dnf_install(setup), dnf_repository(setup).1),
+    }
+}
+
+fn dnf_install(setup: &NodeSetup) -> String {
+    format!("dnf_install --disableexcludes={}", shell::quote(&dnf_repository(setup).0))
+}

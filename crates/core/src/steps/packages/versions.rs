@@ -1,0 +1,62 @@
+//! Which version a new cluster gets: the newest that the repository serves, of the minors that joinctl knows.
+
+use joinctl_model::formats::os::Family;
+use joinctl_model::formats::version::{NEWEST_MINOR, OLDEST_KUBERNETES, Version};
+use joinctl_model::shell;
+use joinctl_model::spec::{Egress, NoProxyEntry};
+use joinctl_model::step::AllowedDownloads;
+use url::Url;
+
+use crate::steps::LIBRARY;
+
+/// A query of the repository, sent from a host so that it takes the way that the packages will.
+pub struct VersionQuery<'a> {
+    family: Family,
+    egress: &'a Egress,
+    /// The newest minor's first.
+    urls: Vec<String>,
+}
+
+impl<'a> VersionQuery<'a> {
+    pub fn new(family: Family, egress: &'a Egress) -> Self {
+        let minors = (OLDEST_KUBERNETES.minor..=NEWEST_MINOR).rev();
+        let mut urls: Vec<String> =
+            minors.map(|minor| egress.kubernetes_repo(family, Version::new(1, minor, 0))).collect();
+        urls.dedup();
+        Self { family, egress, urls }
+    }
+
+    pub fn downloads(&self) -> AllowedDownloads {
+        let origins = self.urls.iter().filter_map(|url| Some(Url::parse(url).ok()?.origin().ascii_serialization()));
+        AllowedDownloads { origins: origins.collect(), ..AllowedDownloads::default() }
+    }
+
+    /// With `--offline`, `download_port` leads to the operator's machine. The script may hold the proxy's password.
+    pub fn script(&self, download_port: Option<u16>) -> String {
+        let route = match (download_port, &self.egress.http_proxy) {
+            (Some(port), _) => format!("supply=http://127.0.0.1:{port}\n{}", include_str!("../offline.sh")),
+            (None, Some(proxy)) => format!(
+                "export http_proxy={0} https_proxy={0} no_proxy={1}\n",
+                shell::quote(proxy.expose()),
+                shell::quote(&self.egress.no_proxy.iter().map(NoProxyEntry::as_str).collect::<Vec<_>>().join(","))
+            ),
+            (None, None) => String::new(),
+        };
+        let lister = if self.family == Family::Apt { "apt_versions" } else { "dnf_versions" };
+        format!("{LIBRARY}{}{route}first_versions {lister} {}\n", include_str!("versions.sh"), shell::words(&self.urls))
+    }
+
+    /// From what the script printed.
+    pub fn newest(&self, output: &str) -> Result<Version, String> {
+        let listed = output.lines().filter_map(|line| line.strip_prefix("kubeadm ")?.split('-').next()?.parse().ok());
+        let known = OLDEST_KUBERNETES..Version::new(1, NEWEST_MINOR + 1, 0);
+        listed.filter(|version| known.contains(version)).max().ok_or_else(|| {
+            format!(
+                "there is no kubeadm 1.{} to 1.{NEWEST_MINOR} at {}{}",
+                OLDEST_KUBERNETES.minor,
+                self.urls.first().map_or("", String::as_str),
+                if self.urls.len() > 1 { ", nor for the older minors" } else { "" }
+            )
+        })
+    }
+}

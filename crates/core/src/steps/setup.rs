@@ -1,0 +1,66 @@
+//! A machine to be set up, and the order of the steps before its join.
+
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::facts::host::Host;
+use joinctl_model::formats::os::{Family, Os};
+use joinctl_model::formats::version::Version;
+use joinctl_model::formats::yaml;
+use joinctl_model::spec::AddRequest;
+use joinctl_model::step::Plan;
+
+use super::{egress, kernel, network_manager, offline, packages, runtime};
+
+/// A machine to be set up. `host` is `None` for one that has not booted yet, of which nothing may be assumed.
+#[derive(Clone)]
+pub(crate) struct NodeSetup<'a> {
+    pub host: Option<&'a Host>,
+    pub os: Os,
+    pub family: Family,
+    pub cluster: &'a Cluster,
+    pub request: &'a AddRequest,
+    /// The one that its Node has, or will have.
+    pub address: Option<std::net::IpAddr>,
+    pub version: Version,
+    /// A machine that is a node already keeps its versions, and the settings that it has chosen.
+    pub is_member: bool,
+}
+
+impl<'a> NodeSetup<'a> {
+    pub fn new(host: Option<&'a Host>, os: Os, cluster: &'a Cluster, request: &'a AddRequest) -> Option<Self> {
+        Some(Self {
+            host,
+            family: os.family()?,
+            os,
+            cluster,
+            request,
+            address: None,
+            version: cluster.node_version()?,
+            is_member: false,
+        })
+    }
+
+    /// A member's own setting, as a flag or in its config; else the cluster's.
+    pub(super) fn kubelet_setting(&self, flag: &str, field: &str) -> Option<String> {
+        let own = self.host.filter(|_| self.is_member);
+        let config = own.and_then(|host| host.kubelet().config()).unwrap_or_else(|| self.cluster.kubelet_config());
+        own.and_then(|host| host.kubelet().flag(flag)).or_else(|| yaml::text(&config[field]))
+    }
+
+    /// Everything up to `kubeadm join`.
+    pub fn prepare(&self, plan: &mut Plan) -> Result<(), String> {
+        let wanted = packages::PackageNeeds::of(self);
+        // A module may have to be downloaded, and may turn out not to be there.
+        plan.then(egress::proxy(self));
+        plan.then(kernel::modules(self));
+        plan.then(kernel::swap(self));
+        plan.then(kernel::sysctls(self));
+        plan.then(network_manager::exempt_calico(self));
+        plan.then(egress::registry_mirrors(self)?);
+        plan.then(packages::repositories(self, wanted));
+        plan.then(runtime::containerd(self, wanted)?);
+        plan.then(packages::install(self, wanted));
+        plan.then(runtime::images(self));
+        plan.downloads = offline::allowed_downloads(self, wanted);
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The traces of a join: what kubeadm was told, and whether it still runs.
+
+use super::kubelet::flags;
+use super::output::{field, pem_field};
+use super::{Host, Process};
+
+/// What a join was told, according to one source.
+#[derive(Clone, Debug, Default)]
+pub struct JoinAttempt {
+    pub source: String,
+    /// A URL.
+    pub endpoint: Option<String>,
+    /// The public id, and the digest of the whole token.
+    pub token: Option<(String, String)>,
+    pub pins: Vec<String>,
+    pub ca: Option<String>,
+    pub node_name: Option<String>,
+}
+
+impl JoinAttempt {
+    fn parse(text: &str) -> Self {
+        let command = text.lines().find(|line| line.starts_with("kubeadm ")).unwrap_or_default();
+        let is_endpoint = |word: &&str| {
+            !word.starts_with(['-', '$'])
+                && !word.starts_with("sha256:")
+                && word.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+        };
+        let named = command.split_whitespace().map(|word| word.trim_matches(['"', '\''])).find(is_endpoint);
+        let bare = named.or_else(|| field(text, "apiServerEndpoint")).map(|endpoint| format!("https://{endpoint}"));
+        let pins =
+            text.split(|c: char| !c.is_ascii_alphanumeric() && c != ':').filter(|word| word.starts_with("sha256:"));
+        Self {
+            source: text.lines().next().unwrap_or_default().to_owned(),
+            endpoint: bare.or_else(|| field(text, "server").map(str::to_owned)),
+            token: field(text, "digest")
+                .and_then(|value| value.split_once(' '))
+                .map(|(id, digest)| (id.to_owned(), digest.to_owned())),
+            pins: pins.map(str::to_lowercase).collect(),
+            ca: pem_field(text, "certificate-authority-data"),
+            node_name: flags::of_command(command).remove("node-name").filter(|name| !name.contains(['$', '`'])),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Kubeadm<'a> {
+    pub(super) host: &'a Host,
+}
+
+impl<'a> Kubeadm<'a> {
+    /// The freshest source first.
+    pub fn join_attempts(self) -> Vec<JoinAttempt> {
+        format!("\n{}", self.host.section("join")).split("\nsource: ").skip(1).map(JoinAttempt::parse).collect()
+    }
+
+    pub fn running_join(self) -> Option<Process<'a>> {
+        self.host.process("kubeadm").find(|process| process.command.split(' ').any(|word| word == "join"))
+    }
+
+    /// What shows that it holds, or is being given, a control plane's data and keys.
+    pub fn control_plane_sign(self) -> Option<String> {
+        let manifest = ["etcd", "kube-apiserver"]
+            .map(|name| format!("/etc/kubernetes/manifests/{name}.yaml"))
+            .into_iter()
+            .find(|path| self.host.exists(path));
+        let joining = self
+            .running_join()
+            .filter(|join| join.command.contains("--control-plane"))
+            .map(|join| format!("it runs {}", join.command));
+        manifest.map(|path| format!("it has {path}")).or(joining)
+    }
+}

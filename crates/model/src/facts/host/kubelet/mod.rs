@@ -1,0 +1,96 @@
+//! The kubelet's flags and config, from its process and from the files that its unit really reads.
+
+pub(super) mod credentials;
+pub(super) mod edit;
+mod environment;
+pub(super) mod flags;
+mod launch;
+pub(super) mod summary;
+
+use serde_json::Value;
+
+pub use self::edit::FileEdit;
+pub(super) use self::summary::Summary;
+pub use self::summary::{FIELDS, FLAGS};
+use super::{Host, Process, Unit};
+use crate::formats::config_file::setting;
+use crate::formats::yaml;
+
+pub(super) const FUNCTIONS: &str = include_str!("collect.sh");
+/// MicroK8s's unit, which holds the kubelet and on a server the API server too.
+pub const KUBELITE: &str = "snap.microk8s.daemon-kubelite";
+const KUBEADM_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+const KUBEADM_FLAGS_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
+
+#[derive(Clone, Copy)]
+pub struct Kubelet<'a> {
+    pub(super) host: &'a Host,
+}
+
+impl<'a> Kubelet<'a> {
+    fn summary(self) -> Option<&'a Summary> {
+        self.host.kubelet_summary.get_or_init(|| self.read_summary()).as_ref()
+    }
+
+    /// The unit that runs the kubelet, unless k3s or RKE2 does.
+    pub fn service(self) -> Option<Unit<'a>> {
+        let kubelite = self.host.systemd().service(KUBELITE);
+        kubelite.filter(|unit| unit.is_running()).or_else(|| self.host.systemd().service("kubelet")).or(kubelite)
+    }
+
+    /// From the running kubelet, else what its unit would start it with.
+    pub fn flag(self, name: &str) -> Option<String> {
+        match self.process() {
+            Some(process) => flags::of_command(process.command).remove(name),
+            None => self.flag_at_next_start(name),
+        }
+    }
+
+    pub fn flag_at_next_start(self, name: &str) -> Option<String> {
+        if let Some(flags) = self.summary().and_then(|summary| summary.flags.as_ref()) {
+            return flags.get(name).filter(|value| !value.contains(['$', '`'])).cloned();
+        }
+        // A unit that is masked, or not installed yet, names no files. These are the ones that kubeadm's does.
+        let files = [
+            ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS"),
+            ("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS"),
+            (KUBEADM_FLAGS_FILE, "KUBELET_KUBEADM_ARGS"),
+        ];
+        files
+            .iter()
+            .find_map(|(path, variable)| flags::of_command(setting(self.host.file(path)?, variable)?).remove(name))
+    }
+
+    /// The file that `--config` names, with the drop-ins of `--config-dir`.
+    pub fn config(self) -> Option<Value> {
+        if let Some(summary) = self.summary() {
+            return summary.config.clone();
+        }
+        let is_kubeadms = self.flag("config").is_none_or(|path| path == KUBEADM_CONFIG);
+        self.host.file(KUBEADM_CONFIG).filter(|_| is_kubeadms).map(yaml::parse).filter(Value::is_object)
+    }
+
+    /// Why its flags cannot be told, if they cannot.
+    pub fn flags_gap(self) -> Option<String> {
+        let wrapper = self.summary()?.opaque_wrapper.as_ref().filter(|_| self.process().is_none())?;
+        Some(format!("the kubelet does not run, and its flags are worked out by the script {wrapper}"))
+    }
+
+    /// Why its settings cannot be told, if they cannot.
+    pub fn settings_gap(self) -> Option<String> {
+        self.flags_gap().or_else(|| {
+            let path = self.flag("config").or_else(|| self.flag("config-dir"))?;
+            self.config().is_none().then(|| format!("its config, {path}, could not be read"))
+        })
+    }
+
+    /// For a path that the kubelet's settings name. `None` in facts that were saved before those were looked for.
+    pub fn path_is_absent(self, path: &str) -> Option<bool> {
+        Some(self.summary()?.absent.iter().any(|absent| absent == path))
+    }
+
+    /// The script that reads the host runs a `kubelet --version` of its own.
+    pub fn process(self) -> Option<Process<'a>> {
+        self.host.process("kubelet").find(|process| !process.command.trim_end().ends_with(" --version"))
+    }
+}

@@ -1,0 +1,18 @@
+//! What the user asks for, in types that hold only validated text.
+
+mod egress;
+mod labels;
+mod node;
+mod node_ip;
+mod request;
+mod reserved;
+mod text;
+pub mod tunnel;
+
+pub use self::egress::{Egress, NoProxyEntry, PackageRepo, ProxyUrl, RegistryMirror};
+pub use self::labels::{Label, LabelKey, LabelValue, TaintSpec};
+pub use self::node::{NodeName, NodeSpec, Role};
+pub use self::node_ip::{InterfaceName, NodeIp};
+pub use self::request::{AddOptions, AddRequest, NewCluster};
+pub use self::reserved::Reserved;
+pub use self::tunnel::Tunnel;

@@ -1,0 +1,128 @@
+//! What a step is for. Code decides by the kind, and reports show its name.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepKind {
+    Annotate,
+    ChooseVersion,
+    Containerd,
+    Cordon,
+    DeleteNode,
+    Download,
+    EtcdLeave,
+    Evict,
+    Firewall,
+    Fix,
+    Grant,
+    Hosts,
+    Images,
+    Init,
+    Install,
+    Join,
+    Key,
+    Kubelet,
+    KubeletFlags,
+    Labels,
+    Leftovers,
+    LookAgain,
+    Mirrors,
+    Modules,
+    NetworkManager,
+    NoProxy,
+    OldNode,
+    OldTokens,
+    Packages,
+    PodNetwork,
+    Proxy,
+    Ready,
+    Record,
+    Repositories,
+    Reset,
+    RestartAgent,
+    RestartProxy,
+    ReturnProxy,
+    ServingCertificate,
+    Start,
+    Swap,
+    Sysctl,
+    TunnelDismiss,
+    TunnelKey,
+    TunnelProxy,
+    TunnelStart,
+    TunnelStop,
+    Uncordon,
+    Upgrade,
+    Verify,
+    VerifyPod,
+    Version,
+}
+
+impl StepKind {
+    /// As in the JSON. It also names the step's files on the host.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Annotate => "annotate",
+            Self::ChooseVersion => "choose-version",
+            Self::Containerd => "containerd",
+            Self::Cordon => "cordon",
+            Self::DeleteNode => "delete-node",
+            Self::Download => "download",
+            Self::EtcdLeave => "etcd-leave",
+            Self::Evict => "evict",
+            Self::Firewall => "firewall",
+            Self::Fix => "fix",
+            Self::Grant => "grant",
+            Self::Hosts => "hosts",
+            Self::Images => "images",
+            Self::Init => "init",
+            Self::Install => "install",
+            Self::Join => "join",
+            Self::Key => "key",
+            Self::Kubelet => "kubelet",
+            Self::KubeletFlags => "kubelet-flags",
+            Self::Labels => "labels",
+            Self::Leftovers => "leftovers",
+            Self::LookAgain => "look-again",
+            Self::Mirrors => "mirrors",
+            Self::Modules => "modules",
+            Self::NetworkManager => "network-manager",
+            Self::NoProxy => "no-proxy",
+            Self::OldNode => "old-node",
+            Self::OldTokens => "old-tokens",
+            Self::Packages => "packages",
+            Self::PodNetwork => "pod-network",
+            Self::Proxy => "proxy",
+            Self::Ready => "ready",
+            Self::Record => "record",
+            Self::Repositories => "repositories",
+            Self::Reset => "reset",
+            Self::RestartAgent => "restart-agent",
+            Self::RestartProxy => "restart-proxy",
+            Self::ReturnProxy => "return-proxy",
+            Self::ServingCertificate => "serving-certificate",
+            Self::Start => "start",
+            Self::Swap => "swap",
+            Self::Sysctl => "sysctl",
+            Self::TunnelDismiss => "tunnel-dismiss",
+            Self::TunnelKey => "tunnel-key",
+            Self::TunnelProxy => "tunnel-proxy",
+            Self::TunnelStart => "tunnel-start",
+            Self::TunnelStop => "tunnel-stop",
+            Self::Uncordon => "uncordon",
+            Self::Upgrade => "upgrade",
+            Self::Verify => "verify",
+            Self::VerifyPod => "verify-pod",
+            Self::Version => "version",
+        }
+    }
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
