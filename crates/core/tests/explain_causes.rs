@@ -2,7 +2,8 @@
 
 use joinctl_core::causes;
 use joinctl_core::logs::explain;
-use joinctl_core::report::{Confidence, Link, Status};
+use joinctl_model::link::Link;
+use joinctl_model::report::{Confidence, Status};
 
 fn blockers(log: &str) -> Vec<String> {
     explain("log", log).blockers().map(|finding| finding.cause.clone()).collect()

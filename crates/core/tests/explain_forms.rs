@@ -1,7 +1,7 @@
 //! A log reads the same in every form that people have it in, and no input is unsafe to read or to quote.
 
 use joinctl_core::logs::{Scanner, explain};
-use joinctl_core::report::HostReport;
+use joinctl_model::report::HostReport;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

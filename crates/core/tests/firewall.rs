@@ -1,9 +1,9 @@
 //! Verdicts on saved rule sets. `firewall_kernel` compares verdicts with real packets.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-use joinctl_core::firewall::Protocol::{Other, Tcp, Udp};
-use joinctl_core::firewall::Way::{Forward, In, Out};
-use joinctl_core::firewall::{Dumps, Firewall, Manager, Packet, Protocol, Stop, Traffic, Verdict, Way};
+use joinctl_model::firewall::Direction::{self, Forward, In, Out};
+use joinctl_model::firewall::Protocol::{self, Other, Tcp, Udp};
+use joinctl_model::firewall::{Dumps, Firewall, Manager, Packet, Stop, Traffic, Verdict};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -18,7 +18,7 @@ const KUBERNETES: &str = include_str!("data/firewall/stock-kubernetes.iptables")
 const DOCKER: &str = include_str!("data/firewall/stock-docker.iptables");
 const CALICO: &str = include_str!("data/firewall/stock-calico.iptables");
 
-fn packet(way: Way, protocol: Protocol, from: &str, to: &str, port: u16) -> Packet {
+fn packet(way: Direction, protocol: Protocol, from: &str, to: &str, port: u16) -> Packet {
     Packet::new(way, protocol, from.parse().unwrap(), to.parse().unwrap(), Some(port))
 }
 

@@ -1,7 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
-use joinctl_core::html::page;
-use joinctl_core::report::{HostReport, Report, Status};
+use joinctl_model::html::page;
+use joinctl_model::report::{HostReport, Report, Status};
 use serde_json::Value;
 
 fn sample() -> Value {
@@ -14,7 +14,7 @@ fn render(report: Value) -> String {
 
 /// Every string that is free text, rather than one of a fixed set of words.
 fn texts(value: &mut Value) -> Vec<&mut String> {
-    let is_fixed = |key: &str| matches!(key, "status" | "link" | "severity" | "confidence" | "state");
+    let is_fixed = |key: &str| matches!(key, "status" | "link" | "severity" | "confidence" | "state" | "name");
     match value {
         Value::String(text) => vec![text],
         Value::Array(items) => items.iter_mut().flat_map(texts).collect(),

@@ -4,11 +4,11 @@
 
 mod net;
 
-use joinctl_core::firewall::{Packet, Protocol, Stop, Verdict, Way};
+use joinctl_model::firewall::{Direction, Packet, Protocol, Stop, Verdict};
 use net::Net;
 
 fn flows() -> Vec<(&'static str, Packet)> {
-    use {Protocol::*, Way::*};
+    use {Direction::*, Protocol::*};
     let flow = |way, protocol, from: &str, to: &str, port| {
         let interface = |name: &str| Some(name.to_owned());
         let (in_interface, out_interface) = match way {
@@ -185,7 +185,7 @@ fn filters_see_the_address_after_dnat() {
         chain f { type filter hook output priority 0; ip daddr 192.0.2.99 accept; tcp dport 6443 drop; }
     }"));
     let service = "192.0.2.99".parse().unwrap();
-    let packet = Packet::new(Way::Out, Protocol::Tcp, "192.0.2.1".parse().unwrap(), service, Some(443));
+    let packet = Packet::new(Direction::Out, Protocol::Tcp, "192.0.2.1".parse().unwrap(), service, Some(443));
     let firewall = net.firewall();
     assert!(firewall.nat_rules_for(service, 443)[0].ends_with("dnat to 192.0.2.2:6443"));
     assert!(firewall.nat_rules_for(service, 444).is_empty());

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use joinctl_core::firewall::{Dumps, Firewall, Packet, Protocol, Way};
+use joinctl_model::firewall::{Direction, Dumps, Firewall, Packet, Protocol};
 use nix::sched::{CloneFlags, setns, unshare};
 
 pub struct Namespace(File);
@@ -101,11 +101,11 @@ impl Net {
 
     pub fn exchange_via(&self, packet: &Packet, backend: SocketAddr, should_pass: bool) -> bool {
         let patience = Duration::from_millis(if should_pass { 10_000 } else { 50 });
-        let (dialler, listener) = match packet.way {
-            Way::In => (&self.left, &self.host),
-            Way::Out if packet.destination.is_loopback() => (&self.host, &self.host),
-            Way::Out => (&self.host, &self.left),
-            Way::Forward => (&self.left, &self.right),
+        let (dialler, listener) = match packet.direction {
+            Direction::In => (&self.left, &self.host),
+            Direction::Out if packet.destination.is_loopback() => (&self.host, &self.host),
+            Direction::Out => (&self.host, &self.left),
+            Direction::Forward => (&self.left, &self.right),
         };
         let address = SocketAddr::new(packet.destination, packet.destination_port.unwrap());
         if packet.protocol == Protocol::Tcp {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use joinctl_core::bundle::{self, Filter, Kind, Log};
 use joinctl_core::diagnose::{diagnose, next_probes};
-use joinctl_core::facts::host::{self, Host, Scope};
-use joinctl_core::facts::question::{Answer, Question};
-use joinctl_core::facts::{Facts, Intent};
 use joinctl_core::logs::explain;
-use joinctl_core::report::{HostReport, Report};
+use joinctl_model::facts::host::{Host, Scope};
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::facts::{Facts, Intent};
+use joinctl_model::report::{HostReport, Report};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
@@ -40,18 +40,23 @@ fn bare_host() -> Facts {
 }
 
 fn peers(facts: &mut Facts) -> impl Iterator<Item = &mut Host> {
-    facts.answers.iter_mut().filter_map(|(_, answer)| match answer {
-        Answer::Peer(peer) => Some(Arc::make_mut(peer)),
+    facts.probe_results.iter_mut().filter_map(|(_, answer)| match answer {
+        ProbeResult::Peer(peer) => Some(Arc::make_mut(peer)),
         _ => None,
     })
 }
 
 /// Older fixtures have a peer's IDs and name servers only in its files. The script now prints them as basics.
 fn as_read_today(peer: &mut Host) {
-    let ids = [("machine_id", peer.machine_id()), ("product_uuid", peer.product_uuid()), ("boot_id", peer.boot_id())];
+    let ids = [
+        ("machine_id", peer.identity().machine_id()),
+        ("product_uuid", peer.identity().product_uuid()),
+        ("boot_id", peer.identity().boot_id()),
+    ];
     let mut lines: Vec<String> = ids.iter().filter_map(|(key, id)| Some(format!("\n{key}={}", (*id)?))).collect();
     for file in ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"] {
-        let servers: Vec<String> = peer.name_servers(file).iter().flatten().map(ToString::to_string).collect();
+        let servers: Vec<String> =
+            peer.resolver().name_servers(file).iter().flatten().map(ToString::to_string).collect();
         lines.push(format!("\nname_servers:{file}={}", servers.join(" ")));
     }
     peer.sections.entry("basics".to_owned()).or_default().extend(lines);
@@ -88,7 +93,7 @@ fn every_known_error_keeps_its_cause_in_a_saved_log() {
     let cause = |log: &str| explain("log", log).findings.first().map(|finding| finding.cause.clone());
     let changed = wordings.chain(cases).filter_map(|log| {
         let kept = Filter::default().log(Log::Boot, &log);
-        (cause(&kept) != cause(&joinctl_core::redact::text(&log))).then(|| format!("{log}\n=> {kept}\n"))
+        (cause(&kept) != cause(&joinctl_model::redact::text(&log))).then(|| format!("{log}\n=> {kept}\n"))
     });
     let changed: Vec<String> = changed.collect();
     assert!(changed.is_empty(), "{}", changed.join("\n"));
@@ -97,7 +102,7 @@ fn every_known_error_keeps_its_cause_in_a_saved_log() {
 /// A new section must be put on the bundle's list, or here. Otherwise a rule would read it live and miss it in a bundle.
 #[test]
 fn every_section_of_the_script_is_kept_or_known_to_be_left_out() {
-    let script = host::script(Scope::Platforms, 3);
+    let script = joinctl_model::facts::host::script(Scope::Platforms, 3);
     let names = script.lines().filter_map(|line| Some(line.strip_prefix("read_")?.split_once("()")?.0));
     let mut facts = bare_host();
     host(&mut facts).sections = names.map(|name| (name.to_owned(), String::new())).collect();
@@ -226,12 +231,9 @@ fn no_file_of_a_peer_is_kept() {
 fn a_token_in_a_repositorys_path_goes_from_its_probes_too_and_they_still_count() {
     let text = serde_json::to_string(&facts("minor-not-published")).unwrap();
     let private: Facts = serde_json::from_str(&text.replace("/v1.19/deb", "/v1.19/plant/deb")).unwrap();
-    assert!(
-        private
-            .answers
-            .iter()
-            .any(|(question, _)| { matches!(question, Question::Walk { walk, .. } if walk.url.contains("plant")) })
-    );
+    assert!(private.probe_results.iter().any(|(question, _)| {
+        matches!(question, Probe::Link { link_probe: walk, .. } if walk.url.contains("plant"))
+    }));
     assert_clean(&saved_text(&private), &["/v1.19/REDACTED/deb/InRelease"]);
     assert_eq!(crate::blockers(&diagnose(&saved(&private))), ["packages.repo-gone"]);
 }
@@ -369,7 +371,7 @@ proptest! {
         parts in prop::collection::vec("time=\"|\\{\"|a=|=<|\n >|\n\t|\\+ |deb |https://|\\[|\\]|[\"'\\\\@:,=#é \n]|--a|1 2 ", 0..14),
     ) {
         static JOINED: std::sync::LazyLock<Facts> = std::sync::LazyLock::new(|| facts("joined"));
-        let mut facts = Facts { answers: Vec::new(), cluster: Err(String::new()), ..JOINED.clone() };
+        let mut facts = Facts { probe_results: Vec::new(), cluster: Err(String::new()), ..JOINED.clone() };
         let own = host(&mut facts);
         own.files.values_mut().chain(own.sections.values_mut()).for_each(|text| *text = parts.concat());
         prop_assert!(host(&mut saved(&facts)).files.keys().eq(host(&mut facts).files.keys()));

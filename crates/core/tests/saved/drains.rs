@@ -3,10 +3,12 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use joinctl_core::facts::cluster::{Condition, Node, Pod};
-use joinctl_core::plan::departure::{Departure, REMOVING};
-use joinctl_core::plan::drain::{self, Consent, Drain, Ending, Next};
+use joinctl_core::plan::departure::{self, REMOVING};
+use joinctl_core::plan::drain::{self, Next};
 use joinctl_core::plan::reset::RULES_PROGRAM;
+use joinctl_model::facts::cluster::{Condition, Node, Pod};
+use joinctl_model::loss::Consent;
+use joinctl_model::step::{Drain, PodTermination};
 
 fn pod(name: &str, owner: Option<&str>) -> Pod {
     Pod {
@@ -28,8 +30,8 @@ fn node(ready: &str) -> Node {
     Node { name: "n1".into(), uid: "first".into(), lease_renewed: Some(100), conditions, ..Node::default() }
 }
 
-fn next(ending: Ending, consent: &Consent, node: &Node, pods: &[Pod]) -> String {
-    match (Drain { node_uid: "first".into(), ending, consent: consent.clone() }).next(node, pods) {
+fn next(ending: PodTermination, consent: &Consent, node: &Node, pods: &[Pod]) -> String {
+    match drain::next(&Drain { node_uid: "first".into(), ending, consent: consent.clone() }, node, pods) {
         Next::Done => "done".to_owned(),
         Next::Evict(pods) => format!("evict {}", pods.len()),
         Next::Wait(_) => "wait".to_owned(),
@@ -60,7 +62,7 @@ fn the_losses_are_those_that_kubectl_refuses() {
 #[test]
 fn each_kind_of_loss_needs_its_own_flag_and_an_answer_covers_only_what_was_listed() {
     let pods = [with_data(pod("bare", None))];
-    let with = |consent: Consent, pods: &[Pod]| next(Ending::Kubelet, &consent, &node("True"), pods);
+    let with = |consent: Consent, pods: &[Pod]| next(PodTermination::Kubelet, &consent, &node("True"), pods);
     assert_eq!(with(Consent::default(), &pods), "stop");
     assert_eq!(with(Consent { unmanaged_pods: true, ..Consent::default() }, &pods), "stop");
     assert_eq!(with(Consent { empty_dirs: true, ..Consent::default() }, &pods), "stop");
@@ -75,15 +77,15 @@ fn each_kind_of_loss_needs_its_own_flag_and_an_answer_covers_only_what_was_liste
 fn only_the_pods_of_a_machine_that_is_off_skip_eviction() {
     let running = [pod("db", Some("StatefulSet"))];
     let evicted = [Pod { deleting: true, ..running[0].clone() }];
-    let off = Ending::PowerOff { lease_renewed: Some(100) };
-    let outcomes = [Ending::Kubelet, Ending::Reset, off]
+    let off = PodTermination::PowerOff { lease_renewed: Some(100) };
+    let outcomes = [PodTermination::Kubelet, PodTermination::Reset, off]
         .map(|ending| [&running, &evicted].map(|pods| next(ending, &Consent::default(), &node("Unknown"), pods)));
     assert_eq!(outcomes, [["evict 1", "wait"], ["evict 1", "done"], ["done", "done"]]);
 }
 
 #[test]
 fn a_drain_stops_when_the_machine_returns_or_the_node_is_another() {
-    let off = Ending::PowerOff { lease_renewed: Some(100) };
+    let off = PodTermination::PowerOff { lease_renewed: Some(100) };
     let changed = [
         node("True"),
         Node { lease_renewed: Some(200), ..node("Unknown") },
@@ -103,13 +105,13 @@ fn a_control_plane_does_not_leave_beside_another() {
         ..Node::default()
     };
     let [own, other] = ["cp1", "cp2"].map(control_plane);
-    let departure = Departure::new(&own, &[own.clone(), other.clone()]);
+    let departure = departure::of(&own, &[own.clone(), other.clone()]);
     let kept = Node { annotations: [(REMOVING.to_owned(), "true".to_owned())].into(), ..other.clone() };
     let leaving = Node { unschedulable: true, ..kept.clone() };
-    assert_eq!(departure.obstacle(&[own.clone(), other]), None);
-    assert_eq!(departure.obstacle(&[own.clone(), kept]), None);
-    assert!(departure.obstacle(&[own.clone(), leaving]).unwrap().contains("cp2 is being removed"));
-    assert!(departure.obstacle(&[own]).unwrap().contains("cp2 was removed"));
+    assert_eq!(departure::obstacle(&departure, &[own.clone(), other]), None);
+    assert_eq!(departure::obstacle(&departure, &[own.clone(), kept]), None);
+    assert!(departure::obstacle(&departure, &[own.clone(), leaving]).unwrap().contains("cp2 is being removed"));
+    assert!(departure::obstacle(&departure, &[own]).unwrap().contains("cp2 was removed"));
 }
 
 #[cfg(test)]

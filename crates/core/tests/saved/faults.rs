@@ -1,7 +1,7 @@
 //! Each of the lab's faults gets its findings again. docs/lab.md says how to record one.
 
 use joinctl_core::diagnose::{diagnose, next_probes};
-use joinctl_core::report::{Finding, Status};
+use joinctl_model::report::{Finding, Status};
 
 use crate::store::{self, FAULTS, list};
 
@@ -45,7 +45,7 @@ fn unknown_never_counts_as_healthy() {
     for name in ["fresh", "joined"] {
         let mut facts = crate::facts(name);
         assert!(next_probes(&facts).is_empty(), "{name}");
-        facts.answers.clear();
+        facts.probe_results.clear();
         let report = diagnose(&facts);
         assert!(
             !next_probes(&facts).is_empty() && report.findings.is_empty() && !report.unchecked.is_empty(),

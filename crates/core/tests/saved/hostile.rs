@@ -1,13 +1,10 @@
 //! Whatever a host, a cluster or a damaged bundle supplies, nothing panics.
 
-use joinctl_core::diagnose::{diagnose, next_probes};
-use joinctl_core::egress::Egress;
-use joinctl_core::facts::host::{Host, probes};
-use joinctl_core::facts::{Facts, Intent};
-use joinctl_core::plan::{
-    self,
-    request::{Request, Role},
-};
+use joinctl_core::diagnose::{diagnose, next_probes, probe_scripts};
+use joinctl_core::plan;
+use joinctl_model::facts::host::Host;
+use joinctl_model::facts::{Facts, Intent};
+use joinctl_model::spec::{Egress, NodeSpec, Role};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
@@ -49,10 +46,12 @@ proptest! {
         for finding in diagnose(&facts).blockers() {
             prop_assert!(is_actionable(finding), "{finding:#?}");
         }
-        next_probes(&facts).iter().chain(facts.answers.iter().map(|(question, _)| question)).for_each(|question| drop(probes::read(question, &junk)));
+        next_probes(&facts).iter().chain(facts.probe_results.iter().map(|(question, _)| question)).for_each(|question| drop(probe_scripts::read(question, &junk)));
         drop((plan::add(&facts), plan::remove(&facts, &plan::RemoveOptions::default())));
         let mut facts = facts;
-        facts.intent = Intent::to_add(Request { role: Role::ControlPlane, upgrade: true, egress: Egress { offline: true, ..Egress::default() }, ..Request::default() });
+        let egress = Egress { offline: true, ..Egress::default() };
+        facts.intent = Intent::to_add(crate::request(NodeSpec { role: Role::ControlPlane, egress, ..NodeSpec::default() }));
+        facts.intent.request.options.upgrade = true;
         drop((next_probes(&facts), plan::add(&facts)));
     }
 

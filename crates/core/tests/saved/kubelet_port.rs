@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
-use joinctl_core::diagnose::{Case, diagnose, next_probes};
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::Node;
-use joinctl_core::facts::probe::{Attempt, DialFailure, Handshake, Leg, StreamFailure, Walked};
-use joinctl_core::facts::question::{Answer, Place, Question};
+use joinctl_core::context::HostContext;
+use joinctl_core::diagnose::{diagnose, next_probes};
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::link_probe::{Attempt, DialFailure, Handshake, Leg, LinkProbeResult, StreamFailure};
+use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 
 use crate::{blockers, cluster};
 
@@ -18,7 +19,7 @@ enum Port {
     Drops,
 }
 
-fn walked(address: IpAddr, port: Port) -> Answer {
+fn walked(address: IpAddr, port: Port) -> ProbeResult {
     let handshake = Handshake { chain: Vec::new(), trusted: Some(false), name_matches: false, in_date: true };
     let (tcp, tls) = match port {
         Port::Serves => (Ok(1), Some(Ok(handshake))),
@@ -29,7 +30,7 @@ fn walked(address: IpAddr, port: Port) -> Answer {
     let attempts = vec![Attempt { address, tcp, proxy: None, tls, http: None, small_exchange: None }];
     let leg =
         Leg { url: String::new(), host: address.to_string(), port: 10250, addresses: Ok(vec![address]), attempts };
-    Answer::Walked(Walked { legs: vec![leg] })
+    ProbeResult::Link(LinkProbeResult { legs: vec![leg] })
 }
 
 #[cfg(test)]
@@ -43,9 +44,9 @@ fn unprivileged(name: &str) -> Facts {
     let mut facts = crate::facts(name);
     facts.ssh = None;
     facts.host = Err("SSH was not used".to_owned());
-    facts.answers.retain(|(question, _)| matches!(question, Question::Workload { .. }));
-    let refusal = Answer::Unknown("cannot get resource \"nodes/proxy\"".to_owned());
-    facts.answers.push((Question::Kubelet { node: facts.target.clone() }, refusal));
+    facts.probe_results.retain(|(question, _)| matches!(question, Probe::Workload { .. }));
+    let refusal = ProbeResult::Unknown("cannot get resource \"nodes/proxy\"".to_owned());
+    facts.probe_results.push((Probe::Kubelet { node: facts.target.clone() }, refusal));
     facts
 }
 
@@ -61,9 +62,9 @@ fn gone_quiet() -> Facts {
 fn dialled(mut facts: Facts, own: Port, others: Port) -> Facts {
     for port in [own, others] {
         for question in next_probes(&facts) {
-            if let Question::Walk { from: Place::Here, walk } = &question {
+            if let Probe::Link { from: ProbeOrigin::Here, link_probe: walk } = &question {
                 let to: std::net::SocketAddr = walk.url.trim_start_matches("https://").parse().unwrap();
-                facts.answers.push((question, walked(to.ip(), port)));
+                facts.probe_results.push((question, walked(to.ip(), port)));
             }
         }
     }
@@ -89,7 +90,7 @@ fn a_node_that_reports_is_not_blamed_for_what_the_dial_meets() {
     for own in [Port::Serves, Port::Refuses, Port::Drops] {
         let facts = dialled(unprivileged("joined"), own, Port::Serves);
         assert_eq!(blockers(&diagnose(&facts)), [""; 0]);
-        assert!(Case::new(&facts).works_as_a_node());
+        assert!(joinctl_core::context::kubelet_health::works_as_a_node(&HostContext::new(&facts)));
     }
 }
 
@@ -104,7 +105,7 @@ fn a_node_cannot_point_the_dial_at_loopback_or_a_link_local_address() {
     let dials = |address: &str| {
         let mut facts = gone_quiet();
         own_node(&mut facts).internal_ips = vec![address.parse().unwrap()];
-        next_probes(&facts).iter().filter(|question| matches!(question, Question::Walk { .. })).count()
+        next_probes(&facts).iter().filter(|question| matches!(question, Probe::Link { .. })).count()
     };
     assert_eq!(["192.0.2.9", "127.0.0.1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.0.9"].map(dials), [1, 0, 0, 0, 0]);
 }

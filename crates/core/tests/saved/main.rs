@@ -20,10 +20,11 @@ mod variations;
 
 use std::sync::Arc;
 
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::Cluster;
-use joinctl_core::facts::host::Host;
-use joinctl_core::report::HostReport;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::Cluster;
+use joinctl_model::facts::host::Host;
+use joinctl_model::report::HostReport;
+use joinctl_model::spec::{AddOptions, AddRequest, NodeSpec};
 
 use self::store::facts;
 
@@ -64,6 +65,13 @@ fn set_version(facts: &mut Facts, version: &str) {
         .iter_mut()
         .flatten()
         .for_each(|node| (node.kubelet_version, node.pause_images) = (version.to_owned(), Vec::new()));
+}
+
+/// With the options that the command line has by default.
+fn request(spec: NodeSpec) -> AddRequest {
+    let options =
+        AddOptions { verify: true, wait_timeout: std::time::Duration::from_secs(180), ..AddOptions::default() };
+    AddRequest { spec, options, ..AddRequest::default() }
 }
 
 fn blockers(report: &HostReport) -> Vec<&str> {

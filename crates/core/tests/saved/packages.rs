@@ -1,17 +1,18 @@
 //! Repositories, versions and the runtime's config: what is planned, and what of the host's own is kept.
 #![cfg(test)]
 
-use joinctl_core::cluster::qualified_image;
 use joinctl_core::diagnose::diagnose;
-use joinctl_core::egress::Egress;
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::DaemonSet;
-use joinctl_core::facts::host::Family;
-use joinctl_core::facts::question::{Answer, Question};
-use joinctl_core::plan::create::{self, VersionQuery};
-use joinctl_core::plan::request::Request;
-use joinctl_core::plan::{self, vigil};
-use joinctl_core::report::{Confidence, Finding};
+use joinctl_core::plan::{create, join_monitor};
+use joinctl_core::steps::packages::VersionQuery;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::DaemonSet;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::formats::image::qualified_image;
+use joinctl_model::formats::os::Family;
+use joinctl_model::report::{Confidence, Finding};
+use joinctl_model::spec::Egress;
+use joinctl_model::spec::NodeSpec;
+use joinctl_model::step::StepKind;
 
 use crate::plans::{adding, assert_fits_ec2, cloud_config, commands, fresh_with, names, plan, refusal, use_cgroup_v2};
 use crate::{blockers, cluster, edit_config_map, edit_section, host, put_file, set_version};
@@ -32,14 +33,14 @@ fn bad_config(config: &str, complaint: &str) -> Finding {
 }
 
 fn with_mirror(mut facts: Facts) -> Facts {
-    facts.answers.clear();
-    facts.intent.request.egress.registry_mirrors = vec!["docker.io=https://mirror.example".parse().unwrap()];
+    facts.probe_results.clear();
+    facts.intent.request.spec.egress.registry_mirrors = vec!["docker.io=https://mirror.example".parse().unwrap()];
     facts
 }
 
-fn after_step(mut facts: Facts, step: &str, output: &str) -> Finding {
+fn after_step(mut facts: Facts, step: StepKind, output: &str) -> Finding {
     facts.intent.failed_step = Some(output.to_owned());
-    let report = vigil::after_failure(diagnose(&facts), step).unwrap();
+    let report = join_monitor::after_failure(diagnose(&facts), Some(step)).unwrap();
     assert_eq!(report.blockers().count(), 1, "{report:#?}");
     report.blockers().next().unwrap().clone()
 }
@@ -133,8 +134,8 @@ fn another_minors_repository_is_moved_on_and_keeps_its_settings() {
 #[test]
 fn a_proxy_keeps_the_hosts_own_exemptions_and_comes_before_a_modules_download() {
     let mut facts = fresh_with("rocky", "10");
-    facts.answers.clear();
-    facts.intent.request.egress.http_proxy = Some("http://proxy:3128".to_owned());
+    facts.probe_results.clear();
+    facts.intent.request.spec.egress.http_proxy = Some("http://proxy:3128".parse().unwrap());
     host(&mut facts).sections.insert("proxies".into(), "containerd NO_PROXY=registry.corp.example\n".into());
     host(&mut facts).files.retain(|path, _| !path.starts_with("/proc/sys/net/bridge"));
     assert_eq!(names(&plan(&facts))[..2], ["proxy", "modules"]);
@@ -146,7 +147,7 @@ fn a_kernel_whose_modules_have_left_the_repository_is_named() {
     let output = "modprobe: FATAL: Module br_netfilter not found in directory /lib/modules/6.12.0-55.el10_0.x86_64\n\
         No match for argument: kernel-modules-extra-6.12.0-55.el10_0.x86_64\n\
         Error: Unable to find a match: kernel-modules-extra-6.12.0-55.el10_0.x86_64\n";
-    let finding = after_step(fresh_with("almalinux", "10"), "modules", output);
+    let finding = after_step(fresh_with("almalinux", "10"), StepKind::Modules, output);
     assert!(finding.cause == "host.module-missing" && finding.fix[0].text.contains("reboot"), "{finding:#?}");
 }
 
@@ -155,10 +156,10 @@ fn a_signature_of_an_old_format_is_not_blamed_on_the_key() {
     let output = "W: GPG error: https://pkgs.k8s.io/core:/stable:/v1.31/deb  InRelease: Sub-process /usr/bin/sqv returned an error \
         code (1), error message is: Error: Policy rejected packet type  Caused by:     Signature Packet v3 is not considered \
         secure since 2026-02-01T00:00:00Z\nE: The repository 'https://pkgs.k8s.io/core:/stable:/v1.31/deb  InRelease' is not signed.\n";
-    assert_eq!(after_step(adding("fresh"), "repositories", output).cause, "packages.signature-rejected");
+    assert_eq!(after_step(adding("fresh"), StepKind::Repositories, output).cause, "packages.signature-rejected");
     let mut facts = crate::facts("key-missing");
-    let updates = facts.answers.iter_mut().filter(|(asked, _)| matches!(asked, Question::AptSource { .. }));
-    updates.for_each(|(_, answer)| *answer = Answer::Output(output.to_owned()));
+    let updates = facts.probe_results.iter_mut().filter(|(asked, _)| matches!(asked, Probe::AptSource { .. }));
+    updates.for_each(|(_, answer)| *answer = ProbeResult::Output(output.to_owned()));
     assert_eq!(only_blocker(&facts).cause, "packages.signature-rejected");
 }
 
@@ -200,7 +201,7 @@ fn cgroup_v1_passes_kubeadm_only_where_the_cluster_accepts_it() {
     const IGNORE: &str = "--ignore-preflight-errors=SystemVerification";
     for (name, command) in [("fresh", "join.yaml"), ("joined", "upgrade node")] {
         let mut facts = adding(name);
-        facts.intent.request.upgrade = true;
+        facts.intent.request.options.upgrade = true;
         set_version(&mut facts, "v1.35.1");
         let workers = cluster(&mut facts).nodes.iter_mut().flatten().filter(|node| !node.is_control_plane());
         workers.for_each(|node| node.kubelet_version = "v1.34.3".into());
@@ -239,7 +240,7 @@ fn an_operator_gets_the_whole_wait_to_make_its_daemon_set() {
     host(&mut facts).files.retain(|path, _| !path.starts_with("/etc/cni/"));
     cluster(&mut facts).daemon_sets = Ok(Vec::new());
     assert_eq!(only_blocker(&facts).confidence, Confidence::Confirmed);
-    facts.intent.request.images = vec!["quay.io/tigera/operator:v1.40.0".into()];
+    facts.intent.request.new_cluster.images = vec!["quay.io/tigera/operator:v1.40.0".into()];
     assert_eq!(only_blocker(&facts).confidence, Confidence::Likely);
 }
 
@@ -290,13 +291,13 @@ fn a_new_cluster_gets_the_newest_known_version_and_a_rerun_its_own() {
 fn user_data_has_every_function_that_it_calls_and_room_for_a_proxy_and_a_mirror() {
     let cluster = adding("fresh").cluster.unwrap();
     let egress = Egress {
-        http_proxy: Some("http://proxy.example.com:3128".to_owned()),
+        http_proxy: Some("http://proxy.example.com:3128".parse().unwrap()),
         registry_mirrors: vec!["https://mirror.example.com".parse().unwrap()],
         ..Egress::default()
     };
-    let request = Request { egress, ..Request::default() };
+    let request = crate::request(NodeSpec { egress, ..NodeSpec::default() });
     for (os, called, unused) in [("debian-12", "apt_download", "rpm_key"), ("rocky-10", "curl_download", "apt_key")] {
-        let boot = plan::first_boot(&cluster, &os.parse().unwrap(), &request).unwrap();
+        let boot = joinctl_core::plan::first_boot(&cluster, &os.parse().unwrap(), &request).unwrap();
         let library = boot.library();
         let defines = |name: &str| library.contains(&format!("\n{name}() "));
         assert!([called, "list_keys", "backup", "patiently"].into_iter().all(defines) && !defines(unused), "{library}");

@@ -3,18 +3,19 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use joinctl_core::egress::Egress;
-use joinctl_core::facts::cluster::Node;
-use joinctl_core::facts::{Facts, Intent};
-use joinctl_core::plan::request::Request;
-use joinctl_core::plan::{self, Action, Decision, Plan};
-use joinctl_core::report::StepState;
+use joinctl_core::plan::{self, Decision};
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::{Facts, Intent};
+use joinctl_model::report::StepState;
+use joinctl_model::spec::Egress;
+use joinctl_model::spec::NodeSpec;
+use joinctl_model::step::{Action, Plan};
 
 use crate::{blockers, edit_config_map, edit_section, host, put_file, set_version};
 
 pub fn adding(name: &str) -> Facts {
     let mut facts = crate::facts(name);
-    facts.intent = Intent::to_add(Request { verify: true, wait_seconds: 180, ..Request::default() });
+    facts.intent = Intent::to_add(crate::request(NodeSpec::default()));
     facts
 }
 
@@ -45,7 +46,7 @@ pub fn refusal(facts: &Facts) -> String {
 }
 
 pub fn names(plan: &Plan) -> Vec<&str> {
-    plan.steps().map(|step| step.name).collect()
+    plan.steps().map(|step| step.kind.name()).collect()
 }
 
 #[cfg(test)]
@@ -179,7 +180,10 @@ pub fn assert_fits_ec2(user_data: &str) {
 fn user_data_is_shell_for_every_system() {
     let cluster = adding("fresh").cluster.unwrap();
     for os in ["ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04", "debian-12", "debian-13", "rhel-9", "rocky-10"] {
-        let request = Request { node_ip: "10.0.0.0/8".parse().ok().filter(|_| os != "rhel-9"), ..Request::default() };
+        let request = crate::request(NodeSpec {
+            ip: "10.0.0.0/8".parse().ok().filter(|_| os != "rhel-9"),
+            ..NodeSpec::default()
+        });
         let boot = plan::first_boot(&cluster, &os.parse().unwrap(), &request).unwrap();
         assert_is_shell(&boot.script("abcdef.0123456789abcdef"));
         assert_fits_ec2(&cloud_config(&boot));
@@ -190,7 +194,7 @@ fn user_data_is_shell_for_every_system() {
 fn an_upgrade_keeps_the_skew_rules() {
     let behind = |kubelet: &str, control_plane: &str| {
         let mut facts = adding("joined");
-        facts.intent.request.upgrade = true;
+        facts.intent.request.options.upgrade = true;
         set_version(&mut facts, control_plane);
         use_cgroup_v2(&mut facts);
         let workers = crate::cluster(&mut facts).nodes.iter_mut().flatten().filter(|node| !node.is_control_plane());
@@ -210,12 +214,12 @@ fn an_upgrade_keeps_the_skew_rules() {
 fn a_control_plane_outwaits_the_denial_that_its_kubelet_remembers() {
     let patience = |facts: &Facts| {
         plan(facts).steps().find_map(|step| match step.action {
-            Action::Verify { patience, .. } => Some(patience.as_secs()),
+            Action::Verify { timeout: patience, .. } => Some(patience.as_secs()),
             _ => None,
         })
     };
     let mut facts = adding("joined");
-    facts.intent.request.upgrade = true;
+    facts.intent.request.options.upgrade = true;
     set_version(&mut facts, "v1.35.1");
     use_cgroup_v2(&mut facts);
     let name = facts.target.clone();
@@ -233,9 +237,9 @@ fn a_control_plane_outwaits_the_denial_that_its_kubelet_remembers() {
 #[test]
 fn a_proxy_and_mirrors_give_shell_that_hides_the_password() {
     let mut facts = adding("fresh");
-    facts.answers.clear();
-    facts.intent.request.egress = Egress {
-        http_proxy: Some("http://me:hunter2@proxy:3128".to_owned()),
+    facts.probe_results.clear();
+    facts.intent.request.spec.egress = Egress {
+        http_proxy: Some("http://me:hunter2@proxy:3128".parse().unwrap()),
         registry_mirrors: vec!["docker.io=https://mirror.example".parse().unwrap()],
         ..Egress::default()
     };

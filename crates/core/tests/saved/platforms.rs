@@ -8,11 +8,11 @@ mod tunnels;
 use std::sync::Arc;
 
 use joinctl_core::diagnose::diagnose;
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::{Csr, CsrState};
-use joinctl_core::facts::machine::{Condition, Lineage};
-use joinctl_core::facts::question::{Answer, Question};
 use joinctl_core::logs::explain;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::capi::{CapiMachine, Condition};
+use joinctl_model::facts::cluster::{Csr, CsrState};
+use joinctl_model::facts::probe::{Probe, ProbeResult};
 
 use crate::{cluster, edit_section};
 
@@ -27,8 +27,8 @@ fn changed(name: &str, change: impl FnOnce(&mut Facts)) -> (String, String) {
 }
 
 #[cfg(test)]
-fn lineage(facts: &mut Facts) -> &mut Lineage {
-    Arc::make_mut(facts.lineage.as_mut().unwrap())
+fn lineage(facts: &mut Facts) -> &mut CapiMachine {
+    Arc::make_mut(facts.capi_machine.as_mut().unwrap())
 }
 
 fn pending(facts: &mut Facts, change: impl Fn(&mut Csr)) {
@@ -55,7 +55,7 @@ fn each_rule_of_the_approver_is_named() {
 
 #[test]
 fn a_request_is_not_held_against_the_wrong_machine_or_too_soon() {
-    let host = |facts: &mut Facts| facts.host.as_ref().unwrap().hostname();
+    let host = |facts: &mut Facts| facts.host.as_ref().unwrap().identity().hostname();
     let of_another = |facts: &mut Facts| lineage(facts).other_names = vec![format!("{}.corp.test", host(facts))];
     assert_eq!(changed("csr-for-another-name", of_another).0, "");
     let not_copied = |facts: &mut Facts| lineage(facts).machine.as_mut().unwrap().object.addresses.clear();
@@ -168,7 +168,7 @@ fn an_address_that_many_hosts_hold_does_not_tie_one_to_ranchers_log() {
     for (name, kind, is_tied) in [("bond0", "bond", true), ("docker0", "bridge", false), ("kube-ipvs0", "dummy", false)]
     {
         let (blockers, _) = changed("rancher-filtered", |facts| {
-            facts.answers.push((Question::RancherLog, Answer::Output(refusal.to_owned())));
+            facts.probe_results.push((Probe::RancherLog, ProbeResult::Output(refusal.to_owned())));
             let interface = serde_json::json!([{"ifname": name, "linkinfo": {"info_kind": kind},
                 "addr_info": [{"local": "172.17.0.1", "prefixlen": 16, "scope": "global"}]}]);
             crate::host(facts).sections.get_mut("network").unwrap().push_str(&format!("\n{interface}\n"));

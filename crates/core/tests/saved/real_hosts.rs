@@ -3,10 +3,11 @@
 mod kubelets;
 mod tools;
 
-use joinctl_core::facts::host::Host;
-use joinctl_core::facts::{Facts, Intent};
-use joinctl_core::plan::request::Request;
-use joinctl_core::plan::{self, Decision, Plan};
+use joinctl_core::plan::{self, Decision};
+use joinctl_model::facts::host::Host;
+use joinctl_model::facts::{Facts, Intent};
+use joinctl_model::spec::AddRequest;
+use joinctl_model::step::Plan;
 
 /// Reads the host again, as if the script had printed these sections in place of the saved ones.
 fn print_sections(facts: &mut Facts, printed: &[(&str, &str)]) {
@@ -24,8 +25,8 @@ fn as_head_prints(files: &[(&str, &str)]) -> String {
     files.iter().map(|(path, text)| format!("==> {path} <==\n{text}")).collect::<Vec<_>>().join("\n")
 }
 
-fn adding(mut facts: Facts, request: Request) -> Facts {
-    facts.intent = Intent::to_add(Request { verify: true, wait_seconds: 180, ..request });
+fn adding(mut facts: Facts, request: AddRequest) -> Facts {
+    facts.intent = Intent::to_add(crate::request(request.spec));
     facts
 }
 
@@ -46,5 +47,5 @@ fn refusal(facts: &Facts) -> String {
 
 #[cfg(test)]
 fn own_address(facts: &Facts) -> std::net::IpAddr {
-    joinctl_core::diagnose::Case::new(&facts.clone()).node.unwrap().internal_ips[0]
+    joinctl_core::context::HostContext::new(&facts.clone()).node.unwrap().internal_ips[0]
 }

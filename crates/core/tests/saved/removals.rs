@@ -1,14 +1,15 @@
 //! When a machine counts as running, off or unknown, and what `remove` makes of that.
 
-use joinctl_core::diagnose::liveness::{Liveness, OUT_OF_SERVICE};
-use joinctl_core::diagnose::{Case, diagnose};
-use joinctl_core::facts::cluster::{Node, Pod, Taint};
-use joinctl_core::facts::probe::DialFailure;
-use joinctl_core::facts::question::{Answer, KubeletReply, Question};
-use joinctl_core::facts::ssh::{SshFailure, SudoProblem};
-use joinctl_core::facts::{Facts, Purpose};
-use joinctl_core::plan::drain::Ending;
-use joinctl_core::plan::{self, Action, Removal, RemoveOptions, Removing};
+use joinctl_core::context::HostContext;
+use joinctl_core::context::liveness::{Liveness, OUT_OF_SERVICE};
+use joinctl_core::diagnose::diagnose;
+use joinctl_core::plan::{self, Removal, RemovalPlan, RemoveOptions};
+use joinctl_model::facts::cluster::{Node, Pod, Taint};
+use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::probe::{KubeletReply, Probe, ProbeResult};
+use joinctl_model::facts::ssh::{SshFailure, SudoProblem};
+use joinctl_model::facts::{Facts, Purpose};
+use joinctl_model::step::{self, Action, PodTermination};
 
 use crate::{blockers, cluster};
 
@@ -42,18 +43,18 @@ fn stateful_pod() -> Pod {
     Pod { namespace: "default".into(), name: "db-0".into(), phase: "Running".into(), owner, ..Pod::default() }
 }
 
-fn set_answer(facts: &mut Facts, question: Question, answer: Answer) {
-    facts.answers.retain(|(asked, _)| *asked != question);
-    facts.answers.push((question, answer));
+fn set_answer(facts: &mut Facts, question: Probe, answer: ProbeResult) {
+    facts.probe_results.retain(|(asked, _)| *asked != question);
+    facts.probe_results.push((question, answer));
 }
 
 fn set_pods(facts: &mut Facts, pods: Vec<Pod>) {
-    let question = Question::Workload { node: facts.target.clone() };
-    set_answer(facts, question, Answer::Workload { pods, events: Vec::new() });
+    let question = Probe::Workload { node: facts.target.clone() };
+    set_answer(facts, question, ProbeResult::Workload { pods, events: Vec::new() });
 }
 
-fn set_kubelet(facts: &mut Facts, answer: Answer) {
-    set_answer(facts, Question::Kubelet { node: facts.target.clone() }, answer);
+fn set_kubelet(facts: &mut Facts, answer: ProbeResult) {
+    set_answer(facts, Probe::Kubelet { node: facts.target.clone() }, answer);
 }
 
 #[cfg(test)]
@@ -63,7 +64,7 @@ fn set_ssh(facts: &mut Facts, failure: SshFailure) {
 
 fn liveness(facts: &mut Facts) -> &'static str {
     let node = node(facts).clone();
-    match Case::new(facts).liveness(&node) {
+    match joinctl_core::context::liveness::of(&HostContext::new(facts), &node) {
         Liveness::Running(_) => "running",
         Liveness::Off(_) => "off",
         Liveness::Unknown(_) => "unknown",
@@ -77,7 +78,7 @@ fn removal(facts: &Facts, options: &RemoveOptions) -> Removal {
 }
 
 #[cfg(test)]
-fn proceeds(facts: &Facts) -> Removing {
+fn proceeds(facts: &Facts) -> RemovalPlan {
     match removal(facts, &RemoveOptions::default()) {
         Removal::Proceed(removing) => *removing,
         Removal::Refuse(report) | Removal::Undecided { refusal: report, .. } | Removal::Busy(report) => {
@@ -87,8 +88,8 @@ fn proceeds(facts: &Facts) -> Removing {
 }
 
 #[cfg(test)]
-fn ending(removing: &Removing) -> Ending {
-    let ending = |step: &plan::Step| if let Action::Evict(drain) = &step.action { Some(drain.ending) } else { None };
+fn ending(removing: &RemovalPlan) -> PodTermination {
+    let ending = |step: &step::Step| if let Action::Evict(drain) = &step.action { Some(drain.ending) } else { None };
     removing.plan.steps().find_map(ending).unwrap()
 }
 
@@ -107,7 +108,7 @@ fn silence_everywhere_and_a_kubelet_that_stopped_reporting_mean_off() {
     for lease_age in [Some(60), None] {
         let mut facts = unplugged("Unknown", lease_age);
         assert_eq!(liveness(&mut facts), "off");
-        assert!(matches!(ending(&proceeds(&facts)), Ending::PowerOff { .. }));
+        assert!(matches!(ending(&proceeds(&facts)), PodTermination::PowerOff { .. }));
     }
 }
 
@@ -126,8 +127,8 @@ fn any_answer_over_ssh_means_running_for_remove_and_for_why() {
     let answers = [
         SshFailure::LoginRefused { tried: Vec::new(), skipped: Vec::new(), server_allows: Vec::new() },
         SshFailure::HostKeyUnknown { name: String::new(), key: String::new() },
-        SshFailure::SudoDenied { why: SudoProblem::NotAllowed, said: String::new() },
-        SshFailure::ClosedEarly { said: String::new() },
+        SshFailure::SudoDenied { why: SudoProblem::NotAllowed, output: String::new() },
+        SshFailure::ClosedEarly { output: String::new() },
         SshFailure::NoGreeting,
         SshFailure::Dial(DialFailure::Refused),
     ];
@@ -146,7 +147,7 @@ fn any_answer_over_ssh_means_running_for_remove_and_for_why() {
 fn a_refused_kubelet_port_or_a_fresh_lease_of_a_node_that_is_not_ready_means_running() {
     let mut refused = unplugged("Unknown", Some(600));
     let error = "error trying to reach service: dial tcp 10.0.0.5:10250: connect: connection refused";
-    set_kubelet(&mut refused, Answer::Kubelet(KubeletReply::Failed(error.to_owned())));
+    set_kubelet(&mut refused, ProbeResult::Kubelet(KubeletReply::Failed(error.to_owned())));
     for mut facts in [refused, unplugged("False", Some(2))] {
         assert_eq!(liveness(&mut facts), "running");
         assert!(!matches!(removal(&facts, &RemoveOptions::default()), Removal::Proceed(_)));
@@ -155,8 +156,10 @@ fn a_refused_kubelet_port_or_a_fresh_lease_of_a_node_that_is_not_ready_means_run
 
 #[test]
 fn a_machine_that_could_not_be_asked_is_unknown_until_the_operator_says_that_it_is_off() {
-    let tunnel = Answer::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned()));
-    for kubelet in [Answer::Unknown("forbidden".to_owned()), tunnel, Answer::Kubelet(KubeletReply::Silent(3500))] {
+    let tunnel = ProbeResult::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned()));
+    for kubelet in
+        [ProbeResult::Unknown("forbidden".to_owned()), tunnel, ProbeResult::Kubelet(KubeletReply::Silent(3500))]
+    {
         let mut facts = unplugged("Unknown", Some(600));
         set_ssh(&mut facts, SshFailure::Dial(DialFailure::NameUnknown));
         set_kubelet(&mut facts, kubelet);
@@ -172,7 +175,7 @@ fn a_machine_that_could_not_be_asked_is_unknown_until_the_operator_says_that_it_
 fn a_tunnel_whose_own_server_is_down_does_not_show_that_a_machine_is_off() {
     let mut facts = unplugged("Unknown", Some(600));
     let error = "dial unix /etc/kubernetes/konnectivity-server.socket: connect: connection refused";
-    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Failed(error.to_owned())));
+    set_kubelet(&mut facts, ProbeResult::Kubelet(KubeletReply::Failed(error.to_owned())));
     assert_eq!(liveness(&mut facts), "unknown");
 }
 
@@ -180,14 +183,14 @@ fn a_tunnel_whose_own_server_is_down_does_not_show_that_a_machine_is_off() {
 fn a_tunnel_with_no_way_to_a_silent_node_is_a_likely_host_down() {
     let mut facts = unplugged("Unknown", Some(600));
     facts.ssh = None;
-    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned())));
+    set_kubelet(&mut facts, ProbeResult::Kubelet(KubeletReply::Failed(TUNNEL_ERROR.to_owned())));
     assert_eq!(blockers(&diagnose(&facts)), ["host.down"]);
 }
 
 #[test]
 fn what_answers_at_an_address_that_a_later_node_took_is_not_the_old_machine() {
     let mut facts = unplugged("Unknown", Some(600));
-    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Answered));
+    set_kubelet(&mut facts, ProbeResult::Kubelet(KubeletReply::Answered));
     assert_eq!(liveness(&mut facts), "running");
     let now = cluster(&mut facts).now;
     let later = Node {
@@ -212,9 +215,9 @@ fn with_a_login_and_no_kubelet_the_pods_are_evicted_and_the_reset_ends_them() {
     set_heartbeat(&mut facts, "Unknown", Some(600));
     set_pods(&mut facts, vec![stateful_pod()]);
     let removing = proceeds(&facts);
-    assert_eq!(ending(&removing), Ending::Reset);
+    assert_eq!(ending(&removing), PodTermination::Reset);
     assert_eq!(
-        removing.plan.steps().map(|step| step.name).collect::<Vec<_>>(),
+        removing.plan.steps().map(|step| step.kind.name()).collect::<Vec<_>>(),
         ["cordon", "evict", "reset", "delete-node"]
     );
     assert!(refusal(&facts, &skip_reset()).contains("nothing can end its pods"));
@@ -223,8 +226,8 @@ fn with_a_login_and_no_kubelet_the_pods_are_evicted_and_the_reset_ends_them() {
 #[test]
 fn pods_that_could_not_be_listed_are_not_taken_for_none() {
     let mut facts = unplugged("Unknown", Some(600));
-    let question = Question::Workload { node: facts.target.clone() };
-    set_answer(&mut facts, question, Answer::Unknown("no answer".to_owned()));
+    let question = Probe::Workload { node: facts.target.clone() };
+    set_answer(&mut facts, question, ProbeResult::Unknown("no answer".to_owned()));
     assert!(refusal(&facts, &RemoveOptions::default()).contains("could not list its pods"));
 }
 
@@ -245,14 +248,14 @@ fn a_reset_takes_only_the_clusters_cni_config() {
 fn a_late_lease_is_not_the_nodes_fault_while_the_control_plane_restarts() {
     let mut facts = unplugged("True", Some(30));
     facts.ssh = None;
-    facts.answers.clear();
-    set_kubelet(&mut facts, Answer::Kubelet(KubeletReply::Answered));
+    facts.probe_results.clear();
+    set_kubelet(&mut facts, ProbeResult::Kubelet(KubeletReply::Answered));
     node(&mut facts).created -= 3600;
     assert_eq!(blockers(&diagnose(&facts)), ["node.not-ready"]);
     let cluster = cluster(&mut facts);
     cluster.controller_renewed = Some(cluster.now - 25);
     let report = diagnose(&facts);
-    assert_eq!(report.status, joinctl_core::report::Status::Unknown);
+    assert_eq!(report.status, joinctl_model::report::Status::Unknown);
     assert!(report.unchecked.iter().any(|gap| gap.reason.contains("just restarted")));
 }
 
@@ -260,10 +263,10 @@ fn a_late_lease_is_not_the_nodes_fault_while_the_control_plane_restarts() {
 fn the_etcd_member_of_a_later_machine_at_the_same_address_stays() {
     let mut facts = crate::facts("control-plane");
     let later = node(&mut facts).clone();
-    let peer = Question::Peer { node: later.name.clone(), address: None };
+    let peer = Probe::Peer { node: later.name.clone(), address: None };
     let host = std::sync::Arc::new(crate::host(&mut facts).clone());
-    assert_eq!(host.etcd_members().unwrap()[0].address().as_ref(), later.internal_ips.first());
-    facts.answers = vec![(peer, Answer::Peer(host))];
+    assert_eq!(host.etcd().members().unwrap()[0].address().as_ref(), later.internal_ips.first());
+    facts.probe_results = vec![(peer, ProbeResult::Peer(host))];
     crate::edit_config_map(&mut facts, "kubeadm-config", &later.internal_ips[0].to_string(), "balancer.example");
     cluster(&mut facts).config_maps.remove("cluster-info");
     cluster(&mut facts).server = "https://balancer.example".to_owned();
@@ -273,6 +276,6 @@ fn the_etcd_member_of_a_later_machine_at_the_same_address_stays() {
     facts.target = "dead".to_owned();
     set_heartbeat(&mut facts, "Unknown", Some(600));
     set_pods(&mut facts, Vec::new());
-    let steps: Vec<_> = proceeds(&facts).plan.steps().map(|step| step.name).collect();
+    let steps: Vec<_> = proceeds(&facts).plan.steps().map(|step| step.kind.name()).collect();
     assert_eq!(steps, ["cordon", "evict", "delete-node"]);
 }

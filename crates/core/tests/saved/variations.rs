@@ -1,9 +1,11 @@
 //! Causes that the lab cannot bring about, from real facts with one thing changed.
 
-use joinctl_core::diagnose::{Case, diagnose};
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::{Csr, CsrState, DaemonSet, Node};
-use joinctl_core::facts::question::{Answer, KubeletReply, Question};
+use joinctl_core::context::HostContext;
+use joinctl_core::context::serving_csr::objection;
+use joinctl_core::diagnose::diagnose;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::{Csr, CsrState, DaemonSet, Node};
+use joinctl_model::facts::probe::{KubeletReply, Probe, ProbeResult};
 
 use crate::{blockers, cluster, edit_section, host, put_file, set_version};
 
@@ -31,16 +33,16 @@ fn the_kernel() {
 
 #[test]
 fn a_lookup_that_times_out_blames_only_name_servers_that_were_heard_to_be_silent() {
-    let with = |answer: Answer| {
+    let with = |answer: ProbeResult| {
         changed("name-server-filtered", |facts| {
-            let queries = facts.answers.iter_mut().filter(|(asked, _)| matches!(asked, Question::NameServer { .. }));
+            let queries = facts.probe_results.iter_mut().filter(|(asked, _)| matches!(asked, Probe::NameServer { .. }));
             queries.for_each(|(_, held)| *held = answer.clone());
         })
     };
-    assert_eq!(with(Answer::ResponseCode(None)), "dns.server-unreachable");
-    assert_eq!(with(Answer::ResponseCode(Some(2))), "dns.server-unreachable");
-    assert_eq!(with(Answer::ResponseCode(Some(0))), "");
-    assert_eq!(with(Answer::Unknown("the command did not finish in time".to_owned())), "");
+    assert_eq!(with(ProbeResult::ResponseCode(None)), "dns.server-unreachable");
+    assert_eq!(with(ProbeResult::ResponseCode(Some(2))), "dns.server-unreachable");
+    assert_eq!(with(ProbeResult::ResponseCode(Some(0))), "");
+    assert_eq!(with(ProbeResult::Unknown("the command did not finish in time".to_owned())), "");
 }
 
 #[test]
@@ -83,16 +85,17 @@ fn only_some_pod_networks_need_a_pod_cidr() {
 
 #[test]
 fn konnectivity_and_kube_proxy() {
-    let answers =
-        |facts: &mut Facts, change: fn(&mut Answer)| facts.answers.iter_mut().for_each(|(_, answer)| change(answer));
-    let no_agent = |answer: &mut Answer| {
-        if let Answer::Kubelet(reply) = answer {
+    let answers = |facts: &mut Facts, change: fn(&mut ProbeResult)| {
+        facts.probe_results.iter_mut().for_each(|(_, answer)| change(answer))
+    };
+    let no_agent = |answer: &mut ProbeResult| {
+        if let ProbeResult::Kubelet(reply) = answer {
             *reply = KubeletReply::Failed("error trying to reach service: No agent available".to_owned());
         }
     };
     assert_eq!(changed("joined", |facts| answers(facts, no_agent)), "tunnel.no-agent");
-    let crash = |answer: &mut Answer| {
-        if let Answer::Workload { pods, .. } = answer {
+    let crash = |answer: &mut ProbeResult| {
+        if let ProbeResult::Workload { pods, .. } = answer {
             pods.iter_mut()
                 .filter(|pod| pod.name.starts_with("kube-proxy"))
                 .for_each(|pod| (pod.ready, pod.restarts) = (false, 3));
@@ -109,26 +112,26 @@ fn a_cyclecloud_host_gets_no_kubernetes_blockers() {
 #[test]
 fn a_serving_request_is_approved_only_as_the_kubelet_made_it() {
     let facts = crate::facts("serving-csr-pending");
-    let machine = Case::new(&facts).machine();
+    let machine = joinctl_core::links::addresses::node_record(&HostContext::new(&facts));
     let csrs = facts.cluster.as_ref().unwrap().csrs.as_ref().unwrap();
     let own = csrs.iter().find(|csr| machine.has_filed(csr) && csr.state == CsrState::Pending).unwrap();
-    assert_eq!(machine.objection(own), None);
+    assert_eq!(objection(&machine, own), None);
     for other in [
         Csr { usages: vec!["client auth".to_owned()], ..own.clone() },
         Csr { requester: "system:bootstrap:abcdef".to_owned(), ..own.clone() },
         Csr { groups: Vec::new(), ..own.clone() },
         Csr { request: own.request.replace('A', "B"), ..own.clone() },
     ] {
-        assert!(machine.objection(&other).is_some(), "{other:?}");
+        assert!(objection(&machine, &other).is_some(), "{other:?}");
     }
-    assert!(joinctl_core::certs::Machine { addresses: Vec::new(), ..machine }.objection(own).is_some());
+    assert!(objection(&joinctl_model::facts::NodeRecord { addresses: Vec::new(), ..machine }, own).is_some());
 }
 
 #[test]
 fn a_kubelet_that_only_prints_its_version_is_not_the_one_that_runs() {
     let mut facts = crate::facts("joined");
     crate::host(&mut facts).sections.get_mut("processes").unwrap().insert_str(0, "1 0 kubelet --version \n");
-    assert!(crate::host(&mut facts).kubelet_process().unwrap().command.starts_with("/usr/bin/kubelet --"));
+    assert!(crate::host(&mut facts).kubelet().process().unwrap().command.starts_with("/usr/bin/kubelet --"));
 }
 
 #[test]
@@ -147,7 +150,7 @@ fn a_slow_clock_excuses_an_old_lease_only_if_that_clock_timed_it() {
         let clock = host(&mut facts).clock().unwrap();
         edit_section(&mut facts, "basics", &format!("now={clock}"), &format!("now={}", clock - 120));
         let lease_renewed = Some(cluster(&mut facts).now - 60);
-        Case::new(&facts).lease_is_stale(&Node { lease_renewed, is_lease_timed_by_server, ..Node::default() })
+        HostContext::new(&facts).lease_is_stale(&Node { lease_renewed, is_lease_timed_by_server, ..Node::default() })
     };
     assert!(is_stale(true));
     assert!(!is_stale(false));

@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use joinctl_core::diagnose::diagnose;
-use joinctl_core::facts::cluster::{Node, Pod};
-use joinctl_core::facts::question::{Answer, Question};
-use joinctl_core::facts::{Facts, Intent, Purpose};
-use joinctl_core::plan::create::{self, Blueprint, Wishes};
-use joinctl_core::plan::drain::Consent;
-use joinctl_core::plan::remote::Run;
-use joinctl_core::plan::request::{self, Request, Role};
+use joinctl_core::plan::create::{self, Blueprint, CreateOptions};
 use joinctl_core::plan::{self, RemoveOptions};
-use joinctl_core::tunnel::{Ends, Tunnel};
+use joinctl_core::steps::remote::Run;
+use joinctl_core::steps::{self, marks};
+use joinctl_model::facts::cluster::{Node, Pod};
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::facts::{Facts, Intent, Purpose};
+use joinctl_model::loss::Consent;
+use joinctl_model::spec::tunnel::Ends;
+use joinctl_model::spec::{Label, NodeSpec};
+use joinctl_model::spec::{Role, Tunnel};
 use serde_json::json;
 
 use super::{assert_golden, render, shell_functions, word};
@@ -64,7 +66,7 @@ fn the_shell_functions_that_steps_embed() {
 
 #[test]
 fn the_scripts_that_carry_a_step_to_its_host() {
-    let run = Run { id: "run1".to_owned(), wait_seconds: 180, supply_port: Some(40000) };
+    let run = Run { id: "run1".to_owned(), wait_seconds: 180, download_port: Some(40000) };
     let scripts = [
         ("lock", run.lock("run0", true)),
         ("start", run.start("example", "echo 'the step'\n", false)),
@@ -78,11 +80,11 @@ fn the_scripts_that_carry_a_step_to_its_host() {
 #[test]
 fn cloud_init() {
     let cluster = crate::facts("fresh").cluster.unwrap();
-    let request = Request { wait_seconds: 180, ..Request::default() };
+    let request = crate::request(NodeSpec::default());
     let ubuntu = plan::first_boot(&cluster, &"ubuntu-24.04".parse().unwrap(), &request).unwrap();
     assert_golden("cloud-init-ubuntu-script", &ubuntu.script(TOKEN));
 
-    let request = Request { node_ip: Some("10.0.0.0/8".parse().unwrap()), ..request };
+    let request = crate::request(NodeSpec { ip: Some("10.0.0.0/8".parse().unwrap()), ..NodeSpec::default() });
     let rocky = plan::first_boot(&cluster, &"rocky-10".parse().unwrap(), &request).unwrap();
     assert_golden("cloud-init-rocky-config", &rocky.cloud_config(TOKEN, b"the library"));
 }
@@ -112,26 +114,27 @@ fn additions() -> Vec<Golden> {
 
 fn with_labels_and_taints(mut facts: Facts) -> Facts {
     let wanted = &mut facts.intent.request;
-    wanted.labels = ["tier=gpu", "node-role.kubernetes.io/worker"].map(|text| request::label(text).unwrap()).into();
-    wanted.taints = vec![request::taint("gpu=a100:NoSchedule").unwrap()];
+    let labels = ["tier=gpu", "node-role.kubernetes.io/worker"].map(|text| text.parse::<Label>().unwrap());
+    wanted.spec.labels = labels.map(|label| (label.key, label.value)).into();
+    wanted.spec.taints = vec!["gpu=a100:NoSchedule".parse().unwrap()];
     facts
 }
 
 fn with_reservation(mut facts: Facts) -> Facts {
-    facts.intent.request.system_reserved = Some("cpu=500m,memory=1Gi".parse().unwrap());
+    facts.intent.request.spec.system_reserved = Some("cpu=500m,memory=1Gi".parse().unwrap());
     facts
 }
 
 fn with_proxy() -> Facts {
     let mut facts = adding("fresh");
-    facts.intent.request.egress.http_proxy = Some("http://me:hunter2@proxy.example:3128".to_owned());
-    facts.intent.request.egress.no_proxy = vec![".corp.example".to_owned()];
+    facts.intent.request.spec.egress.http_proxy = Some("http://me:hunter2@proxy.example:3128".parse().unwrap());
+    facts.intent.request.spec.egress.no_proxy = vec![".corp.example".parse().unwrap()];
     facts
 }
 
 fn with_mirrors() -> Facts {
     let mut facts = adding("fresh");
-    let egress = &mut facts.intent.request.egress;
+    let egress = &mut facts.intent.request.spec.egress;
     egress.package_repos = vec!["https://packages.example/kubernetes".parse().unwrap()];
     egress.registry_mirrors =
         ["docker.io=https://hub.example", "https://mirror.example/v2/all"].map(|text| text.parse().unwrap()).into();
@@ -140,27 +143,27 @@ fn with_mirrors() -> Facts {
 
 fn offline() -> Facts {
     let mut facts = adding("fresh");
-    facts.intent.request.egress.offline = true;
+    facts.intent.request.spec.egress.offline = true;
     facts
 }
 
 fn behind_return_proxy() -> Facts {
     let mut facts = adding("fresh");
-    facts.intent.request.return_proxy = Some(example_tunnel());
+    facts.intent.request.spec.return_proxy = Some(example_tunnel());
     facts
 }
 
 /// The recording has no dials to etcd's ports. A plan that first opens a firewall does not need them yet.
 fn new_control_plane() -> Facts {
     let mut facts = adding("fresh-with-ufw");
-    facts.intent.request.role = Role::ControlPlane;
+    facts.intent.request.spec.role = Role::ControlPlane;
     run_etcd_on_cp1(&mut facts, &["cp1"]);
     facts
 }
 
 fn outdated_member() -> Facts {
     let mut facts = adding("joined");
-    facts.intent.request.upgrade = true;
+    facts.intent.request.options.upgrade = true;
     set_version(&mut facts, "v1.35.1");
     use_cgroup_v2(&mut facts);
     give_nodes_uids(&mut facts);
@@ -194,8 +197,8 @@ fn run_etcd_on_cp1(facts: &mut Facts, nodes: &[&str]) {
     let status = json!([{"Status": {"leader": 0xe1}}]);
     let etcd = format!("name=cp1\nmembers={}\nstatus={status}\n", json!({"members": members}));
     let listeners = "LISTEN 0 4096 *:6443 *:* users:((\"kube-apiserver\",pid=1,fd=3))\n".to_owned();
-    let peer = facts.answers.iter_mut().find_map(|pair| match pair {
-        (Question::Peer { node, .. }, Answer::Peer(peer)) if node == "cp1" => Some(Arc::make_mut(peer)),
+    let peer = facts.probe_results.iter_mut().find_map(|pair| match pair {
+        (Probe::Peer { node, .. }, ProbeResult::Peer(peer)) if node == "cp1" => Some(Arc::make_mut(peer)),
         _ => None,
     });
     peer.unwrap().sections.extend([("etcd".to_owned(), etcd), ("listeners".to_owned(), listeners)]);
@@ -221,8 +224,8 @@ fn removals() -> Vec<Golden> {
 
 fn with_unmanaged_pod() -> Facts {
     let mut facts = crate::facts("joined");
-    for (_, answer) in &mut facts.answers {
-        if let Answer::Workload { pods, .. } = answer {
+    for (_, answer) in &mut facts.probe_results {
+        if let ProbeResult::Workload { pods, .. } = answer {
             pods.push(Pod {
                 namespace: "default".to_owned(),
                 name: "scratch".to_owned(),
@@ -253,31 +256,31 @@ fn second_control_plane() -> Facts {
 }
 
 fn creations() -> Vec<Golden> {
-    let wishes = Wishes {
+    let wishes = CreateOptions {
         version: Some("1.34.3".parse().unwrap()),
         endpoint: Some("api.cluster.test:6443".to_owned()),
-        ..Wishes::default()
+        ..CreateOptions::default()
     };
     let blueprint = Blueprint::new(wishes).unwrap();
-    let request = Request { role: Role::ControlPlane, verify: true, wait_seconds: 180, ..Request::default() };
+    let request = crate::request(NodeSpec { role: Role::ControlPlane, ..NodeSpec::default() });
     let mut fresh = crate::facts("fresh");
     fresh.intent = Intent::to_add(request);
     fresh.cluster = Ok(Arc::new(blueprint.cluster(fresh.now)));
-    let first = render::decision(create::found(&fresh, &blueprint, true));
+    let first = render::decision(create::plan_init(&fresh, &blueprint, true));
 
     let mut started = adding("control-plane");
-    crate::put_file(&mut started, plan::UNFINISHED_MARK, "");
+    crate::put_file(&mut started, marks::UNFINISHED_MARK, "");
     let pod_network = [json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "overlay"}})];
-    let last = render::plan(&create::settle(&started, &pod_network).unwrap());
+    let last = render::plan(&create::plan_post_init(&started, &pod_network).unwrap());
     vec![("create-first-control-plane", first), ("create-pod-network", last)]
 }
 
 fn example_tunnel() -> Tunnel {
     let ends = Ends {
-        proxy: "ops@proxy.example".to_owned(),
-        from: "cp1".to_owned(),
-        ssh: "proxy.example:22".to_owned(),
-        api: "192.0.2.10:6443".to_owned(),
+        proxy: "ops@proxy.example".parse().unwrap(),
+        from: "cp1".parse().unwrap(),
+        ssh: "proxy.example:22".parse().unwrap(),
+        api: "192.0.2.10:6443".parse().unwrap(),
     };
     Tunnel { listen: "192.0.2.7:37140".parse().unwrap(), ends: Some(ends) }
 }
@@ -286,11 +289,11 @@ fn tunnels() -> Vec<Golden> {
     let tunnel = example_tunnel();
     let proxy = crate::facts("fresh").host.unwrap();
     let steps = [
-        plan::tunnel::make_key(&tunnel),
-        plan::tunnel::admit(&tunnel, &proxy, "ssh-ed25519 AAAAclient comment\n").unwrap(),
-        plan::tunnel::start(&tunnel, tunnel.ends.as_ref().unwrap(), "ssh-ed25519 AAAAserver\n").unwrap(),
-        plan::tunnel::stop(&tunnel),
-        plan::tunnel::dismiss(&tunnel),
+        steps::tunnel_ends::make_key(&tunnel),
+        steps::tunnel_ends::admit(&tunnel, &proxy, "ssh-ed25519 AAAAclient comment\n").unwrap(),
+        steps::tunnel_ends::start(&tunnel, tunnel.ends.as_ref().unwrap(), "ssh-ed25519 AAAAserver\n").unwrap(),
+        steps::tunnel_ends::stop(&tunnel),
+        steps::tunnel_ends::dismiss(&tunnel),
     ];
     vec![("tunnel-up-and-down", steps.iter().map(render::step).collect())]
 }

@@ -1,8 +1,8 @@
 //! Plans as text. Unlike `Debug`, it stays the same when a type or a field is renamed.
 
-use joinctl_core::plan::drain::{Drain, Ending};
-use joinctl_core::plan::{Action, Decision, Plan, Removal, Step};
-use joinctl_core::report::{Finding, HostReport};
+use joinctl_core::plan::{Decision, Removal};
+use joinctl_model::report::{Finding, HostReport};
+use joinctl_model::step::{Action, Drain, Plan, PodTermination, Step};
 use serde_json::json;
 
 use super::word;
@@ -55,7 +55,7 @@ pub fn plan(plan: &Plan) -> String {
     let mut text = format!("node: {}\n", plan.node);
     text.extend(plan.notes.iter().map(|note| format!("note: {note}\n")));
     text.extend(plan.losses.iter().map(|loss| format!("loss: {}\n", json!(loss))));
-    if let Some(supplies) = &plan.supplies {
+    if let Some(supplies) = &plan.downloads {
         text += &format!("supplied origins: {}\n", json!(supplies.origins));
         text += &format!("supplied registries: {}\n", json!(supplies.registries));
         text += &format!("fetched first: {} and {}\n", json!(supplies.first_urls), supplies.first_image);
@@ -65,18 +65,18 @@ pub fn plan(plan: &Plan) -> String {
 }
 
 pub fn step(step: &Step) -> String {
-    format!("\n=== {}: {}\n{}\n", step.name, step.title, action(&step.action).trim_end())
+    format!("\n=== {}: {}\n{}\n", step.kind, step.title, action(&step.action).trim_end())
 }
 
 fn action(action: &Action) -> String {
     match action {
         Action::Script(commands) => format!("--- run on the host\n{commands}"),
         Action::Join(commands) => format!("--- run on the host, with a token\n{commands}"),
-        Action::JoinControlPlane { commands, donor, fetch } => {
+        Action::JoinControlPlane { commands, cert_source: donor, fetch } => {
             format!("--- run on {donor}\n{fetch}--- run on the host, with that output and a token\n{commands}")
         }
         Action::OnPeer { node, commands } => format!("--- run on {node}\n{commands}"),
-        Action::LookAgain => "collect the facts and plan again".to_owned(),
+        Action::Refresh => "collect the facts and plan again".to_owned(),
         Action::Apply(objects) => format!("apply {:#}", json!(objects)),
         Action::DeleteTokens(ids) => format!("delete the tokens {}", json!(ids)),
         Action::MarkNotReady => "mark the Node as not ready".to_owned(),
@@ -87,7 +87,7 @@ fn action(action: &Action) -> String {
         Action::Record(machine) => format!("record {}", json!(machine)),
         Action::AwaitReady => "wait until the Node is Ready".to_owned(),
         Action::ApproveServing(machine) => format!("approve a serving certificate for {}", json!(machine)),
-        Action::Verify { image, reads_log, patience } => {
+        Action::Verify { image, reads_log, timeout: patience } => {
             format!("start a pod from {image}\nread its log: {reads_log}\nretry the log for {} s", patience.as_secs())
         }
         Action::Cordon { node_uid } => format!("cordon {node_uid}"),
@@ -95,7 +95,7 @@ fn action(action: &Action) -> String {
             "cordon the control plane {}\nalready cordoned: {}\nif the others are gone: {}",
             departure.node_uid,
             departure.was_cordoned,
-            departure.obstacle(&[]).unwrap_or_default()
+            joinctl_core::plan::departure::obstacle(departure, &[]).unwrap_or_default()
         ),
         Action::BeginUpgrade { node_uid, uncordons } => {
             format!("cordon {node_uid} for an upgrade\nuncordon afterwards: {uncordons}")
@@ -113,9 +113,11 @@ fn action(action: &Action) -> String {
 
 fn drain(drain: &Drain) -> String {
     let ended_by = match drain.ending {
-        Ending::Kubelet => "the kubelet".to_owned(),
-        Ending::Reset => "the reset".to_owned(),
-        Ending::PowerOff { lease_renewed } => format!("the power-off, after the Lease of {}", json!(lease_renewed)),
+        PodTermination::Kubelet => "the kubelet".to_owned(),
+        PodTermination::Reset => "the reset".to_owned(),
+        PodTermination::PowerOff { lease_renewed } => {
+            format!("the power-off, after the Lease of {}", json!(lease_renewed))
+        }
     };
     format!(
         "{}\npods are ended by {ended_by}\nmay lose unmanaged pods: {}\nmay lose emptyDir data: {}\nmay also lose: {}",

@@ -1,8 +1,8 @@
 //! The diagnosis of every saved fault in brief, and some reports in full.
 
 use joinctl_core::diagnose::{diagnose, next_probes};
-use joinctl_core::html;
-use joinctl_core::report::Report;
+use joinctl_model::html;
+use joinctl_model::report::Report;
 
 use super::{assert_golden, word};
 use crate::store::FAULTS;

@@ -7,10 +7,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use joinctl_core::certs;
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::Node;
-use joinctl_core::facts::question::{Answer, Question};
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::formats::certs;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
@@ -171,16 +171,16 @@ fn ids(facts: &Facts) -> Vec<Role> {
     let host = facts.host.as_ref().ok();
     let own = node(facts, &facts.target);
     let peer = worker_peer(facts);
-    let machine_id = host.and_then(|host| host.machine_id()).or(own.map(|node| node.machine_id.as_str()));
-    let boot_id = host.and_then(|host| host.boot_id()).or(own.map(|node| node.boot_id.as_str()));
+    let machine_id = host.and_then(|host| host.identity().machine_id()).or(own.map(|node| node.machine_id.as_str()));
+    let boot_id = host.and_then(|host| host.identity().boot_id()).or(own.map(|node| node.boot_id.as_str()));
     let mut roles = vec![
         ("own machine ID".to_owned(), machine_id.map(str::to_owned)),
         ("own boot ID".to_owned(), boot_id.map(str::to_owned)),
         ("peer machine ID".to_owned(), peer.map(|node| node.machine_id.clone())),
         ("peer boot ID".to_owned(), peer.map(|node| node.boot_id.clone())),
     ];
-    for (_, answer) in &facts.answers {
-        let Answer::Workload { pods, .. } = answer else { continue };
+    for (_, answer) in &facts.probe_results {
+        let ProbeResult::Workload { pods, .. } = answer else { continue };
         for pod in pods.iter().filter(|pod| pod.name.starts_with("kube-proxy-") || pod.name.starts_with("overlay-")) {
             roles.push((format!("name of the pod of {:?}", pod.owner), Some(pod.name.clone())));
             roles.push((format!("UID of the pod of {:?}", pod.owner), Some(pod.uid.clone())));
@@ -194,8 +194,8 @@ fn node<'a>(facts: &'a Facts, name: &str) -> Option<&'a Node> {
 }
 
 fn worker_peer(facts: &Facts) -> Option<&Node> {
-    facts.answers.iter().find_map(|(question, _)| match question {
-        Question::Peer { node: name, .. } => node(facts, name).filter(|node| !node.is_control_plane()),
+    facts.probe_results.iter().find_map(|(question, _)| match question {
+        Probe::Peer { node: name, .. } => node(facts, name).filter(|node| !node.is_control_plane()),
         _ => None,
     })
 }

@@ -13,8 +13,8 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use joinctl_core::diagnose::{diagnose, next_probes};
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::question::Answer;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::probe::ProbeResult;
 use serde_json::{Value, json};
 
 use self::align::{Alignment, Aspect};
@@ -34,7 +34,7 @@ fn a_recording_becomes_a_patch_of_the_fault_alone() {
     let mut facts = crate::facts("joined");
     crate::put_file(&mut facts, "/proc/sys/net/ipv4/ip_forward", "0\n");
     crate::put_file(&mut facts, "/proc/sys/net/netfilter/nf_conntrack_count", "4321\n");
-    let machine_id = crate::host(&mut facts).machine_id().unwrap().to_owned();
+    let machine_id = crate::host(&mut facts).identity().machine_id().unwrap().to_owned();
     let on_another_machine = json!(facts).to_string().replace(&machine_id, &"5".repeat(32));
 
     let snapshots = store::read_snapshots();
@@ -75,8 +75,8 @@ fn read_recording(path: &Path) -> Facts {
 /// Events of the same second come in any order, so they are sorted by their reasons.
 fn to_json(recording: &Facts) -> Value {
     let mut facts = recording.clone();
-    for (_, answer) in &mut facts.answers {
-        if let Answer::Workload { events, .. } = answer {
+    for (_, answer) in &mut facts.probe_results {
+        if let ProbeResult::Workload { events, .. } = answer {
             events.sort_by(|one, other| one.reason.cmp(&other.reason));
         }
     }

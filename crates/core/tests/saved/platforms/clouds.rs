@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use joinctl_core::diagnose::{Case, next_probes};
-use joinctl_core::facts::cloud::{Vm, VmId, VmState};
-use joinctl_core::facts::machine::Hosted;
-use joinctl_core::facts::question::{Answer, Question};
-use joinctl_core::facts::{CloudUse, Facts};
+use joinctl_core::context::HostContext;
+use joinctl_core::diagnose::next_probes;
+use joinctl_model::facts::capi::Hosted;
+use joinctl_model::facts::cloud::{Vm, VmId, VmState};
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::facts::{CloudUse, Facts};
 
 use super::{changed, lineage};
 
@@ -16,7 +17,7 @@ fn id(text: &str) -> VmId {
 }
 
 fn answer(facts: &mut Facts, name: &str, vm: Vm) {
-    facts.answers.push((Question::Vm(id(name)), Answer::Vm(Arc::new(vm))));
+    facts.probe_results.push((Probe::Vm(id(name)), ProbeResult::Vm(Arc::new(vm))));
 }
 
 const OWN: &str = "aws:///eu-west-1a/i-0own";
@@ -26,7 +27,7 @@ const OTHER: &str = "aws:///eu-west-1b/i-0other";
 #[cfg(test)]
 fn in_aws(facts: &mut Facts) {
     facts.intent.cloud_use = CloudUse::Always;
-    let own = Case::new(facts).node.unwrap().name.clone();
+    let own = HostContext::new(facts).node.unwrap().name.clone();
     for node in crate::cluster(facts).nodes.iter_mut().flatten() {
         node.provider_id = if node.name == own { OWN } else { OTHER }.to_owned();
         if node.name == own {
@@ -41,9 +42,9 @@ fn a_vm_that_is_not_listed_is_gone_only_if_the_login_sees_its_neighbour() {
         let (_, said) = changed("cable-pulled", |facts| {
             in_aws(facts);
             answer(facts, OWN, Vm { state: VmState::Absent, ..Vm::default() });
-            assert!(next_probes(facts).contains(&Question::Vm(id(OTHER))));
+            assert!(next_probes(facts).contains(&Probe::Vm(id(OTHER))));
             answer(facts, OTHER, Vm { state: neighbour, ..Vm::default() });
-            assert!(Case::new(facts).vm_that_is_off().is_none());
+            assert!(joinctl_core::context::vm::powered_off(&HostContext::new(facts)).is_none());
         });
         assert_eq!(said.contains("has no such VM"), is_gone, "{said}");
         assert_eq!(said.contains("another project or region"), !is_gone, "{said}");
@@ -63,7 +64,7 @@ fn a_vm_that_is_off_counts_only_if_it_is_this_nodes() {
         in_aws(&mut facts);
         facts.intent.vm = Some(id(named));
         answer(&mut facts, named, vm);
-        assert_eq!(Case::new(&facts).vm_that_is_off().is_some(), counts, "{named}");
+        assert_eq!(joinctl_core::context::vm::powered_off(&HostContext::new(&facts)).is_some(), counts, "{named}");
     }
 }
 
@@ -72,13 +73,13 @@ fn a_machines_vm_is_known_before_its_provider_is_done() {
     let mut facts = crate::facts("provider-slow-v1beta2");
     let infrastructure = lineage(&mut facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
     infrastructure.provider_id = OWN.to_owned();
-    assert_eq!(Case::new(&facts).vm_id(), Some(id(OWN)));
+    assert_eq!(joinctl_core::context::vm::own_id(&HostContext::new(&facts)), Some(id(OWN)));
 }
 
 #[test]
 fn a_hypershift_node_is_entered_as_core_whatever_its_cloud_says() {
     let (_, said) = changed("openstack-wrong-user", |facts| {
-        facts.lineage = crate::facts("machine-without-node-v1beta1").lineage;
+        facts.capi_machine = crate::facts("machine-without-node-v1beta1").capi_machine;
         lineage(facts).hosted = Some(Hosted { ssh_key_name: "own-key".to_owned(), ..Hosted::default() });
     });
     assert!(said.contains("Log in as core") && said.contains("own-key") && !said.contains("as ubuntu"), "{said}");

@@ -1,9 +1,9 @@
 //! The agents of Rancher, k3s and RKE2, with the logs that the real ones write.
 
 use joinctl_core::diagnose::next_probes;
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::probe::Trust;
-use joinctl_core::facts::question::{Answer, Question};
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::link_probe::Trust;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
 
 use super::changed;
 
@@ -35,8 +35,8 @@ fn a_rejected_system_agent_is_told_by_its_last_run() {
 fn only_the_cluster_agent_needs_a_websocket() {
     for (name, needs) in [("rancher-cluster-deleted", false), ("cluster-agent-turned-away", true)] {
         let mut facts = crate::facts(name);
-        let is_upgrade = |question: &Question| matches!(question, Question::Walk { walk, .. } if walk.upgrades);
-        facts.answers.retain(|(question, _)| !is_upgrade(question));
+        let is_upgrade = |question: &Probe| matches!(question, Probe::Link { link_probe: walk, .. } if walk.upgrades);
+        facts.probe_results.retain(|(question, _)| !is_upgrade(question));
         assert_eq!(next_probes(&facts).iter().any(is_upgrade), needs, "{name}");
     }
 }
@@ -57,11 +57,11 @@ fn a_cluster_agent_that_has_since_connected_is_well() {
 
 /// The system's roots vouch for the server's certificate, and `/ping` is yet to be asked.
 fn put_behind_a_public_front(facts: &mut Facts) {
-    facts
-        .answers
-        .retain(|(question, _)| !matches!(question, Question::Walk { walk, .. } if walk.url.ends_with("/ping")));
-    for (_, answer) in &mut facts.answers {
-        let Answer::Walked(walked) = answer else { continue };
+    facts.probe_results.retain(
+        |(question, _)| !matches!(question, Probe::Link { link_probe: walk, .. } if walk.url.ends_with("/ping")),
+    );
+    for (_, answer) in &mut facts.probe_results {
+        let ProbeResult::Link(walked) = answer else { continue };
         let attempts = walked.legs.iter_mut().flat_map(|leg| &mut leg.attempts);
         attempts.flat_map(|attempt| attempt.tls.iter_mut().flatten()).for_each(|tls| tls.trusted = Some(true));
     }
@@ -80,7 +80,7 @@ fn behind_a_public_certificate_an_agents_own_ca_counts_only_if_it_insists() {
         put_behind_a_public_front(&mut facts);
         log(&mut facts, &[&line]);
         let trust = next_probes(&facts).into_iter().find_map(|question| match question {
-            Question::Walk { walk, .. } if walk.url.ends_with("/ping") => Some(walk.trust),
+            Probe::Link { link_probe: walk, .. } if walk.url.ends_with("/ping") => Some(walk.trust),
             _ => None,
         });
         assert_eq!(trust.unwrap() == Trust::System, uses_system_roots, "{line}");

@@ -1,15 +1,15 @@
 //! The errors of Konnectivity, k3s and RKE2, as an API server passes them on.
 
-use joinctl_core::facts::Facts;
-use joinctl_core::facts::cluster::Pod;
-use joinctl_core::facts::question::{Answer, KubeletReply, Question};
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::Pod;
+use joinctl_model::facts::probe::{KubeletReply, Probe, ProbeResult};
 
 use super::changed;
 
 fn fail_with(facts: &mut Facts, error: &str) {
-    for (question, answer) in &mut facts.answers {
-        if matches!(question, Question::Kubelet { .. }) {
-            *answer = Answer::Kubelet(KubeletReply::Failed(format!("error trying to reach service: {error}")));
+    for (question, answer) in &mut facts.probe_results {
+        if matches!(question, Probe::Kubelet { .. }) {
+            *answer = ProbeResult::Kubelet(KubeletReply::Failed(format!("error trying to reach service: {error}")));
         }
     }
 }
@@ -27,7 +27,7 @@ fn run_agent_elsewhere(facts: &mut Facts, owner: &str) {
         proxy_server: Some("tunnels.test:8132".to_owned()),
         ..Pod::default()
     };
-    facts.answers.push((Question::PodsOf { app: "konnectivity-agent".to_owned() }, Answer::Pods(vec![pod])));
+    facts.probe_results.push((Probe::PodsOf { app: "konnectivity-agent".to_owned() }, ProbeResult::Pods(vec![pod])));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Kubelets as Kubespray, OpenShift, MicroK8s and RKE2 set them up.
 
-use joinctl_core::diagnose::{Case, Stage, diagnose};
-use joinctl_core::facts::Facts;
-use joinctl_core::plan::request::{NodeIp, Request};
-use joinctl_core::report::Grade;
+use joinctl_core::context::{HostContext, Stage};
+use joinctl_core::diagnose::diagnose;
+use joinctl_model::facts::Facts;
+use joinctl_model::report::Grade;
+use joinctl_model::spec::NodeSpec;
+use joinctl_model::spec::{AddRequest, NodeIp};
 
 use super::{adding, as_head_prints, own_address, plan, print_sections, refusal};
 use crate::{blockers, edit_section, host, put_file};
@@ -53,8 +55,12 @@ fn running_with(flags: &str) -> String {
 }
 
 #[cfg(test)]
-fn restart_for(facts: Facts, request: Request) -> Option<String> {
-    plan(&adding(facts, request)).steps.into_iter().find(|step| step.name == "kubelet-flags").map(|step| step.title)
+fn restart_for(facts: Facts, request: AddRequest) -> Option<String> {
+    plan(&adding(facts, request))
+        .steps
+        .into_iter()
+        .find(|step| step.kind == joinctl_model::step::StepKind::KubeletFlags)
+        .map(|step| step.title)
 }
 
 #[test]
@@ -69,7 +75,11 @@ fn the_config_is_the_one_that_the_kubelet_is_given() {
         let text = serde_json::to_string(&facts).unwrap();
         assert!(!text.contains("planted"));
         let saved: Facts = serde_json::from_str(&text).unwrap();
-        assert_eq!(Case::new(&saved).kubelet_setting("fail-swap-on", "failSwapOn").as_deref(), Some("false"));
+        assert_eq!(
+            joinctl_core::context::kubelet_settings::get(&HostContext::new(&saved), "fail-swap-on", "failSwapOn")
+                .as_deref(),
+            Some("false")
+        );
     }
 }
 
@@ -87,7 +97,7 @@ fn old_facts_do_not_pass_kubeadms_config_off_as_another() {
 fn a_flag_is_changed_in_the_file_that_the_unit_reads_and_nowhere_else() {
     let mut facts = kubespray("joined", "");
     let wanted = [("node-ip", "203.0.113.7".to_owned()), ("resolv-conf", "/etc/resolv.conf".to_owned())];
-    let [edit] = host(&mut facts).kubelet_edits(&wanted).unwrap().try_into().unwrap();
+    let [edit] = host(&mut facts).kubelet().edits(&wanted).unwrap().try_into().unwrap();
     let expected = KUBESPRAY_ENV
         .replace("203.0.113.9,2001:db8::9", "203.0.113.7")
         .replace("ARGS=\"", "ARGS=\"--resolv-conf=/etc/resolv.conf ");
@@ -98,13 +108,13 @@ fn a_flag_is_changed_in_the_file_that_the_unit_reads_and_nowhere_else() {
 #[test]
 fn nothing_restarts_for_a_value_that_is_in_effect() {
     let address = own_address(&crate::facts("joined"));
-    let node_ip = Request { node_ip: Some(NodeIp::Address(address)), ..Request::default() };
+    let node_ip = crate::request(NodeSpec { ip: Some(NodeIp::Address(address)), ..NodeSpec::default() });
     assert_eq!(plan(&adding(crate::facts("joined"), node_ip.clone())).steps, []);
     for flags in [String::new(), "--node-ip=0.0.0.0".to_owned(), format!("--node-ip={address},2001:db8::9")] {
         assert_eq!(restart_for(kubespray("joined", &running_with(&flags)), node_ip.clone()), None, "{flags}");
     }
     let reserving = |text: &str| {
-        let request = Request { system_reserved: Some(text.parse().unwrap()), ..Request::default() };
+        let request = crate::request(NodeSpec { system_reserved: Some(text.parse().unwrap()), ..NodeSpec::default() });
         restart_for(kubespray("joined", &running_with("")), request)
     };
     assert_eq!(reserving("memory=0.5Gi,cpu=0.5,ephemeral-storage=0"), None);
@@ -118,7 +128,10 @@ fn nothing_restarts_for_a_value_that_is_in_effect() {
 fn a_dual_stack_kubelet_keeps_its_other_address() {
     let facts = kubespray("node-ip-not-on-the-host", &running_with("--node-ip=203.0.113.9,2001:db8::9"));
     let report = diagnose(&facts);
-    let wanted = format!("--node-ip={},2001:db8::9", Case::new(&facts).machine().addresses[0]);
+    let wanted = format!(
+        "--node-ip={},2001:db8::9",
+        joinctl_core::links::addresses::node_record(&HostContext::new(&facts)).addresses[0]
+    );
     assert!(report.findings[0].fix.iter().any(|fix| fix.step.is_some() && fix.text.contains(&wanted)), "{report:#?}");
 }
 
@@ -135,7 +148,7 @@ fn a_flag_in_the_unit_itself_gets_advice_and_no_edit() {
 
     let unit = unit.replace("203.0.113.9", "");
     let facts = set_up("joined", &unit, &[("/etc/k.env", "ARGS=--v=2\n")], "");
-    let request = Request { system_reserved: Some("cpu=2m".parse().unwrap()), ..Request::default() };
+    let request = crate::request(NodeSpec { system_reserved: Some("cpu=2m".parse().unwrap()), ..NodeSpec::default() });
     assert!(refusal(&adding(facts, request)).contains("Set --system-reserved=cpu=2m"));
 }
 
@@ -148,14 +161,17 @@ fn a_wrapper_is_followed_or_said_to_be_unknown() {
     let mut facts = wrapped(
         "#!/bin/sh\nD=/etc/k\nexec /usr/bin/kubelet \\\n --config \"$D/config.json\" --kubeconfig=${D}/k \"$@\"\n",
     );
-    assert_eq!(host(&mut facts).kubelet_flag("hostname-override").as_deref(), Some("a"));
-    assert_eq!(Case::new(&facts).kubelet_setting("port", "port").as_deref(), Some("10255"));
+    assert_eq!(host(&mut facts).kubelet().flag("hostname-override").as_deref(), Some("a"));
+    assert_eq!(
+        joinctl_core::context::kubelet_settings::get(&HostContext::new(&facts), "port", "port").as_deref(),
+        Some("10255")
+    );
 
     let facts = wrapped("#!/bin/sh\nexec /usr/bin/kubelet $(make-flags)\n");
     let report = diagnose(&facts);
     assert_eq!(blockers(&report), ["kubelet.stopped"]);
     assert!(report.unchecked.iter().any(|gap| gap.reason.contains("/opt/start")));
-    assert!(refusal(&adding(facts, Request::default())).contains("/opt/start"));
+    assert!(refusal(&adding(facts, AddRequest::default())).contains("/opt/start"));
 }
 
 #[test]
@@ -170,7 +186,7 @@ fn old_facts_of_a_node_whose_kubeconfig_was_missed_still_show_a_node() {
     assert_eq!(blockers(&diagnose(&openshift)), ["kubelet.stopped"]);
     let mut microk8s = without_kubeadm("joined", "");
     edit_section(&mut microk8s, "listeners", "\"kubelet\"", "\"kubelite\"");
-    assert_eq!((Case::new(&microk8s).stage, diagnose(&microk8s).findings), (Stage::Joined, vec![]));
+    assert_eq!((HostContext::new(&microk8s).stage, diagnose(&microk8s).findings), (Stage::Joined, vec![]));
 }
 
 #[test]

@@ -2,13 +2,15 @@
 
 use std::net::IpAddr;
 
-use joinctl_core::diagnose::{Case, diagnose, next_probes};
-use joinctl_core::facts::question::{Answer, Question};
-use joinctl_core::facts::{Facts, Purpose};
-use joinctl_core::firewall::{Packet, Protocol, Verdict, Way};
-use joinctl_core::plan::Action;
-use joinctl_core::plan::request::{NodeIp, Request};
-use joinctl_core::report::Status;
+use joinctl_core::context::HostContext;
+use joinctl_core::diagnose::{diagnose, next_probes};
+use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::facts::{Facts, Purpose};
+use joinctl_model::firewall::{Direction, Packet, Protocol, Verdict};
+use joinctl_model::report::Status;
+use joinctl_model::spec::NodeSpec;
+use joinctl_model::spec::{AddRequest, NodeIp};
+use joinctl_model::step::Action;
 use serde_json::json;
 
 use super::{adding, own_address, plan, print_sections, refusal};
@@ -62,12 +64,12 @@ fn what_could_not_be_read_is_never_none() {
         let report = diagnose(&facts);
         assert_eq!((report.status, blockers(&report)), (Status::Unknown, vec![]), "{section}");
         assert!(unchecked(&facts).contains(reason), "{}", unchecked(&facts));
-        assert!(refusal(&adding(facts, Request::default())).contains(reason), "{section}");
+        assert!(refusal(&adding(facts, AddRequest::default())).contains(reason), "{section}");
 
         let mut facts = crate::facts("joined");
         print_sections(&mut facts, &[(section, printed)]);
         facts.intent.purpose = Purpose::Remove;
-        assert!(Case::new(&facts).host.is_none(), "{section} would be taken for empty by a reset");
+        assert!(HostContext::new(&facts).host.is_none(), "{section} would be taken for empty by a reset");
     }
 }
 
@@ -76,7 +78,7 @@ fn a_package_database_that_fails_is_not_an_empty_one() {
     let mut facts = crate::facts("fresh");
     print_sections(&mut facts, &[("packages", "@@joinctl-failed package_database dpkg-query failed with status 2\n")]);
     assert!(unchecked(&facts).contains("the host's package database: dpkg-query failed"));
-    assert!(refusal(&adding(facts, Request::default())).contains("dpkg-query failed"));
+    assert!(refusal(&adding(facts, AddRequest::default())).contains("dpkg-query failed"));
 }
 
 #[test]
@@ -84,14 +86,14 @@ fn a_failure_of_one_part_leaves_the_rest_of_its_line() {
     let mut facts = crate::facts("joined");
     let printed = "answered\nimage registry.exa@@joinctl-failed images ctr failed with status 124\nmple/a:1\n";
     print_sections(&mut facts, &[("runtime", printed)]);
-    assert!(host(&mut facts).has_image("registry.example/a:1"));
+    assert!(host(&mut facts).containerd().has_image("registry.example/a:1"));
     assert!(unchecked(&facts).contains("the host's images"));
 }
 
 #[test]
 fn rules_that_were_not_listed_let_nothing_pass_for_sure() {
     let address = IpAddr::from([203, 0, 113, 1]);
-    let packet = Packet::new(Way::Out, Protocol::Tcp, IpAddr::from([203, 0, 113, 2]), address, Some(443));
+    let packet = Packet::new(Direction::Out, Protocol::Tcp, IpAddr::from([203, 0, 113, 2]), address, Some(443));
     let passes = |failing: &[&str]| {
         let marks: Vec<String> = failing.iter().map(|name| format!("@@joinctl-failed {name} status 139\n")).collect();
         let printed: Vec<(&str, &str)> = failing.iter().copied().zip(marks.iter().map(String::as_str)).collect();
@@ -129,21 +131,24 @@ fn with_borrowed_addresses() -> Facts {
 #[test]
 fn a_machines_addresses_are_only_its_own() {
     let facts = with_borrowed_addresses();
-    assert_eq!(Case::new(&facts).machine().addresses, [own_address(&facts), IpAddr::from([198, 51, 100, 9])]);
+    assert_eq!(
+        joinctl_core::links::addresses::node_record(&HostContext::new(&facts)).addresses,
+        [own_address(&facts), IpAddr::from([198, 51, 100, 9])]
+    );
     let chosen = IpAddr::from([198, 51, 100, 100]);
-    let facts = adding(facts, Request { node_ip: Some(NodeIp::Address(chosen)), ..Request::default() });
-    assert!(Case::new(&facts).machine().addresses.contains(&chosen));
+    let facts = adding(facts, crate::request(NodeSpec { ip: Some(NodeIp::Address(chosen)), ..NodeSpec::default() }));
+    assert!(joinctl_core::links::addresses::node_record(&HostContext::new(&facts)).addresses.contains(&chosen));
 }
 
 #[test]
 fn a_record_that_is_too_wide_is_corrected() {
     let recorded = |extra: &[IpAddr]| {
-        let mut facts = adding(with_borrowed_addresses(), Request::default());
-        let mut known = Case::new(&facts).machine();
+        let mut facts = adding(with_borrowed_addresses(), AddRequest::default());
+        let mut known = joinctl_core::links::addresses::node_record(&HostContext::new(&facts));
         known.addresses.extend(extra);
-        let question = Question::Record { node: known.node.clone() };
+        let question = Probe::Record { node: known.node.clone() };
         assert!(next_probes(&facts).contains(&question));
-        facts.answers.push((question, Answer::Output(json!(known).to_string())));
+        facts.probe_results.push((question, ProbeResult::Output(json!(known).to_string())));
         plan(&facts).steps.into_iter().find_map(|step| match step.action {
             Action::Record(machine) => Some(machine.addresses.len()),
             _ => None,
@@ -156,9 +161,9 @@ fn a_record_that_is_too_wide_is_corrected() {
 #[test]
 fn the_registry_is_asked_for_the_pause_images_manifest() {
     let mut facts = crate::facts("fresh");
-    facts.answers.clear();
+    facts.probe_results.clear();
     let urls = next_probes(&facts).into_iter().filter_map(|question| match question {
-        Question::Walk { walk, .. } => Some(walk.url),
+        Probe::Link { link_probe: walk, .. } => Some(walk.url),
         _ => None,
     });
     let urls: Vec<String> = urls.filter(|url| url.contains("/v2/")).collect();

@@ -1,6 +1,6 @@
 //! faults.txt: each fault's name, its snapshot, and the findings that it must give.
 
-use joinctl_core::report::{Finding, HostReport, Severity};
+use joinctl_model::report::{Finding, HostReport, Severity};
 
 const HEADER: &str = "\
 # A fault, the snapshot that its patch applies to, and all of its findings in the order of the report.

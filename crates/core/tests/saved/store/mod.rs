@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
-use joinctl_core::facts::Facts;
+use joinctl_model::facts::Facts;
 
 use self::list::Fault;
 use self::parts::Parts;

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{LazyLock, Mutex};
 
-use joinctl_core::facts::Facts;
+use joinctl_model::facts::Facts;
 use regex::Regex;
 use serde_json::{Value, json};
 
