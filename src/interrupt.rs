@@ -1,20 +1,17 @@
 //! Ctrl-C and its kin, for commands that have something to clean up.
 
-use futures::future::{BoxFuture, FutureExt, Shared};
+use joinctl_engine::CancellationToken;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Resolves once a signal has come, for every holder.
-pub type Interrupt = Shared<BoxFuture<'static, ()>>;
-
-pub fn listen() -> std::io::Result<Interrupt> {
-    let [mut interrupt, mut terminate, mut hang_up] =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
-    let any = async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
-        }
-    };
-    Ok(any.boxed().shared())
+/// From now on a signal cancels the operation, instead of ending the process.
+pub fn cancel_on_signal(cancel: &CancellationToken) -> std::io::Result<()> {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let mut signals = signal(kind)?;
+        let cancel = cancel.clone();
+        tokio::spawn(async move {
+            signals.recv().await;
+            cancel.cancel();
+        });
+    }
+    Ok(())
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use flate2::read::MultiGzDecoder;
+use joinctl_model::text;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 /// Formats that need another program first: how each starts, what it is, and that program.
@@ -46,11 +47,11 @@ impl LogInput {
         }
         let is_gzip = head.starts_with(GZIP);
         let whole = io::Cursor::new(head).chain(source);
-        let reader: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        let reader: Box<dyn Read> = if is_gzip { Box::new(text::reader(MultiGzDecoder::new(whole))) } else { Box::new(text::reader(whole)) };
         Ok(Self { reader, is_gzip, gave_text: false, damage: None })
     }
 
-    /// The next bytes, or `None` at the end.
+    /// The next bytes, as UTF-8, or `None` at the end.
     pub fn next<'a>(&mut self, buffer: &'a mut [u8]) -> anyhow::Result<Option<&'a [u8]>> {
         loop {
             match self.reader.read(buffer) {

@@ -1,27 +1,19 @@
 //! joinctl: joins Linux machines to a Kubernetes cluster over SSH, and names the cause when one does not work.
+//!
+//! This crate is the flags, the prompts and the rendering. The work is done by `joinctl_engine`.
 
-mod access;
-mod api;
-mod bundle;
 mod cli;
-mod clock;
-mod cloud;
-mod collect;
 mod commands;
-mod fleet;
+mod flags;
 mod interrupt;
-mod kubeconfig;
 mod log_input;
-mod machines;
 mod render;
-mod runner;
-mod supply;
 mod terminal;
-mod text_file;
-mod watcher;
 
 use self::cli::{Cli, Command};
-use self::commands::{add, causes, cloud_init, create, dump, explain, manual, remove, tunnel, watch, why};
+use self::commands::{add, causes, cloud_init, create, dump, explain, remove, tunnel, watch, why};
+use self::render::Operation;
+use self::terminal::{LogStyle, Verbosity};
 
 fn main() {
     let cli = Cli::read();
@@ -40,20 +32,23 @@ fn main() {
 }
 
 async fn run(Cli { command, output, verbose }: Cli) -> anyhow::Result<u8> {
-    let (report, done) = match command {
-        Command::Add(args) => (add::run(&args, verbose).await?, render::Done::Added),
-        Command::Create(args) => (create::run(&args, verbose).await?, render::Done::Added),
-        Command::Why(args) => (why::run(&args, verbose).await?, render::Done::Diagnosed),
-        Command::Explain(args) => (explain::run(&args)?, render::Done::Explained),
-        Command::Remove(args) => (remove::run(&args, verbose).await?, render::Done::Removed),
-        Command::Tunnel(command) => tunnel::run(&command, verbose).await?,
-        Command::Watch(args) => return watch::run(&args, verbose).await.map(|()| 0),
-        Command::Dump(args) => return dump::run(&args, output, verbose).await,
-        Command::CloudInit(args) => return cloud_init::run(&args).await.map(|()| 0),
+    let verbosity = if verbose { Verbosity::Verbose } else { Verbosity::Normal };
+    let log_style = if matches!(command, Command::Watch(_)) { LogStyle::Timestamped } else { LogStyle::Plain };
+    terminal::start_logging(log_style, verbosity);
+    let (report, operation) = match command {
+        Command::Add(args) => (add::run(&args, verbosity).await?, Operation::Add),
+        Command::Create(args) => (create::run(&args, verbosity).await?, Operation::Add),
+        Command::Why(args) => (why::run(&args, verbosity).await?, Operation::Diagnose),
+        Command::Explain(args) => (explain::run(&args)?, Operation::Explain),
+        Command::Remove(args) => (remove::run(&args, verbosity).await?, Operation::Remove),
+        Command::Tunnel(command) => tunnel::run(&command, verbosity).await?,
+        Command::Watch(args) => return watch::run(&args, verbosity).await.map(|()| 0),
+        Command::Dump(args) => return dump::run(&args, output, verbosity).await,
+        Command::CloudInit(args) => return cloud_init::run(&args, verbosity).await.map(|()| 0),
         Command::Causes(args) => return causes::run(&args, output).map(|()| 0),
-        Command::Completions { shell } => return manual::completions(shell).map(|()| 0),
-        Command::Man(args) => return manual::pages(&args).map(|()| 0),
+        Command::Completions { shell } => return cli::manual::completions(shell).map(|()| 0),
+        Command::Man(args) => return cli::manual::pages(&args).map(|()| 0),
     };
-    render::print(render::report(&report, output, done, verbose)?.as_bytes())?;
+    render::print(render::report(&report, output, operation, verbosity)?.as_bytes())?;
     Ok(report.exit_code())
 }

@@ -1,21 +1,21 @@
 //! `joinctl cloud-init`: user data that joins a machine at its first boot.
 
-use std::io::{IsTerminal, Write};
-use std::sync::Arc;
+use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::ensure;
 use base64::Engine;
-use joinctl_core::facts::host::Os;
-use joinctl_core::plan::{self, request::Request};
+use joinctl_engine::ops::cloud_init::{self, UserDataConfig, UserDataFormat};
+use joinctl_model::formats::os::Os;
 
-use super::egress_flags::EgressFlags;
-use super::node_flags::NodeFlags;
-use super::tunnel::ReturnProxyFlag;
-use crate::api::token::{self, NewToken};
-use crate::api::{self, Api, Wanted, rights};
-use crate::collect::Way;
-use crate::{access, render, terminal};
+use super::confirm::TerminalConfirm;
+use crate::flags::ReturnProxyFlag;
+use crate::flags::cluster::ClusterFlags;
+use crate::flags::egress::EgressFlags;
+use crate::flags::node::NodeFlags;
+use crate::flags::ssh::SshFlags;
+use crate::render;
+use crate::terminal::{self, Verbosity};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long)]
     os: Os,
     /// How long the token in it is good for; any number of machines can join with it until then
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = crate::clock::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = crate::flags::duration)]
     ttl: Duration,
     /// Print a plain shell script instead of a cloud-config
     #[arg(long)]
@@ -41,48 +41,42 @@ pub struct Args {
     #[command(flatten)]
     egress: EgressFlags,
     #[command(flatten)]
-    cluster: api::Args,
+    cluster: ClusterFlags,
 }
 
-pub async fn run(args: &Args) -> anyhow::Result<()> {
+pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<()> {
     ensure!(
         !args.gzip || args.base64 || !std::io::stdout().is_terminal(),
         "--gzip prints binary data: redirect it to a file, or add --base64"
     );
-    let request = Request { egress: args.egress.egress(false)?, ..args.node.request(false) };
-    let api = Api::connect(&args.cluster, &Way::ssh(access::Args::default().options()?, None)).await?;
-    let cluster = Arc::new(
-        api.read(&Wanted { rights: rights::TO_MAKE_TOKENS.to_vec(), ..Wanted::default() }, None)
-            .await
-            .map_err(|reason| anyhow!(reason))?,
-    );
-    let request = Request { return_proxy: args.return_proxy.tunnel(&cluster).await?, ..request };
-    let boot = plan::first_boot(&cluster, &args.os, &request).map_err(|reason| anyhow!(reason))?;
-    let token = NewToken::generate()?;
-    let text = match args.script {
-        true => boot.script(&token.expose()),
-        false => boot.cloud_config(&token.expose(), &gzip(&boot.library())?),
+    let spec = args.node.spec(args.egress.egress()?);
+    let config = UserDataConfig {
+        os: args.os.clone(),
+        format: if args.script { UserDataFormat::Script } else { UserDataFormat::CloudConfig },
+        ttl: args.ttl,
+        wait_timeout: args.node.wait_timeout,
+        return_proxy: args.return_proxy.return_proxy.clone(),
     };
-    let mut bytes = if args.gzip { gzip(&text)? } else { text.into_bytes() };
-    if args.base64 {
-        bytes = (base64::engine::general_purpose::STANDARD.encode(bytes) + "\n").into_bytes();
-    }
-    let expires = cluster.now.saturating_add_unsigned(args.ttl.as_secs());
-    api.create_token(&token, expires, None).await.context("cannot create the token")?;
-    if let Err(error) = render::print(&bytes) {
-        api.delete(&token::path(&token.id)).await.context("cannot delete the token again")?;
+    let mut cx = super::context(verbosity, TerminalConfirm::default());
+    super::connect(&mut cx, &SshFlags::default(), &args.cluster).await?;
+    let user_data = cloud_init::user_data(&cx, spec, &config).await?;
+    let id = &user_data.token_id;
+    if let Err(error) = print(args, user_data.text) {
+        cloud_init::revoke(&cx, id).await?;
         return Err(error);
     }
-    let (id, ttl) = (&token.id, humantime::format_duration(args.ttl));
+    let ttl = humantime::format_duration(args.ttl);
     terminal::say(format!(
         "This holds a token that is good for {ttl}. To revoke it: kubectl -n kube-system delete secret bootstrap-token-{id}"
     ));
-    boot.notes.iter().for_each(terminal::say);
+    user_data.notes.iter().for_each(terminal::say);
     Ok(())
 }
 
-fn gzip(text: &str) -> std::io::Result<Vec<u8>> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    encoder.write_all(text.as_bytes())?;
-    encoder.finish()
+fn print(args: &Args, text: String) -> anyhow::Result<()> {
+    let mut bytes = if args.gzip { cloud_init::gzip(&text)? } else { text.into_bytes() };
+    if args.base64 {
+        bytes = (base64::engine::general_purpose::STANDARD.encode(bytes) + "\n").into_bytes();
+    }
+    render::print(&bytes)
 }

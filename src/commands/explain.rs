@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use joinctl_core::logs::Scanner;
-use joinctl_core::report::{HostReport, Report, Unchecked};
+use joinctl_model::report::{HostReport, Report, Unchecked};
 
 use crate::log_input::LogInput;
 
@@ -38,7 +38,9 @@ fn explain(path: &Path, name: &str) -> anyhow::Result<HostReport> {
     let mut buffer = vec![0; 256 * 1024];
     while let Some(bytes) = input.next(&mut buffer)? {
         scanner.feed(bytes);
-        ensure!(!scanner.is_binary(), "it is binary data, not a text log");
+        if let Some(problem) = scanner.problem() {
+            return Err(problem.into());
+        }
     }
     let mut report = scanner.finish(name);
     report.unchecked.extend(input.damage.map(|reason| Unchecked { what: "the rest of the log".into(), reason }));

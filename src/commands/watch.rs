@@ -2,15 +2,20 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use joinctl_controller::{AutoFix, Controller, PageAccess, WatchConfig};
+use joinctl_engine::Transport;
+use joinctl_engine::fleet::Access;
+use tokio::net::TcpListener;
 
-use crate::api::{self, Api, Wanted};
-use crate::collect::{Collector, Way};
-use crate::watcher::{Settings, Watcher};
-use crate::{access, fleet, interrupt, terminal};
+use super::confirm::TerminalConfirm;
+use crate::flags::cluster::ClusterFlags;
+use crate::flags::fleet::{FleetFlags, VaultFlags};
+use crate::flags::ssh::SshFlags;
+use crate::interrupt;
+use crate::terminal::{self, Verbosity};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,46 +35,44 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE", allow_hyphen_values = true)]
     inventory: Vec<PathBuf>,
     #[command(flatten)]
-    vault: fleet::vault::Args,
+    vault: VaultFlags,
     /// How long a host of the inventory may be without a Node
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = crate::clock::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = crate::flags::duration)]
     register_timeout: Duration,
-    /// Use only the API server, though there is a key
+    /// Use only the API server, even if there is an SSH key
     #[arg(long)]
     no_ssh: bool,
     #[command(flatten)]
-    cluster: api::Args,
+    cluster: ClusterFlags,
     #[command(flatten)]
-    ssh: access::Args,
+    ssh: SshFlags,
 }
 
-pub async fn run(args: &Args, verbose: bool) -> anyhow::Result<()> {
-    let listed = fleet::Args { inventory: args.inventory.clone(), vault: args.vault.clone(), ..fleet::Args::default() };
-    let fleet = if args.fix.is_some() { listed.read(&[])? } else { listed.read_only(&[])? };
-    let ssh = Way::ssh(args.ssh.unattended_options()?, None);
-    let api = Arc::new(Api::connect(&args.cluster, &ssh).await?);
-    api.get::<serde_json::Value>("/api/v1/nodes?limit=1")
-        .await
-        .map_err(|error| anyhow!("cannot list the Nodes: {error}"))?;
-    let has_key = args.ssh.has_credentials() || fleet.known.iter().any(|machine| !machine.detour.keys.is_empty());
+pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<()> {
+    let mut cx = super::context(verbosity, TerminalConfirm::default());
+    let (auto_fix, access) = if args.fix.is_some() { (AutoFix::Safe, Access::Change) } else { (AutoFix::None, Access::Read) };
+    let flags = FleetFlags { inventory: args.inventory.clone(), vault: args.vault.clone(), ..FleetFlags::default() };
+    let fleet = flags.read(&[], access, &*cx.progress)?;
+    let ssh = Transport::ssh(args.ssh.unattended_options()?, None);
+    cx.api = Ok(args.cluster.connect(&ssh).await?);
+    let has_key = args.ssh.has_credentials() || fleet.known.iter().any(|host| !host.overrides.keys.is_empty());
     let uses_ssh = has_key && !args.no_ssh;
-    let wanted = Wanted { everything: true, ..Wanted::default() };
-    let mut collector = Collector::new(if uses_ssh { ssh } else { Way::Nowhere }, Ok(api.clone()), wanted, verbose);
-    collector.peers.known.clone_from(&fleet.known);
-    let listener = tokio::net::TcpListener::bind(args.listen)
-        .await
-        .with_context(|| format!("cannot listen on {}", args.listen))?;
+    if uses_ssh {
+        cx.transport = ssh;
+    }
+    let config = WatchConfig {
+        fleet,
+        register_timeout: args.register_timeout,
+        approves_csrs: args.approve_csrs,
+        auto_fix,
+        page_access: if args.public_pages { PageAccess::Public } else { PageAccess::Local },
+    };
+    let controller = Controller::new(cx.clone(), config).await?;
+    let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     let means = if uses_ssh { "with SSH" } else { "from the API server alone" };
     terminal::say(format!("Watching {means}. {}", where_pages_are(args, listener.local_addr()?)));
-    let settings = Settings {
-        approves: args.approve_csrs,
-        fixes: args.fix.is_some(),
-        has_public_pages: args.public_pages,
-        register_timeout: args.register_timeout,
-        fleet,
-    };
-    Watcher::new(collector, api, settings)?.run(listener, interrupt::listen()?).await;
-    Ok(())
+    interrupt::cancel_on_signal(&cx.cancel)?;
+    Ok(controller.run(listener).await?)
 }
 
 fn where_pages_are(args: &Args, address: SocketAddr) -> String {

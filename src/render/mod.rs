@@ -1,13 +1,18 @@
 //! A report as text, JSON or HTML, on standard output.
 
+mod finding;
+mod style;
 mod text;
 
 use std::io::Write;
 
 use anyhow::Context;
-use joinctl_core::report::Report;
+use joinctl_model::html;
+use joinctl_model::report::Report;
 
-pub use self::text::finding_lines;
+pub use self::finding::finding_lines;
+use self::style::Style;
+use crate::terminal::{self, Verbosity};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -20,20 +25,21 @@ pub enum Format {
 
 /// What the command did, which decides how a good result is worded.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Done {
-    Added,
-    Removed,
-    Diagnosed,
-    Explained,
-    TunnelChecked,
-    TunnelRemoved,
+pub enum Operation {
+    Add,
+    Remove,
+    Diagnose,
+    Explain,
+    CheckTunnel,
+    RemoveTunnel,
 }
 
-pub fn report(report: &Report, format: Format, done: Done, verbose: bool) -> anyhow::Result<String> {
+pub fn report(report: &Report, format: Format, operation: Operation, verbosity: Verbosity) -> anyhow::Result<String> {
+    let style = if terminal::wants_colour() { Style::Colour } else { Style::Plain };
     Ok(match format {
-        Format::Text => text::report(report, done, crate::terminal::wants_colour(), verbose),
+        Format::Text => text::report(report, operation, style, verbosity),
         Format::Json => json(report)?,
-        Format::Html => joinctl_core::html::page(report),
+        Format::Html => html::page(report),
     })
 }
 
@@ -43,7 +49,7 @@ pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
 
 /// A reader that has had enough, such as `head`, is no error.
 pub fn print(bytes: &[u8]) -> anyhow::Result<()> {
-    crate::terminal::clear_status();
+    terminal::clear_status();
     let mut out = std::io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

@@ -1,7 +1,7 @@
 //! Every decision that joinctl makes, as pure functions of data: no I/O, no clock, no async.
 //!
 //! Each module uses only those before it: `steps`, `context`, `links`, `platforms`, `causes`, `logs`, `diagnose`,
-//! `plan`, and then `watch` and `bundle`.
+//! `plan`, and then `operation`, `watch` and `bundle`.
 
 pub mod bundle;
 pub mod causes;
@@ -9,6 +9,7 @@ pub mod context;
 pub mod diagnose;
 pub mod links;
 pub mod logs;
+pub mod operation;
 pub mod plan;
 pub mod platforms;
 pub mod steps;

@@ -4,6 +4,7 @@
 //! others. [`probe_link`] probes a link from any of them.
 
 mod errno;
+pub mod http;
 mod link_probe;
 mod local;
 mod shell;

@@ -244,8 +244,17 @@ pub fn address(facts: &Facts) -> Option<IpAddr> {
     addresses::node_ip(&context, context.host?).ok()?.or_else(|| context.host?.network().main_address())
 }
 
+/// A host's part in a new cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InitRole {
+    /// It runs `kubeadm init`.
+    First,
+    Joining,
+}
+
 /// For the first host, the steps up to a running API server. For the others, what can be known before there is one.
-pub fn plan_init(facts: &Facts, blueprint: &Blueprint, is_first: bool) -> Decision {
+pub fn plan_init(facts: &Facts, blueprint: &Blueprint, role: InitRole) -> Decision {
+    let is_first = role == InitRole::First;
     let context = HostContext::new(facts);
     // The kubeadm of a run that was killed may have finished while this one waited for it.
     if is_first && is_initialized(facts) {

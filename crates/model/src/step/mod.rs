@@ -1,12 +1,14 @@
 //! Plans and their steps: every change that joinctl can make.
 
 mod drain;
+mod error;
 mod kind;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use self::drain::{Departure, Drain, PodTermination};
+pub use self::error::StepError;
 pub use self::kind::StepKind;
 use crate::facts::NodeRecord;
 use crate::facts::cluster::{BootstrapRight, Taint};

@@ -19,15 +19,15 @@ const LOOK_UP: &str = r#"command -v getent >/dev/null || { echo 'it has no geten
 timeout 4 getent ahosts "$1"; echo "exit $?""#;
 
 /// `run` is given a POSIX sh script and its arguments, and returns what that printed.
-pub async fn probe_link(
+pub async fn probe_link<F: Future<Output = Result<String, String>>>(
     probe: &LinkProbe,
-    run: impl AsyncFn(&str, &[String]) -> Result<String, String>,
+    run: impl Fn(&'static str, Vec<String>) -> F,
 ) -> Result<LinkProbeResult, String> {
     let endpoint = Endpoint::parse(&probe.url)?;
     let address: Result<IpAddr, DialFailure> = match endpoint.host.parse() {
         Ok(address) => Ok(address),
         Err(_) => {
-            let output = run(LOOK_UP, std::slice::from_ref(&endpoint.host)).await?;
+            let output = run(LOOK_UP, vec![endpoint.host.clone()]).await?;
             output.split_whitespace().next().and_then(|word| word.parse().ok()).ok_or(match output.lines().last() {
                 Some("exit 2") => DialFailure::NameUnknown,
                 Some("exit 124" | "exit 143") => DialFailure::ResolverSilent,
@@ -41,7 +41,7 @@ pub async fn probe_link(
             return Err("joinctl does not dial a cloud's metadata address".to_owned());
         }
         let began = tokio::time::Instant::now();
-        let output = run(CONNECT, &[address.to_string(), endpoint.port.to_string()]).await?;
+        let output = run(CONNECT, vec![address.to_string(), endpoint.port.to_string()]).await?;
         let tcp = match output.lines().last() {
             Some("exit 0") => Ok(millis(began.elapsed())),
             Some("exit 124" | "exit 143") => Err(DialFailure::Unanswered(millis(DIAL_TIMEOUT))),

@@ -1,12 +1,15 @@
 //! The cluster as the API server describes it, cut down to what decisions need. Times are Unix seconds.
 
 mod config;
+mod lease;
 mod restart;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+
+pub use self::lease::LeaseRenewal;
 
 use super::Fact;
 use crate::formats::certs::{self, CsrContents};

@@ -1,0 +1,117 @@
+//! `/metrics`.
+
+use joinctl_core::watch::NodeSummary;
+use joinctl_model::report::Status;
+use parking_lot::Mutex;
+use prometheus_client::encoding::prometheus_text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+const JOIN_BUCKETS: [f64; 7] = [5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0];
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    pub diagnoses: Counter,
+    pub csrs_approved: Counter,
+    pub fixes_applied: Counter,
+    pub fixes_failed: Counter,
+    pub join_duration: Histogram,
+    nodes: Family<Labels<2>, Gauge>,
+    leader: Gauge,
+    api_up: Gauge,
+    /// Locked from setting the gauges until they are encoded.
+    registry: Mutex<Registry>,
+}
+
+/// What the gauges are set from at each scrape.
+pub struct Snapshot {
+    pub nodes: Vec<NodeSummary>,
+    pub is_leader: bool,
+    pub is_api_up: bool,
+}
+
+fn node_labels(status: Status, cause: Option<&'static str>) -> Labels<2> {
+    let status = match status {
+        Status::Ready => "ready",
+        Status::Joinable => "joinable",
+        Status::Broken => "broken",
+        Status::Unknown => "unknown",
+    };
+    [("status", status), ("cause", cause.unwrap_or_default())]
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let fixes = Family::<Labels<1>, Counter>::default();
+        let mut metrics = Self {
+            diagnoses: Counter::default(),
+            csrs_approved: Counter::default(),
+            fixes_applied: fixes.get_or_create_owned(&[("result", "applied")]),
+            fixes_failed: fixes.get_or_create_owned(&[("result", "failed")]),
+            join_duration: Histogram::new(JOIN_BUCKETS),
+            nodes: Family::default(),
+            leader: Gauge::default(),
+            api_up: Gauge::default(),
+            registry: Mutex::new(Registry::with_prefix("joinctl")),
+        };
+        let registry = metrics.registry.get_mut();
+        registry.register("nodes", "Nodes, and hosts that ought to be, by status and cause", metrics.nodes.clone());
+        let join_help = "From a Node's creation until it was first Ready";
+        registry.register("join_duration_seconds", join_help, metrics.join_duration.clone());
+        registry.register("leader", "Whether this replica is the one that acts", metrics.leader.clone());
+        registry.register("api_up", "Whether the watch of the Nodes works", metrics.api_up.clone());
+        registry.register("diagnoses", "Diagnoses that were run", metrics.diagnoses.clone());
+        registry.register("csrs_approved", "Serving certificates that were approved", metrics.csrs_approved.clone());
+        registry.register("fixes", "Safe fixes that were run", fixes);
+        metrics
+    }
+
+    pub fn encode(&self, snapshot: &Snapshot) -> Result<String, std::fmt::Error> {
+        let registry = self.registry.lock();
+        self.nodes.clear();
+        for status in [Status::Ready, Status::Unknown] {
+            self.nodes.get_or_create(&node_labels(status, None)).set(0);
+        }
+        for node in &snapshot.nodes {
+            self.nodes.get_or_create(&node_labels(node.status, node.cause)).inc();
+        }
+        self.leader.set(snapshot.is_leader.into());
+        self.api_up.set(snapshot.is_api_up.into());
+        let mut text = String::new();
+        encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_documented_metric_is_served_and_a_cleared_cause_is_dropped() {
+        let metrics = Metrics::new();
+        metrics.join_duration.observe(9.0);
+        metrics.fixes_applied.inc();
+        let broken = NodeSummary { name: "w1".to_owned(), status: Status::Broken, cause: Some("kubelet.stopped") };
+        let text = metrics.encode(&Snapshot { nodes: vec![broken], is_leader: true, is_api_up: false }).unwrap();
+        for sample in [
+            r#"joinctl_nodes{status="broken",cause="kubelet.stopped"} 1"#,
+            r#"joinctl_nodes{status="ready",cause=""} 0"#,
+            r#"joinctl_fixes_total{result="applied"} 1"#,
+            r#"joinctl_fixes_total{result="failed"} 0"#,
+            "joinctl_join_duration_seconds_count 1",
+            "joinctl_leader 1",
+            "joinctl_api_up 0",
+            "joinctl_diagnoses_total 0",
+            "joinctl_csrs_approved_total 0",
+        ] {
+            assert!(text.lines().any(|line| line == sample), "{sample} is not in:\n{text}");
+        }
+        let text = metrics.encode(&Snapshot { nodes: Vec::new(), is_leader: true, is_api_up: true }).unwrap();
+        assert!(!text.contains("kubelet.stopped"), "{text}");
+    }
+}

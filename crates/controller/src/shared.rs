@@ -1,0 +1,19 @@
+//! What the controller's tasks share.
+
+use std::sync::Arc;
+
+use joinctl_core::watch::Tracker;
+use joinctl_engine::api::ApiClient;
+use parking_lot::Mutex;
+
+use crate::leader::LeaderElection;
+use crate::metrics::Metrics;
+use crate::recorder::Recorder;
+
+pub struct Shared {
+    pub api: Arc<ApiClient>,
+    pub tracker: Mutex<Tracker>,
+    pub leader: LeaderElection,
+    pub recorder: Recorder,
+    pub metrics: Metrics,
+}

@@ -1,0 +1,87 @@
+//! What every call gets: a timeout, a limit on calls at a time, and patience with a server that is starting or busy.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, FutureExt};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::ApiError;
+use super::node_changes::NodeWatch;
+use super::outage::{self, Outages};
+
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const RETRY_MILLISECONDS: [u64; 4] = [250, 750, 1000, 2000];
+/// The client speaks HTTP/1, so each request at a time is a connection.
+const MAX_REQUESTS: usize = 24;
+
+/// Makes the request anew for each attempt.
+pub(super) type Request<'a, T> = &'a (dyn Fn() -> BoxFuture<'a, kube::Result<T>> + Sync);
+
+pub struct ApiClient {
+    pub(super) kube: kube::Client,
+    pub(super) context: String,
+    pub(super) server: String,
+    pub(super) server_ca: Option<String>,
+    pub(super) node_watch: OnceLock<NodeWatch>,
+    pub(super) outages: Outages,
+    permits: Semaphore,
+}
+
+impl ApiClient {
+    pub(super) fn new(kube: kube::Client, context: String, server: String, server_ca: Option<String>) -> Self {
+        Self {
+            kube,
+            context,
+            server,
+            server_ca,
+            node_watch: OnceLock::new(),
+            outages: Outages::default(),
+            permits: Semaphore::new(MAX_REQUESTS),
+        }
+    }
+
+    pub(super) async fn send_once<T>(
+        &self,
+        limit: Duration,
+        request: BoxFuture<'_, kube::Result<T>>,
+    ) -> Result<T, ApiError> {
+        let _permit = self.permits.acquire().await;
+        let answer = timeout(limit, request).await.map_err(|_| ApiError::Timeout(limit))?;
+        if answer.as_ref().is_err_and(outage::is_connection_failure) {
+            self.outages.note();
+        }
+        Ok(answer?)
+    }
+
+    /// A denial counts only when it comes from a server that is ready.
+    pub(super) async fn send<T>(&self, limit: Duration, request: Request<'_, T>) -> Result<T, ApiError> {
+        match self.send_once(limit, request()).await {
+            Err(error) if error.is_forbidden() => {}
+            answer => return answer,
+        }
+        self.wait_until_started().boxed().await?;
+        self.send_once(limit, request()).await
+    }
+
+    /// A server that is busy, or is still filling its cache of a kind, asks to be tried again.
+    pub(super) async fn read<T>(&self, request: Request<'_, T>) -> Result<T, ApiError> {
+        for pause in RETRY_MILLISECONDS {
+            match self.send(REQUEST_TIMEOUT, request).await {
+                Err(error) if error.code() == Some(429) => {}
+                answer => return answer,
+            }
+            sleep(Duration::from_millis(pause)).await;
+        }
+        self.send(REQUEST_TIMEOUT, request).await
+    }
+
+    /// For the paths that are no object's: health checks, and the proxy to a kubelet.
+    pub(super) fn text_request<'a>(&'a self, path: &'a str) -> BoxFuture<'a, kube::Result<String>> {
+        Box::pin(async move {
+            let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+            self.kube.request_text(request).await
+        })
+    }
+}

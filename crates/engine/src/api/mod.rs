@@ -1,0 +1,39 @@
+//! The API server: connecting to it, reading facts from it, and changing it.
+
+mod apply;
+mod client;
+mod cluster;
+mod connect;
+pub mod convert;
+mod discovery;
+mod error;
+mod node_changes;
+mod nodes;
+mod objects;
+mod outage;
+mod pods;
+mod policies;
+mod probes;
+mod rancher;
+mod records;
+pub(crate) mod rights;
+pub(crate) mod token;
+mod via;
+
+pub use self::client::ApiClient;
+pub use self::cluster::ClusterQuery;
+pub use self::connect::KubeconfigSource;
+pub(crate) use self::connect::NewClusterClient;
+pub(crate) use self::discovery::Discovery;
+pub use self::error::{ApiError, OrAbsent};
+pub use self::nodes::NODE_LEASES;
+pub use self::objects::Objects;
+pub(crate) use self::pods::pods_on;
+pub use self::via::ApiVia;
+
+pub const KUBE_SYSTEM: &str = "kube-system";
+
+/// The label on each object that joinctl makes.
+pub(crate) fn managed_by_joinctl() -> Option<std::collections::BTreeMap<String, String>> {
+    Some([("app.kubernetes.io/managed-by".to_owned(), "joinctl".to_owned())].into())
+}

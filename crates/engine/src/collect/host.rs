@@ -1,0 +1,149 @@
+//! Gathers one machine's facts, and keeps its logins from one time to the next.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, FutureExt};
+use futures::stream::{FuturesUnordered, StreamExt};
+use joinctl_core::diagnose::next_probes;
+use joinctl_model::facts::host::{Host, Scope};
+use joinctl_model::facts::probe::Probe;
+use joinctl_model::facts::ssh::SshAttempt;
+use joinctl_model::facts::{Fact, Facts, Intent, Purpose};
+use joinctl_reach::{Session, Vantage};
+use parking_lot::Mutex;
+
+use super::login::Connection;
+use super::read_host::{User, read_host};
+use super::{ClusterRead, Collector};
+use crate::clock;
+use crate::fleet::HostRef;
+use crate::progress::HostProgress;
+use crate::transport::Transport;
+
+const MAX_PROBES: usize = 150;
+/// What each section of a host's facts gets: at first, after one has hung, and where everything is slow.
+const FIRST_READ_SECONDS: u64 = 3;
+const SECOND_READ_SECONDS: u64 = 12;
+const SLOW_HOST_READ_SECONDS: u64 = 60;
+/// One hung daemon holds up no more sections than this.
+const MAX_HUNG_SECTIONS: usize = 4;
+
+pub struct HostCollector<'a> {
+    pub(crate) collector: &'a Collector,
+    pub(crate) host: HostRef,
+    pub(crate) progress: HostProgress,
+    pub(super) connection: Mutex<Connection>,
+    is_slow: AtomicBool,
+}
+
+struct HostRead {
+    host: Fact<Host>,
+    /// The operator's clock at that moment.
+    time: i64,
+}
+
+impl<'a> HostCollector<'a> {
+    pub(super) fn new(collector: &'a Collector, host: HostRef) -> Self {
+        let progress = HostProgress::start(collector.cx.progress.clone(), &host.name);
+        Self { collector, host, progress, connection: Mutex::default(), is_slow: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn vantage(&self) -> Option<Arc<dyn Vantage>> {
+        self.connection.lock().vantage.clone()
+    }
+
+    pub(crate) fn session(&self) -> Option<Arc<Session>> {
+        self.connection.lock().session.clone()
+    }
+
+    /// With the cluster read anew too.
+    pub fn refresh<'b>(&'b self, intent: &'b Intent) -> BoxFuture<'b, Facts> {
+        self.collect(self.collector.read_cluster(), intent)
+    }
+
+    pub fn collect<'b>(&'b self, cluster: ClusterRead, intent: &'b Intent) -> BoxFuture<'b, Facts> {
+        self.collect_facts(cluster, intent).boxed()
+    }
+
+    /// The host and the cluster are read side by side, and each probe starts as soon as the facts so far call for it.
+    async fn collect_facts(&self, cluster: ClusterRead, intent: &Intent) -> Facts {
+        let transport = &self.collector.cx.transport;
+        let mut reading = self.log_in_and_read(cluster.clone(), intent).boxed().fuse();
+        let mut read = None;
+        let cluster = loop {
+            tokio::select! {
+                cluster = cluster.clone() => break cluster,
+                done = &mut reading => read = Some(done),
+            }
+        };
+        let mut facts = Facts::new(&self.host.name, clock::now(), intent.clone(), cluster);
+        facts.ssh = matches!(transport, Transport::Ssh { .. }).then(SshAttempt::default);
+        facts.capi_machine = self.host.capi_machine.clone();
+        facts.is_arriving = true;
+        // A booting machine's login may take minutes, and what was probed meanwhile would be stale by then.
+        if read.is_none() && matches!(transport, Transport::Ssh { boot_timeout: Some(_), .. }) {
+            read = Some((&mut reading).await);
+            facts.cluster = self.collector.read_cluster().await;
+        }
+        let mut started: Vec<Probe> = Vec::new();
+        let mut running = FuturesUnordered::new();
+        loop {
+            if let Some(read) = read.take() {
+                self.add_host(&mut facts, read);
+            }
+            for probe in next_probes(&facts) {
+                if started.len() < MAX_PROBES && !started.iter().any(|earlier| earlier.same_as(&probe)) {
+                    started.push(probe.clone());
+                    running.push(self.run_probe(probe, intent.purpose).boxed());
+                }
+            }
+            tokio::select! {
+                done = &mut reading, if facts.is_arriving => read = Some(done),
+                Some(result) = running.next() => facts.probe_results.push(result),
+                else => return facts,
+            }
+        }
+    }
+
+    fn add_host(&self, facts: &mut Facts, read: HostRead) {
+        let connection = self.connection.lock();
+        facts.ssh = connection.attempt.clone();
+        facts.bastion = connection.bastion.clone();
+        facts.host = read.host;
+        facts.now = read.time;
+        facts.is_arriving = false;
+    }
+
+    async fn log_in_and_read(&self, cluster: ClusterRead, intent: &Intent) -> HostRead {
+        if !self.connection.lock().is_open() {
+            let connection = self.connect(cluster, intent).boxed().await;
+            *self.connection.lock() = connection;
+        }
+        let vantage = self.connection.lock().as_root();
+        match vantage {
+            Ok(vantage) => self.read(&*vantage, intent.purpose).await,
+            Err(reason) => HostRead { host: Err(reason), time: clock::now() },
+        }
+    }
+
+    async fn read(&self, vantage: &dyn Vantage, purpose: Purpose) -> HostRead {
+        let scope = if purpose == Purpose::Diagnose { Scope::Platforms } else { Scope::Host };
+        self.progress.command("(one read-only script that collects the host's facts)");
+        if !self.is_slow.load(Ordering::Relaxed) {
+            let time = clock::now();
+            let host = read_host(vantage, scope, User::Root, FIRST_READ_SECONDS).await;
+            let is_slow = match &host {
+                Ok(read) if read.coverage().is_whole() => return HostRead { host, time },
+                Ok(read) => !read.has_section("paths") || read.unfinished.len() > MAX_HUNG_SECTIONS,
+                Err(_) => true,
+            };
+            self.is_slow.store(is_slow, Ordering::Relaxed);
+            self.progress.waiting("collecting its facts timed out; trying once more with a longer timeout");
+        }
+        let seconds = if self.is_slow.load(Ordering::Relaxed) { SLOW_HOST_READ_SECONDS } else { SECOND_READ_SECONDS };
+        let time = clock::now();
+        HostRead { host: read_host(vantage, scope, User::Root, seconds).await, time }
+    }
+}

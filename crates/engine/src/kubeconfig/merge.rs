@@ -1,0 +1,107 @@
+//! Adds a new cluster to a kubeconfig, and keeps all that is in it.
+
+use serde_json::{Value, json};
+
+use joinctl_model::formats::yaml;
+
+const LISTS: [(&str, &str); 3] = [("clusters", "cluster"), ("users", "user"), ("contexts", "context")];
+
+pub struct Merged {
+    /// `None` when the file has the context already.
+    pub text: Option<String>,
+    pub context: String,
+    pub is_current: bool,
+}
+
+pub fn read(existing: &str) -> Result<Value, String> {
+    let config =
+        if existing.trim_start_matches('\u{feff}').trim().is_empty() { Value::Null } else { yaml::strictly(existing)? };
+    let fits = |list: &Value| list.is_null() || list.is_array();
+    match config {
+        Value::Null => Ok(json!({"apiVersion": "v1", "kind": "Config"})),
+        Value::Object(_)
+            if LISTS.iter().all(|(list, _)| fits(&config[list]))
+                && config["kind"].as_str().is_none_or(|kind| kind == "Config") =>
+        {
+            Ok(config)
+        }
+        _ => Err("it is not a kubeconfig".to_owned()),
+    }
+}
+
+/// `admin` is kubeadm's admin.conf. A name that another cluster has, here or in `taken`, gets a number.
+pub fn merge(existing: &str, admin: &str, name: &str, taken: &[String]) -> Result<Merged, String> {
+    let (mut config, admin) = (read(existing)?, yaml::parse(admin));
+    let (cluster, user) = (&admin["clusters"][0]["cluster"], &admin["users"][0]["user"]);
+    if !cluster["server"].is_string() || !user.is_object() {
+        return Err("the new cluster's admin.conf cannot be read".to_owned());
+    }
+    let entry = |list: &str, name: &str| config[list].as_array()?.iter().find(|entry| entry["name"] == name).cloned();
+    let is_ours = |name: &String| {
+        let ca = "certificate-authority-data";
+        entry("contexts", name).is_some()
+            && entry("clusters", name).is_some_and(|known| known["cluster"][ca] == cluster[ca])
+    };
+    let is_free = |name: &String| LISTS.iter().all(|(list, _)| entry(list, name).is_none()) && !taken.contains(name);
+    let names = || (1..1000).map(|number| if number == 1 { name.to_owned() } else { format!("{name}-{number}") });
+    if let Some(context) = names().find(is_ours) {
+        return Ok(Merged { text: None, is_current: config["current-context"] == context, context });
+    }
+    let context = names().find(is_free).ok_or("every name is taken")?;
+    let is_current = taken.is_empty() && config["current-context"].as_str().is_none_or(str::is_empty);
+    let bodies = [cluster.clone(), user.clone(), json!({"cluster": context, "user": context})];
+    for ((list, key), body) in LISTS.into_iter().zip(bodies) {
+        let entries =
+            config[list].as_array().into_iter().flatten().cloned().chain([json!({"name": context, key: body})]);
+        config[list] = entries.collect();
+    }
+    if is_current {
+        config["current-context"] = json!(context);
+    }
+    let text = serde_saphyr::to_string(&config).map_err(|error| error.to_string())?;
+    if read(&text)? != config {
+        return Err("it could not be written back as it was".to_owned());
+    }
+    Ok(Merged { text: Some(text), context, is_current })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const ADMIN: &str = "clusters: [{cluster: {server: 'https://a:6443', certificate-authority-data: Q0E=}}]\nusers: [{user: {token: t}}]";
+    const OTHER: &str = "\u{feff}current-context: k\r\nclusters:\r\n- {name: k, cluster: {server: s, extensions: [{name: x}]}}\r\n\
+        users:\r\n- {name: u, user: {exec: {command: aws, args: ['no', '010', '1e3']}}}\r\n";
+
+    #[test]
+    fn what_is_there_stays_and_a_repeat_adds_nothing() {
+        let merged = merge(OTHER, ADMIN, "k", &[]).unwrap();
+        let (text, old) = (merged.text.unwrap(), read(OTHER).unwrap());
+        let new = read(&text).unwrap();
+        assert_eq!((merged.context.as_str(), merged.is_current), ("k-2", false));
+        assert_eq!(
+            (&new["clusters"][0], &new["users"][0], &new["current-context"]),
+            (&old["clusters"][0], &old["users"][0], &json!("k"))
+        );
+        assert_eq!(new["clusters"][1]["cluster"]["server"], "https://a:6443");
+        assert!(merge(&text, ADMIN, "k", &[]).unwrap().text.is_none());
+    }
+
+    #[test]
+    fn the_first_context_becomes_the_current_one() {
+        assert!(merge("", ADMIN, "k", &[]).unwrap().is_current);
+        assert!(merge("- a", ADMIN, "k", &[]).is_err() && merge("kind: Pod", ADMIN, "k", &[]).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_value_survives(value in "[ -~é\n]{0,20}") {
+            let existing = json!({"preferences": {"note": value}}).to_string();
+            prop_assert_eq!(&read(&merge(&existing, ADMIN, "k", &[]).unwrap().text.unwrap()).unwrap()["preferences"]["note"], &json!(value));
+        }
+    }
+}

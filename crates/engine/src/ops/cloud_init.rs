@@ -1,0 +1,72 @@
+//! User data that joins a machine at its first boot.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use joinctl_core::plan;
+use joinctl_model::formats::os::Os;
+use joinctl_model::spec::{AddOptions, AddRequest, NodeSpec};
+use joinctl_reach::Target;
+
+use super::tunnel;
+use crate::api::token::NewToken;
+use crate::api::{ClusterQuery, rights};
+use crate::context::Context;
+use crate::error::Error;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum UserDataFormat {
+    CloudConfig,
+    Script,
+}
+
+pub struct UserDataConfig {
+    pub os: Os,
+    pub format: UserDataFormat,
+    /// How long the token is good for.
+    pub ttl: Duration,
+    /// How long each wait on the machine may take.
+    pub wait_timeout: Duration,
+    /// The proxy of a tunnel that the node is to use.
+    pub return_proxy: Option<Target>,
+}
+
+pub struct UserData {
+    /// It holds the token.
+    pub text: String,
+    pub token_id: String,
+    pub notes: Vec<String>,
+}
+
+/// Creates a bootstrap token, with which any number of machines can join until it expires or is revoked.
+pub async fn user_data(cx: &Context, mut spec: NodeSpec, config: &UserDataConfig) -> Result<UserData, Error> {
+    let api = cx.require_api()?;
+    let query = ClusterQuery { rights: rights::TO_MAKE_TOKENS.to_vec(), ..ClusterQuery::default() };
+    let cluster = Arc::new(api.read_cluster(&query, None).await.map_err(Error::ClusterUnreadable)?);
+    if let Some(proxy) = &config.return_proxy {
+        spec.return_proxy = Some(tunnel::for_nodes(&cluster, proxy).await?);
+    }
+    let options = AddOptions { wait_timeout: config.wait_timeout, ..AddOptions::default() };
+    let request = AddRequest { spec, options, ..AddRequest::default() };
+    let boot = plan::first_boot(&cluster, &config.os, &request).map_err(Error::Invalid)?;
+    let token = NewToken::generate().context("cannot create the token")?;
+    let text = match config.format {
+        UserDataFormat::Script => boot.script(&token.expose()),
+        UserDataFormat::CloudConfig => boot.cloud_config(&token.expose(), &gzip(&boot.library())?),
+    };
+    let expires = cluster.now.saturating_add_unsigned(config.ttl.as_secs());
+    api.create_token(&token, expires, None).await.context("cannot create the token")?;
+    Ok(UserData { text, token_id: token.id, notes: boot.notes })
+}
+
+pub async fn revoke(cx: &Context, token_id: &str) -> Result<(), Error> {
+    Ok(cx.require_api()?.delete_token(token_id).await.context("cannot delete the token")?)
+}
+
+pub fn gzip(text: &str) -> anyhow::Result<Vec<u8>> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    encoder.write_all(text.as_bytes())?;
+    Ok(encoder.finish()?)
+}
