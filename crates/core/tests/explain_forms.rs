@@ -1,16 +1,26 @@
 //! A log reads the same in every form that people have it in, and no input is unsafe to read or to quote.
+#![allow(clippy::unwrap_used)]
+
+use std::io::Read;
 
 use joinctl_core::logs::{Scanner, explain};
 use joinctl_model::report::HostReport;
+use joinctl_model::text::{self, TextError};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const ERROR: &str = r#"plugin type="loopback" failed (add): failed to find plugin "loopback" in path [/usr/lib/cni]"#;
 
 fn scan(bytes: &[u8], piece: usize) -> HostReport {
+    let mut utf8 = Vec::new();
+    text::reader(bytes).read_to_end(&mut utf8).unwrap();
     let mut scanner = Scanner::new();
-    bytes.chunks(piece).for_each(|chunk| scanner.feed(chunk));
+    utf8.chunks(piece).for_each(|chunk| scanner.feed(chunk));
     scanner.finish("log")
+}
+
+fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
 }
 
 fn export(message: &[u8]) -> Vec<u8> {
@@ -27,15 +37,13 @@ fn export(message: &[u8]) -> Vec<u8> {
 #[test]
 fn every_form_gives_the_same_quote() {
     let text = format!("starting\r\n{ERROR}\r\n");
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
     let json =
         |message: serde_json::Value| serde_json::json!({"_CMDLINE": "[ERROR Swap]", "MESSAGE": message}).to_string();
     let forms: Vec<(&str, Vec<u8>, u32)> = vec![
         ("CRLF", text.clone().into(), 2),
         ("CR", text.replace('\n', "").into(), 2),
         ("BOM", format!("\u{feff}{ERROR}").into(), 1),
-        ("UTF-16 LE", utf16(&text, u16::to_le_bytes), 2),
-        ("UTF-16 BE", utf16(&text, u16::to_be_bytes), 2),
+        ("NULs after a crash", format!("starting\n{}{ERROR}", "\0".repeat(9000)).into(), 2),
         ("UTF-16 LE, BOM", utf16(&format!("\u{feff}🙂{text}"), u16::to_le_bytes), 2),
         ("UTF-16 BE, BOM", utf16(&format!("\u{feff}{text}"), u16::to_be_bytes), 2),
         ("colours", format!("\x1b]0;title\x07{}", ERROR.replace("find", "\x1b[1;31mfind\x1b[0m")).into(), 1),
@@ -97,6 +105,39 @@ fn binary_data_is_not_read() {
     let noise: Vec<u8> = (0..9000_u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
     let report = scan(&[&noise, ERROR.as_bytes()].concat(), 1000);
     assert!(report.findings.is_empty() && report.unchecked[0].reason.contains("binary"));
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_not_read() {
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        for lines in [1, 100] {
+            let mut scanner = Scanner::new();
+            scanner.feed(&utf16(&format!("{ERROR}\n").repeat(lines), to_bytes));
+            assert_eq!(scanner.problem(), Some(TextError::Utf16WithoutBom));
+            let report = scanner.finish("log");
+            assert!(report.findings.is_empty() && report.unchecked[0].reason.contains("no byte order mark"));
+        }
+    }
+}
+
+#[test]
+fn a_console_log_with_nuls_is_text_at_every_point() {
+    let mut scanner = Scanner::new();
+    for byte in format!("\0[    0.000000] Linux\r\0\n\0\0\0\0{ERROR}").bytes() {
+        scanner.feed(&[byte]);
+        assert_eq!(scanner.problem(), None);
+    }
+    assert_eq!(scanner.finish("log").findings.len(), 1);
+}
+
+#[test]
+fn the_headline_of_a_finding_is_the_title_of_its_cause() {
+    let report = explain("w1", include_str!("data/wordings.txt"));
+    let single = explain("w1", ERROR);
+    assert_eq!(single.findings.len(), 1);
+    for finding in report.findings.iter().chain(&single.findings) {
+        assert_eq!(finding.headline(), joinctl_core::causes::find(&finding.cause).unwrap().title);
+    }
 }
 
 #[test]

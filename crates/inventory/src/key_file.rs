@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Place};
-use crate::text;
+use crate::{files, text};
 
 pub fn refuse_content(text: &str, place: &Place) -> Result<(), Error> {
     let is_key = text::significant_lines(text).next().is_some_and(|(_, line)| opens_a_key(line))
@@ -18,8 +18,8 @@ pub fn refuse_content(text: &str, place: &Place) -> Result<(), Error> {
 pub fn refuse_argument(path: &Path) -> Result<(), Error> {
     let argument = path.to_string_lossy();
     refuse_content(&argument, &Place::named("-i"))?;
-    let name = text::file_name(path);
-    let is_named_like_a_key = name.starts_with("id_") || ["pem", "ppk", "key"].contains(&&*text::extension(path));
+    let name = files::file_name(path);
+    let is_named_like_a_key = name.starts_with("id_") || ["pem", "ppk", "key"].contains(&&*files::extension(path));
     if is_named_like_a_key && !path.exists() {
         return Err(Place::of_path(path).error("no such file. -i takes an inventory; give an SSH key with --ssh-key"));
     }

@@ -1,7 +1,7 @@
 //! Reads host lists and Ansible inventories. Nothing in them is run, and no error repeats a variable's value.
 
-mod encoding;
 mod error;
+mod files;
 mod format;
 mod home;
 mod host;
@@ -81,7 +81,7 @@ impl Host {
 /// error here: it is kept in that `Host`.
 pub fn read(sources: &[PathBuf], vault: Vault) -> Result<Inventory, Error> {
     let Some(first) = sources.first() else { return Ok(Inventory::default()) };
-    let mut reader = text::Reader::new(vault);
+    let mut reader = files::Reader::new(vault);
     let mut tree = tree::Tree::new();
     let mut vars_directories = Vec::new();
     for path in sources {
@@ -99,7 +99,7 @@ pub fn read(sources: &[PathBuf], vault: Vault) -> Result<Inventory, Error> {
 }
 
 impl Inventory {
-    fn resolve(mut tree: tree::Tree, vars_directories: Vec<PathBuf>, reader: text::Reader) -> Result<Self, Error> {
+    fn resolve(mut tree: tree::Tree, vars_directories: Vec<PathBuf>, reader: files::Reader) -> Result<Self, Error> {
         tree.close()?;
         let roles = kubespray::Roles::assign(&mut tree)?;
         let variables = Arc::new(variables::Variables::gather(tree, vars_directories, reader)?);

@@ -8,9 +8,9 @@ use indexmap::{IndexMap, IndexSet};
 use regex::Regex;
 
 use crate::error::{Error, Place};
-use crate::text::{self, Reader};
+use crate::files::Reader;
 use crate::tree::{self, GroupId, HostId, Tree};
-use crate::{host_name, key_file};
+use crate::{host_name, key_file, text};
 
 /// All that a pattern can name, which includes the hosts that are left out, such as the bastion.
 #[derive(Debug, Clone, Default, PartialEq)]

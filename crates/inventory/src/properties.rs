@@ -4,12 +4,12 @@ use proptest::prelude::*;
 
 use crate::error::{Error, Place};
 use crate::value::{Kind, python, yaml};
-use crate::{Inventory, encoding, format, host_name, ssh_args, text, tree};
+use crate::{Inventory, files, format, host_name, ssh_args, text, tree};
 
 fn read(text: &str) -> Result<Inventory, Error> {
     let (mut tree, place) = (tree::Tree::new(), Place::named("hosts"));
     format::read(text, "", &place, &mut tree)?;
-    let inventory = Inventory::resolve(tree, Vec::new(), text::Reader::default())?;
+    let inventory = Inventory::resolve(tree, Vec::new(), files::Reader::default())?;
     inventory.hosts.iter().find_map(|host| host.fault().cloned()).map_or(Ok(inventory), Err)
 }
 
@@ -34,7 +34,9 @@ proptest! {
 
     #[test]
     fn any_bytes(bytes: Vec<u8>) {
-        prop_assert!(is_read_or_placed(&encoding::decode(&bytes)));
+        if let Ok(text) = text::decode(&bytes) {
+            prop_assert!(is_read_or_placed(&text));
+        }
     }
 
     #[test]

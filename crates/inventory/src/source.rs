@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Place};
+use crate::files::{self, Reader};
 use crate::format::{self, Variables};
 use crate::key_file;
-use crate::text::{self, Reader};
 use crate::tree::Tree;
 
 /// The last three are Kubespray's, and hold secrets and manifests.
@@ -27,7 +27,8 @@ pub fn read(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Option<
 
 fn read_directory(directory: &Path, depth: usize, reader: &mut Reader, tree: &mut Tree) -> Result<(), Error> {
     for path in reader.list(directory, depth)? {
-        if SKIPPED_NAMES.contains(&&*text::file_name(&path)) || SKIPPED_EXTENSIONS.contains(&&*text::extension(&path)) {
+        if SKIPPED_NAMES.contains(&&*files::file_name(&path)) || SKIPPED_EXTENSIONS.contains(&&*files::extension(&path))
+        {
             continue;
         }
         if path.is_dir() {
@@ -45,5 +46,5 @@ fn read_file(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Variab
         tree.unread.push(place.to_string());
         return Ok(Variables::MayLieBeside);
     };
-    format::read(&text, &text::extension(path), &place, tree)
+    format::read(&text, &files::extension(path), &place, tree)
 }

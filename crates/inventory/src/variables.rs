@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexSet;
 
 use crate::error::Error;
-use crate::text::Reader;
+use crate::files::Reader;
 use crate::tree::{self, ALL, GroupId, HostId, Member, Tree};
 use crate::value::{Kind, Map, Value};
 use crate::vars_files::{Loaded, VarsFiles};

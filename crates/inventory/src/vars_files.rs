@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Error, Place};
-use crate::text::{self, Reader};
+use crate::files::{self, Reader};
 use crate::value::{Map, yaml};
 
 /// In the order that Ansible tries them. It reads only the first that exists.
@@ -36,9 +36,9 @@ impl VarsFiles {
             }
         };
         for path in if directory.is_dir() { reader.list(directory, 0)? } else { Vec::new() } {
-            offer(text::file_name(&path), 0, &path);
-            if let Some(rank) = EXTENSIONS.iter().position(|extension| *extension == text::extension(&path)) {
-                offer(text::file_name(&path.with_extension("")), rank, &path);
+            offer(files::file_name(&path), 0, &path);
+            if let Some(rank) = EXTENSIONS.iter().position(|extension| *extension == files::extension(&path)) {
+                offer(files::file_name(&path.with_extension("")), rank, &path);
             }
         }
         Ok(Self { paths, loaded: HashMap::new() })
@@ -58,7 +58,7 @@ impl VarsFiles {
 fn load(path: &Path, depth: usize, reader: &mut Reader, loaded: &mut Loaded) -> Result<(), Error> {
     if path.is_dir() {
         for entry in reader.list(path, depth)? {
-            let extension = text::extension(&entry);
+            let extension = files::extension(&entry);
             if extension.is_empty() || (EXTENSIONS.contains(&&*extension) && !entry.is_dir()) {
                 load(&entry, depth + 1, reader, loaded)?;
             }

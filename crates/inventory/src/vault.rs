@@ -8,7 +8,7 @@ use ctr::cipher::{KeyIvInit, StreamCipher};
 use ring::{hmac, pbkdf2};
 use secrecy::{ExposeSecret, SecretSlice};
 
-use crate::{encoding, lock};
+use crate::{lock, text};
 
 const HEADER: &str = "$ANSIBLE_VAULT;";
 const ITERATIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9_999);
@@ -56,7 +56,8 @@ impl Vault {
         let plain = passwords.iter().find_map(|password| envelope.open(password.expose_secret()));
         let plain =
             plain.ok_or("cannot be decrypted: the vault password is wrong, or the encrypted text was changed")?;
-        Ok(Some(encoding::decode(&plain).into()))
+        let plain = text::decode(&plain).map_err(|error| format!("cannot be read after decryption: {error}"))?;
+        Ok(Some(plain.into()))
     }
 }
 

@@ -12,6 +12,7 @@ pub mod report;
 pub mod shell;
 pub mod spec;
 pub mod step;
+pub mod text;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -4,7 +4,7 @@
 //! alike share one sighting, so memory does not grow with the log. `ranking` then weighs the sightings.
 
 mod clean;
-mod decode;
+
 mod index;
 mod lines;
 mod link;
@@ -15,14 +15,16 @@ mod ranking;
 mod repeats;
 mod search;
 mod sightings;
+mod text_check;
 mod wrapped;
 
 use joinctl_model::report::{Confidence, HostReport, Status, Unchecked};
+use joinctl_model::text::TextError;
 
 /// Reads one log in pieces of any size, in bounded memory.
 #[derive(Default)]
 pub struct Scanner {
-    decoder: decode::Decoder,
+    text_check: text_check::TextCheck,
     splitter: lines::Splitter,
     reader: LineReader,
 }
@@ -32,25 +34,26 @@ impl Scanner {
         Self::default()
     }
 
+    /// `bytes` is UTF-8, as [`joinctl_model::text::reader`] gives it. Invalid bytes are ignored.
     pub fn feed(&mut self, bytes: &[u8]) {
-        let Self { decoder, splitter, reader } = self;
-        decoder.feed(bytes, &mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
+        let Self { text_check, splitter, reader } = self;
+        text_check.feed(bytes, &mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
     }
 
-    /// Whether what was fed so far is not text. Such input is not read.
-    pub fn is_binary(&self) -> bool {
-        self.decoder.is_binary()
+    /// Why the input so far is not a text log. The scanner does not read such input.
+    pub fn problem(&self) -> Option<TextError> {
+        self.text_check.problem()
     }
 
     /// The report: `broken` when there is a blocker, else `unknown`, since no log shows that a host works now.
     pub fn finish(self, name: &str) -> HostReport {
-        let Self { mut decoder, mut splitter, mut reader } = self;
+        let Self { mut text_check, mut splitter, mut reader } = self;
         let mut report = HostReport { host: name.to_owned(), ..HostReport::default() };
-        if decoder.is_binary() {
-            report.unchecked.push(Unchecked { what: "the log".into(), reason: "it is binary data, not text".into() });
+        if let Some(problem) = text_check.problem() {
+            report.unchecked.push(Unchecked { what: "the log".into(), reason: problem.to_string() });
             return report;
         }
-        decoder.finish(&mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
+        text_check.finish(&mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
         splitter.finish(&mut |number, line| reader.read(number, line));
         reader.paragraph.flush(&mut reader.sightings);
 

@@ -89,7 +89,7 @@ fn files_read_alike_however_they_were_saved() {
         let saved = [
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            clean.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            format!("\u{feff}# first file\n\u{feff}{clean}\u{1a}").into_bytes(),
             clean.replace('\n', "\r").into_bytes(),
             [b"# caf\xe9\n", clean.as_bytes()].concat(),
             windows.into_bytes(),
@@ -98,6 +98,15 @@ fn files_read_alike_however_they_were_saved() {
             let found = without_origins(read_files(&[("HOSTS.TXT", bytes)]).unwrap());
             assert_eq!(found, without_origins(read_text(&clean).unwrap()), "{name}");
         }
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused() {
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<u8> = "[kube_node]\r\nw1\r\n".encode_utf16().flat_map(to_bytes).collect();
+        let error = read_files(&[("hosts", bytes)]).unwrap_err();
+        assert!(error.starts_with("hosts: ") && error.contains("UTF-16 with no byte order mark"), "{error}");
     }
 }
 

@@ -1,0 +1,80 @@
+//! Reads files and directories, within the limits.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::{Error, Place};
+use crate::vault::{self, Vault};
+use crate::{limits, text};
+
+/// Counts what has been read, so that the limits hold for all files together.
+#[derive(Default)]
+pub struct Reader {
+    bytes: usize,
+    files: usize,
+    pub vault: Vault,
+}
+
+impl Reader {
+    pub fn new(vault: Vault) -> Self {
+        Self { vault, bytes: 0, files: 0 }
+    }
+
+    /// `None` when the file is encrypted and there is no password.
+    pub fn read_decrypted(&mut self, path: &Path) -> Result<Option<Arc<str>>, Error> {
+        let text = self.read(path)?;
+        if !vault::is_encrypted(&text) {
+            return Ok(Some(text.into()));
+        }
+        self.vault.open(&text).map_err(|why| Place::of_path(path).error(format!("this file {why}")))
+    }
+
+    pub fn read(&mut self, path: &Path) -> Result<String, Error> {
+        let place = Place::of_path(path);
+        let room = (limits::MEBIBYTES_IN_ALL << 20).saturating_sub(self.bytes);
+        let mut bytes = Vec::new();
+        let mut fill = |input: &mut dyn Read| input.take(room as u64 + 1).read_to_end(&mut bytes);
+        let outcome =
+            if path == "-" { fill(&mut io::stdin()) } else { File::open(path).and_then(|mut file| fill(&mut file)) };
+        outcome.map_err(|error| place.error(format!("cannot be read: {error}")))?;
+        if bytes.len() > room {
+            return Err(place.error(format!("the inventory is larger than {} MiB", limits::MEBIBYTES_IN_ALL)));
+        }
+        self.bytes += bytes.len();
+        text::decode(&bytes).map_err(|error| place.error(format!("this file cannot be read: {error}")))
+    }
+
+    /// A directory's entries in order of name, without hidden files and editors' backups.
+    pub fn list(&mut self, directory: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
+        let place = Place::of_path(directory);
+        if depth > limits::NESTING {
+            return Err(place.error(format!("directories nest deeper than {}", limits::NESTING)));
+        }
+        let unreadable = |error| place.error(format!("cannot be read: {error}"));
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(directory).map_err(unreadable)? {
+            self.files += 1;
+            if self.files > limits::FILES {
+                return Err(place.error(format!("the inventory has more than {} files", limits::FILES)));
+            }
+            let path = entry.map_err(unreadable)?.path();
+            let name = file_name(&path);
+            if !name.starts_with('.') && !name.ends_with('~') {
+                paths.push(path);
+            }
+        }
+        paths.sort();
+        Ok(paths)
+    }
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// In lower case, and empty when there is none.
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
