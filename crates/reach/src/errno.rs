@@ -1,4 +1,4 @@
-//! Reads a failed connect or lookup from the C library's words, which is all that sshd and bash pass on.
+//! Classifies a failed connect or lookup by its strerror text, because sshd and bash pass on nothing else.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_c_librarys_own_words_are_understood() {
+    fn strerror_texts_are_classified() {
         let read = |errno: Errno| dial_failure(&std::io::Error::from(errno).to_string(), Duration::from_secs(1));
         assert_eq!(read(Errno::ECONNREFUSED), Some(DialFailure::Refused));
         assert_eq!(read(Errno::EHOSTUNREACH), Some(DialFailure::HostUnreachable));

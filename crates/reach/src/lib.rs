@@ -1,4 +1,4 @@
-//! Getting to places: SSH, jump chains, host keys and link probes.
+//! Reaches hosts: SSH, jump chains, host keys and link probes.
 //!
 //! A [`Vantage`] is a place that runs scripts and opens TCP streams. [`Local`] is one, and a [`Connector`] logs in to
 //! others. [`probe_link`] probes a link from any of them.

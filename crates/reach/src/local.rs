@@ -14,9 +14,9 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
-use crate::shell::protocol::{self, Entry};
-use crate::shell::{Event, Process, Shell};
-use crate::util::{clean_up, millis, off_runtime};
+use crate::shell::protocol::{self, RunAs};
+use crate::shell::{Event, OnDrop, Process, Shell};
+use crate::util::{millis, run_blocking, spawn_cleanup};
 use crate::{DIAL_TIMEOUT, Exec, ExecError, Output, Stream, Vantage, errno};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,10 +30,11 @@ impl Vantage for Local {
 
     async fn exec(&self, exec: Exec) -> Result<Output, ExecError> {
         let began = Instant::now();
-        let entry = if exec.as_root { Entry::CachedSudo } else { Entry::User };
-        let process = LocalProcess::spawn(&entry).map_err(|error| ExecError::NoSession(format!("/bin/sh: {error}")))?;
+        let run_as = if exec.as_root { RunAs::CachedSudo } else { RunAs::User };
+        let process =
+            LocalProcess::spawn(&run_as).map_err(|error| ExecError::NoSession(format!("/bin/sh: {error}")))?;
         let mut shell = Shell::new(process);
-        shell.start(&entry, exec.deadline).await?;
+        shell.start(&run_as, exec.deadline).await?;
         shell.run(&exec, exec.deadline.saturating_sub(began.elapsed())).await
     }
 
@@ -55,14 +56,14 @@ impl Vantage for Local {
             let output = error.to_string();
             errno::connect_failure(&output, to, began.elapsed()).unwrap_or(DialFailure::NotTried(output))
         })?;
-        // Without it the stream is only slower.
+        // A failure here only makes the stream slower.
         let _ = socket.set_nodelay(true);
         Ok(Stream::new(socket))
     }
 
     async fn trust_store(&self) -> Option<Arc<str>> {
         static STORE: OnceCell<Option<Arc<str>>> = OnceCell::const_new();
-        STORE.get_or_init(|| async { off_runtime(read_trust_store).await.flatten() }).await.clone()
+        STORE.get_or_init(|| async { run_blocking(read_trust_store).await.flatten() }).await.clone()
     }
 }
 
@@ -72,7 +73,7 @@ pub(crate) async fn look_up(name: &str, port: u16, wait: Duration) -> Result<Vec
         return Ok(vec![SocketAddr::new(address, port)]);
     }
     let query = (name.to_owned(), port);
-    match timeout(wait, off_runtime(move || query.to_socket_addrs())).await {
+    match timeout(wait, run_blocking(move || query.to_socket_addrs())).await {
         Err(_) => Err(DialFailure::ResolverSilent),
         Ok(None) => Err(DialFailure::NotTried("no thread could be started for the lookup".into())),
         Ok(Some(Ok(addresses))) => Ok(addresses.collect()),
@@ -102,24 +103,26 @@ struct LocalProcess {
     stdin: Option<ChildStdin>,
     stdout: Option<ChildStdout>,
     stderr: Option<ChildStderr>,
-    stop_on_drop: bool,
+    on_drop: OnDrop,
 }
 
 impl LocalProcess {
-    fn spawn(entry: &Entry) -> std::io::Result<Self> {
+    fn spawn(run_as: &RunAs) -> std::io::Result<Self> {
         let mut child = Command::new("/bin/sh")
-            .args(protocol::arguments(entry))
+            .args(protocol::arguments(run_as))
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()?;
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        Ok(Self { child, stdin, stdout, stderr, stop_on_drop: false })
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
+        Ok(Self { child, stdin, stdout, stderr, on_drop: OnDrop::Leave })
     }
 }
 
-/// Empties `pipe` at its end.
+/// Sets `pipe` to `None` at the end of its output.
 async fn read_some(pipe: &mut Option<impl AsyncRead + Unpin>) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(32 << 10);
     if let Some(open) = pipe
@@ -145,15 +148,17 @@ impl Process for LocalProcess {
         }
     }
 
-    fn stop_on_drop(&mut self, stop: bool) {
-        self.stop_on_drop = stop;
+    fn set_on_drop(&mut self, on_drop: OnDrop) {
+        self.on_drop = on_drop;
     }
 }
 
 impl Drop for LocalProcess {
     fn drop(&mut self) {
-        if let Some(mut stdin) = self.stdin.take().filter(|_| self.stop_on_drop) {
-            clean_up(async move { drop(timeout(Duration::from_secs(2), stdin.write_all(protocol::STOP)).await) });
+        if self.on_drop == OnDrop::Stop
+            && let Some(mut stdin) = self.stdin.take()
+        {
+            spawn_cleanup(async move { drop(timeout(Duration::from_secs(2), stdin.write_all(protocol::STOP)).await) });
         }
     }
 }

@@ -19,44 +19,45 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Io for T {}
 /// Dropping it closes the connection. It keeps alive the SSH login that carries it.
 pub struct Stream {
     io: Box<dyn Io>,
-    pub(crate) meter: Arc<Meter>,
+    pub(crate) stats: Arc<ReadStats>,
     /// How long the connect took, without any queueing before it.
     pub(crate) connect_time: Option<Duration>,
     /// Whether it takes up one of the server's sessions.
     pub(crate) relayed: bool,
-    kept: Vec<Box<dyn Any + Send + Sync>>,
+    guards: Vec<Box<dyn Any + Send + Sync>>,
 }
 
 impl Stream {
     pub fn new(io: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static) -> Self {
-        let meter = Meter { received: AtomicUsize::new(0), heard: Mutex::new(Instant::now()), lost: false.into() };
-        Self { io: Box::new(io), meter: Arc::new(meter), connect_time: None, relayed: false, kept: Vec::new() }
+        let stats =
+            ReadStats { received: AtomicUsize::new(0), last_read: Mutex::new(Instant::now()), lost: false.into() };
+        Self { io: Box::new(io), stats: Arc::new(stats), connect_time: None, relayed: false, guards: Vec::new() }
     }
 
     /// Ties a guard's life to the stream's.
-    pub(crate) fn keeping(mut self, guard: impl Any + Send + Sync) -> Self {
-        self.kept.push(Box::new(guard));
+    pub(crate) fn with_guard(mut self, guard: impl Any + Send + Sync) -> Self {
+        self.guards.push(Box::new(guard));
         self
     }
 }
 
-/// What has arrived on a stream, for those who watch it from outside the layers on top.
-pub(crate) struct Meter {
+/// Counts the bytes that a stream has received, below any TLS layer on top of it.
+pub(crate) struct ReadStats {
     received: AtomicUsize,
-    heard: Mutex<Instant>,
+    last_read: Mutex<Instant>,
     lost: AtomicBool,
 }
 
-impl Meter {
+impl ReadStats {
     pub fn received(&self) -> usize {
         self.received.load(Ordering::Relaxed)
     }
 
-    pub fn last_heard(&self) -> Instant {
-        *lock(&self.heard)
+    pub fn last_read(&self) -> Instant {
+        *lock(&self.last_read)
     }
 
-    /// The carrier failed, so the end of the stream says nothing about the peer.
+    /// Records that the SSH connection failed, so that the end of the stream is not blamed on the peer.
     pub fn mark_lost(&self) {
         self.lost.store(true, Ordering::SeqCst);
     }
@@ -72,9 +73,9 @@ impl AsyncRead for Stream {
         ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
         let count = buf.filled().len().saturating_sub(before);
         if count > 0 {
-            self.meter.received.fetch_add(count, Ordering::Relaxed);
-            *lock(&self.meter.heard) = Instant::now();
-        } else if buf.remaining() > 0 && self.meter.is_lost() {
+            self.stats.received.fetch_add(count, Ordering::Relaxed);
+            *lock(&self.stats.last_read) = Instant::now();
+        } else if buf.remaining() > 0 && self.stats.is_lost() {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the SSH connection was lost")));
         }
         Poll::Ready(Ok(()))

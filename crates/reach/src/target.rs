@@ -18,7 +18,7 @@ pub struct Target {
 
 /// Never repeats the user part, where people put passwords.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}; a host is written [user@]host[:port]")]
+#[error("{0}; write a host as [user@]host[:port]")]
 pub struct TargetError(String);
 
 fn refuse<T>(why: impl Into<String>) -> Result<T, TargetError> {
@@ -93,15 +93,17 @@ impl FromStr for Target {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("ssh") => {
                 (rest.strip_suffix('/').unwrap_or(rest), true)
             }
-            Some(_) => return refuse("only ssh:// URIs name a host"),
+            Some(_) => return refuse("only ssh:// URIs are accepted"),
             None => (text, false),
         };
-        let (user, place) = match text.rsplit_once('@') {
-            Some((user, place)) if is_uri => (Some(percent_decode_str(user).decode_utf8_lossy().into_owned()), place),
-            Some((user, place)) => (Some(user.to_owned()), place),
+        let (user, host_and_port) = match text.rsplit_once('@') {
+            Some((user, host_and_port)) if is_uri => {
+                (Some(percent_decode_str(user).decode_utf8_lossy().into_owned()), host_and_port)
+            }
+            Some((user, host_and_port)) => (Some(user.to_owned()), host_and_port),
             None => (None, text),
         };
-        let (host, port) = split_port(place)?;
+        let (host, port) = split_port(host_and_port)?;
         let target = Self { user, host: host.to_owned(), port: port.map(parse_port).transpose()? };
         target.check()?;
         Ok(target)
@@ -143,8 +145,8 @@ mod tests {
     }
 
     #[test]
-    fn bad_input_names_its_fault() {
-        for (text, fault) in [
+    fn bad_input_gets_a_specific_error() {
+        for (text, problem) in [
             ("", "host name is empty"),
             ("-oProxyCommand", "starts with '-'"),
             ("-l@n1", "starts with '-'"),
@@ -160,7 +162,7 @@ mod tests {
             ("ops:hunter2@n1", "password"),
         ] {
             let error = text.parse::<Target>().unwrap_err().to_string();
-            assert!(error.contains(fault) && !error.contains("hunter2"), "{text}: {error}");
+            assert!(error.contains(problem) && !error.contains("hunter2"), "{text}: {error}");
         }
     }
 

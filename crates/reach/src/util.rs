@@ -20,7 +20,7 @@ pub fn read_limited(file: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The start of what a host said, short enough for a report.
+/// The start of a host's output, short enough for a report.
 pub fn excerpt(output: impl AsRef<[u8]>) -> String {
     String::from_utf8_lossy(output.as_ref()).trim().chars().take(EXCERPT_CHARS).collect()
 }
@@ -56,14 +56,14 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs blocking work on a thread of its own. Unlike tokio's pool, it cannot hold up the end of the process.
-pub async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (done, result) = oneshot::channel();
     std::thread::Builder::new().spawn(move || drop(done.send(work()))).ok()?;
     result.await.ok()
 }
 
 /// Starts the clean-up that a `Drop` cannot await. Without a runtime there is nothing left to clean.
-pub fn clean_up(work: impl Future<Output = ()> + Send + 'static) {
+pub fn spawn_cleanup(work: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(work);
     }

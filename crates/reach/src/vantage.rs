@@ -10,7 +10,7 @@ use joinctl_model::facts::link_probe::DialFailure;
 
 use crate::Stream;
 
-/// How long a dial or a lookup may stay unanswered. A missing neighbour takes 3 s to say so.
+/// The timeout of a dial or a lookup. A failed ARP or NDP lookup takes 3 s to report its error.
 pub const DIAL_TIMEOUT: Duration = Duration::from_millis(3500);
 
 #[async_trait]

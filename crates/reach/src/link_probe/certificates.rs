@@ -1,4 +1,4 @@
-//! Judges a certificate chain three times over: issuer, name and dates.
+//! Verifies a certificate chain's issuer, name and dates, and reports each result separately.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::util::{find, hex};
 
 const MAX_CHAIN: usize = 10;
 
-pub fn judge(chain: &[CertificateDer<'_>], host: &str, roots: Option<&str>, now: i64) -> Handshake {
+pub fn verify(chain: &[CertificateDer<'_>], host: &str, roots: Option<&str>, now: i64) -> Handshake {
     let chain = chain.get(..MAX_CHAIN).unwrap_or(chain);
     let described: Vec<_> = chain.iter().map(describe).collect();
     let leaf = chain.first().and_then(|leaf| ParsedCertificate::try_from(leaf).ok());
@@ -30,11 +30,11 @@ pub fn judge(chain: &[CertificateDer<'_>], host: &str, roots: Option<&str>, now:
         Some(roots) => {
             // rustls ignores a root's own dates. Go and OpenSSL, which the nodes use, do not.
             let current: Vec<_> = roots.iter().filter(|root| is_in_date(&describe(root), now)).cloned().collect();
-            // If the certificates were ever valid together, they were so when the youngest began.
+            // If the certificates were ever all valid, they were valid at the latest `not_before`.
             let times = [now].into_iter().chain(described.iter().map(|certificate| certificate.not_before));
-            let verdicts: Vec<_> = times.map(|time| leads_to(chain, &roots, time)).collect();
+            let verdicts: Vec<_> = times.map(|time| chains_to_root(chain, &roots, time)).collect();
             if verdicts.contains(&Some(true)) {
-                (Some(true), leaf_in_date && leads_to(chain, &current, now) == Some(true))
+                (Some(true), leaf_in_date && chains_to_root(chain, &current, now) == Some(true))
             } else {
                 (if verdicts.contains(&None) { None } else { Some(false) }, leaf_in_date)
             }
@@ -51,7 +51,9 @@ fn is_in_date(certificate: &Certificate, now: i64) -> bool {
 fn possible_roots(pem: &str, chain: &[CertificateDer<'_>]) -> Option<Vec<CertificateDer<'static>>> {
     let pem = pem.trim_start_matches('\u{feff}');
     let mut roots: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).filter_map(Result::ok).collect();
-    roots.first()?;
+    if roots.is_empty() {
+        return None;
+    }
     let issuer = |der: &CertificateDer<'_>| Some(X509Certificate::from_der(der).ok()?.1.issuer().as_raw().to_vec());
     let issuers: Vec<_> = chain.iter().filter_map(issuer).collect();
     roots.retain(|root| issuers.iter().any(|issuer| find(root, issuer).is_some()));
@@ -59,7 +61,7 @@ fn possible_roots(pem: &str, chain: &[CertificateDer<'_>]) -> Option<Vec<Certifi
 }
 
 /// `None` when a signature is of a kind that cannot be checked here.
-fn leads_to(chain: &[CertificateDer<'_>], roots: &[CertificateDer<'static>], time: i64) -> Option<bool> {
+fn chains_to_root(chain: &[CertificateDer<'_>], roots: &[CertificateDer<'static>], time: i64) -> Option<bool> {
     let (leaf, intermediates) = chain.split_first()?;
     if roots.iter().any(|root| root.as_ref() == leaf.as_ref()) {
         return Some(true);
@@ -70,7 +72,8 @@ fn leads_to(chain: &[CertificateDer<'_>], roots: &[CertificateDer<'static>], tim
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().cloned());
     let time = UnixTime::since_unix_epoch(Duration::from_secs(time.try_into().unwrap_or(0)));
-    let (leaf, algorithms) = (ParsedCertificate::try_from(leaf).ok()?, PROVIDER.signature_verification_algorithms.all);
+    let leaf = ParsedCertificate::try_from(leaf).ok()?;
+    let algorithms = PROVIDER.signature_verification_algorithms.all;
     match verify_server_cert_signed_by_trust_anchor(&leaf, &store, intermediates, time, algorithms) {
         Err(Error::InvalidCertificate(CertificateError::UnsupportedSignatureAlgorithmContext { .. })) => None,
         verdict => Some(verdict.is_ok()),

@@ -1,4 +1,4 @@
-//! A URL, taken apart for dialling.
+//! The host and port of a URL.
 
 use url::{Host, Position, Url};
 
@@ -50,7 +50,7 @@ impl Endpoint {
     }
 
     /// Without credentials or query.
-    pub fn shown(&self) -> String {
+    pub fn display_url(&self) -> String {
         format!("{}://{}{}", self.url.scheme(), self.authority(), self.url.path())
     }
 }

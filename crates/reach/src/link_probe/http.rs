@@ -5,12 +5,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::endpoint::Endpoint;
 use super::proxy::Proxy;
-use super::stall::{Overdue, SILENCE, bounded, broken};
+use super::timeouts::{IDLE_TIMEOUT, StageTimeout, stream_failure, with_timeouts};
 use crate::Stream;
-use crate::stream::Meter;
+use crate::stream::ReadStats;
 use crate::util::excerpt;
 
-/// The key has to be 16 bytes, and guards nothing here.
+/// The WebSocket key must be 16 bytes long. It protects nothing here, so it is a constant.
 const UPGRADE: &str =
     "Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: am9pbmN0bCBpcyBoZXJlLg==";
 const MAX_BODY: usize = 64 << 10;
@@ -35,23 +35,33 @@ enum Progress {
     UntilClose,
 }
 
+pub enum ConnectionHeader {
+    Close,
+    Upgrade,
+}
+
 /// `proxy` is one that takes the request itself, in absolute form.
-pub fn request(method: &str, endpoint: &Endpoint, proxy: Option<&Proxy>, upgrades: bool) -> String {
+pub fn request(method: &str, endpoint: &Endpoint, proxy: Option<&Proxy>, header: ConnectionHeader) -> String {
+    let connection = match header {
+        ConnectionHeader::Close => "close",
+        ConnectionHeader::Upgrade => UPGRADE,
+    };
     let origin = if proxy.is_some() { format!("http://{}", endpoint.authority()) } else { String::new() };
     format!(
         "{method} {origin}{} HTTP/1.1\r\nHost: {}\r\nUser-Agent: joinctl\r\nAccept: */*\r\nConnection: {}\r\n{}\r\n",
         endpoint.path_and_query(),
         endpoint.authority(),
-        if upgrades { UPGRADE } else { "close" },
+        connection,
         proxy.map(Proxy::authorization).unwrap_or_default(),
     )
 }
 
-/// `meter` is that of the TCP stream, where a part of a TLS record counts as a sign of life.
-pub async fn exchange(stream: &mut Stream, meter: &Meter, request: &str) -> Result<Response, StreamFailure> {
-    let (mut bytes, before) = (Vec::new(), meter.received());
+/// `stats` belongs to the TCP stream, so that a partial TLS record also counts as activity.
+pub async fn exchange(stream: &mut Stream, stats: &ReadStats, request: &str) -> Result<Response, StreamFailure> {
+    let mut bytes = Vec::new();
+    let before = stats.received();
     let read = async {
-        // A server that has refused already has said why, and the read finds that.
+        // A write fails if the server has already refused the request. The read below gets its reason.
         let _ = stream.write_all(request.as_bytes()).await;
         let _ = stream.flush().await;
         loop {
@@ -66,20 +76,20 @@ pub async fn exchange(stream: &mut Stream, meter: &Meter, request: &str) -> Resu
                     return Ok(response);
                 }
                 (Some(response), Some(_)) if response.progress == Progress::UntilClose => return Ok(response),
-                (_, Some(error)) => return Err(broken(&error)),
+                (_, Some(error)) => return Err(stream_failure(&error)),
                 (None, None) if bytes.len() >= MAX_REPLY => {
-                    return Err(StreamFailure::Rejected("the headers do not end".into()));
+                    return Err(StreamFailure::Rejected("the response headers are too long".into()));
                 }
                 _ => {}
             }
         }
     };
-    let outcome = bounded(meter, SILENCE, read).await;
-    let stalled = StreamFailure::Stalled { received: meter.received().saturating_sub(before) };
+    let outcome = with_timeouts(stats, IDLE_TIMEOUT, read).await;
+    let stalled = StreamFailure::Stalled { received: stats.received().saturating_sub(before) };
     match outcome {
         Ok(result) => result,
-        Err(Overdue::Slow) => parse(&bytes)?.ok_or(stalled),
-        Err(Overdue::Silent) => Err(stalled),
+        Err(StageTimeout::Total) => parse(&bytes)?.ok_or(stalled),
+        Err(StageTimeout::Idle) => Err(stalled),
     }
 }
 
@@ -92,7 +102,9 @@ pub fn parse(mut bytes: &[u8]) -> Result<Option<Response>, StreamFailure> {
         let rest = match lenient.ignore_invalid_headers_in_responses(true).parse_response(&mut head, bytes) {
             Ok(httparse::Status::Complete(length)) => bytes.get(length..).unwrap_or_default(),
             Ok(httparse::Status::Partial) => return Ok(None),
-            Err(httparse::Error::TooManyHeaders) => return Err(StreamFailure::Rejected("too many headers".into())),
+            Err(httparse::Error::TooManyHeaders) => {
+                return Err(StreamFailure::Rejected("the response has too many headers".into()));
+            }
             Err(_) => {
                 let line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
                 return Err(StreamFailure::OtherProtocol(excerpt(line.get(..80).unwrap_or(line))));

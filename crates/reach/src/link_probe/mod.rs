@@ -5,8 +5,8 @@ mod certificates;
 mod endpoint;
 mod http;
 mod proxy;
-mod stall;
 pub mod tcp_probe;
+mod timeouts;
 mod tls;
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use futures::future::join_all;
 use joinctl_model::address::{is_metadata, is_off_limits};
 use joinctl_model::facts::link_probe::{DialFailure, Leg, LinkProbe, LinkProbeResult, Trust};
 
-use self::attempt::Course;
+use self::attempt::Prober;
 use self::endpoint::Endpoint;
 use self::proxy::Proxy;
 use crate::Vantage;
@@ -27,7 +27,7 @@ pub async fn probe_link(from: &dyn Vantage, probe: &LinkProbe) -> LinkProbeResul
     let proxy = probe.proxy.as_deref().map(str::trim).filter(|proxy| !proxy.is_empty()).map(Proxy::parse).transpose();
     let (mut endpoint, proxy) = match (Endpoint::parse(&probe.url), proxy) {
         (Ok(endpoint), Ok(proxy)) => (endpoint, proxy),
-        (Ok(endpoint), Err(why)) => return not_tried(endpoint.shown(), why),
+        (Ok(endpoint), Err(why)) => return not_tried(endpoint.display_url(), why),
         (Err(why), _) => return not_tried(String::new(), why),
     };
     let mut legs = Vec::new();
@@ -37,16 +37,18 @@ pub async fn probe_link(from: &dyn Vantage, probe: &LinkProbe) -> LinkProbeResul
             break;
         }
         let dialled = proxy.as_ref().map_or(&endpoint, |proxy| &proxy.endpoint);
-        let via = probe.via.filter(|_| !is_redirect).map(|via| (via.ip().to_string(), via.port()));
-        let (host, port) = via.unwrap_or_else(|| (dialled.host.clone(), dialled.port));
+        let (host, port) = match probe.via {
+            Some(via) if !is_redirect => (via.ip().to_string(), via.port()),
+            _ => (dialled.host.clone(), dialled.port),
+        };
         let addresses = from.resolve(&host).await;
         if is_redirect && proxy.is_none() && addresses.iter().flatten().copied().any(is_off_limits) {
             break;
         }
         if addresses.iter().flatten().copied().any(is_metadata) {
-            return not_tried(endpoint.shown(), "joinctl does not dial a cloud's metadata address".to_owned());
+            return not_tried(endpoint.display_url(), "joinctl does not dial a cloud's metadata address".to_owned());
         }
-        let mut leg = Leg { url: endpoint.shown(), host, port, addresses, attempts: Vec::new() };
+        let mut leg = Leg { url: endpoint.display_url(), host, port, addresses, attempts: Vec::new() };
         let location = probe_leg(from, probe, &endpoint, proxy.as_ref(), &mut leg).await;
         legs.push(leg);
         match location.and_then(|location| endpoint.redirected(&location)) {
@@ -74,8 +76,8 @@ async fn probe_leg(
     let preferred = addresses.first()?.is_ipv4();
     let (first, second): (Vec<_>, Vec<_>) = addresses.iter().partition(|address| address.is_ipv4() == preferred);
     let proxy_roots = if proxy.is_some_and(|proxy| proxy.endpoint.is_tls()) { from.trust_store().await } else { None };
-    let course =
-        Course { from, endpoint, proxy, proxy_roots, port: leg.port, now: probe.now, upgrades: probe.upgrades };
+    let prober =
+        Prober { from, endpoint, proxy, proxy_roots, port: leg.port, now: probe.now, upgrades: probe.upgrades };
     let roots = async {
         match &probe.trust {
             _ if !endpoint.is_tls() => None,
@@ -83,12 +85,12 @@ async fn probe_leg(
             Trust::Pem(pem) => Some(Arc::from(pem.as_str())),
         }
     };
-    // Certificates are judged afterwards: a stream may hold the only session that could read the trust store.
-    let (runs, roots) = tokio::join!(join_all([course.run(&first), course.run(&second)]), roots);
+    // Certificates are verified afterwards, because a stream may hold the only session that can read the trust store.
+    let (runs, roots) = tokio::join!(join_all([prober.run(&first), prober.run(&second)]), roots);
     let mut location = None;
     for mut run in runs.into_iter().flatten() {
         if let Some(chain) = &run.chain {
-            run.attempt.tls = Some(Ok(certificates::judge(chain, &endpoint.host, roots.as_deref(), probe.now)));
+            run.attempt.tls = Some(Ok(certificates::verify(chain, &endpoint.host, roots.as_deref(), probe.now)));
         }
         location = location.or(run.location);
         leg.attempts.push(run.attempt);

@@ -37,7 +37,7 @@ impl Proxy {
         Ok(Self { endpoint: Endpoint::of(url, Some(1080)).ok_or("the proxy's URL has no host")?, credentials })
     }
 
-    /// Whether it is sent the request for `to` itself, with no tunnel.
+    /// Whether the proxy receives the HTTP request for `to` directly, without a tunnel.
     pub fn takes_request(&self, to: &Endpoint) -> bool {
         self.endpoint.is_http() && to.url.scheme() == "http"
     }
@@ -89,7 +89,7 @@ impl Proxy {
                 }
             }
         }
-        Err(io::Error::other("the proxy's answer does not end"))
+        Err(io::Error::other("the proxy's response headers are too long"))
     }
 
     /// The proxy resolves the name under either scheme, as it does for Go programs such as containerd.
@@ -98,7 +98,7 @@ impl Proxy {
         match (read(stream).await?, &self.credentials) {
             ([5, 0], _) => {}
             ([5, 2], Some((user, password))) => {
-                stream.write_all(&[vec![1], counted(user)?, counted(password)?].concat()).await?;
+                stream.write_all(&[vec![1], length_prefixed(user)?, length_prefixed(password)?].concat()).await?;
                 if !matches!(read(stream).await?, [_, 0]) {
                     return Err(io::Error::other("SOCKS authentication failed"));
                 }
@@ -109,7 +109,7 @@ impl Proxy {
         let address = match to.host.parse() {
             Ok(IpAddr::V4(address)) => [&[1][..], &address.octets()].concat(),
             Ok(IpAddr::V6(address)) => [&[4][..], &address.octets()].concat(),
-            Err(_) => [vec![3], counted(&to.host)?].concat(),
+            Err(_) => [vec![3], length_prefixed(&to.host)?].concat(),
         };
         stream.write_all(&[&[5, 1, 0][..], &address, &to.port.to_be_bytes()].concat()).await?;
         let [_, code, _, kind] = read(stream).await?;
@@ -139,7 +139,7 @@ async fn read<const N: usize>(stream: &mut Stream) -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-fn counted(text: &str) -> io::Result<Vec<u8>> {
+fn length_prefixed(text: &str) -> io::Result<Vec<u8>> {
     let length = u8::try_from(text.len()).map_err(|_| io::Error::other("a name or password is too long for SOCKS"))?;
     Ok([&[length], text.as_bytes()].concat())
 }

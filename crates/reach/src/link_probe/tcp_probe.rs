@@ -1,4 +1,4 @@
-//! A probe that ends at the connection, for a place that can only run a script, such as a pod.
+//! A TCP-only probe, for a place that can only run a script, such as a pod.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -52,7 +52,7 @@ pub async fn probe_link(
     }
     let addresses = address.map(|address| vec![address]);
     Ok(LinkProbeResult {
-        legs: vec![Leg { url: endpoint.shown(), host: endpoint.host, port: endpoint.port, addresses, attempts }],
+        legs: vec![Leg { url: endpoint.display_url(), host: endpoint.host, port: endpoint.port, addresses, attempts }],
     })
 }
 

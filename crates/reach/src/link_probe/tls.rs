@@ -1,4 +1,4 @@
-//! A TLS handshake that takes any certificate, so that the chain can be judged afterwards.
+//! A TLS handshake that accepts any certificate, so that the chain can be verified afterwards.
 
 use std::io;
 use std::pin::Pin;
@@ -13,7 +13,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsConnector;
 
-use super::stall::{SILENCE, bounded, broken};
+use super::timeouts::{IDLE_TIMEOUT, stream_failure, with_timeouts};
 use crate::Stream;
 use crate::util::excerpt;
 
@@ -27,9 +27,9 @@ pub static PROVIDER: LazyLock<Arc<CryptoProvider>> =
 
 /// Checks only that the server holds the key of the certificate that it shows.
 #[derive(Debug)]
-struct JudgeLater;
+struct DeferredVerifier;
 
-impl ServerCertVerifier for JudgeLater {
+impl ServerCertVerifier for DeferredVerifier {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,
@@ -70,18 +70,21 @@ pub async fn handshake(stream: Stream, host: &str) -> Result<(Stream, Chain), St
         .with_safe_default_protocol_versions()
         .map_err(|error| StreamFailure::Rejected(error.to_string()))?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(JudgeLater))
+        .with_custom_certificate_verifier(Arc::new(DeferredVerifier))
         .with_no_client_auth();
-    let meter = stream.meter.clone();
-    let before = meter.received();
-    let connect = TlsConnector::from(Arc::new(config)).connect(name, Tap { stream, first: Vec::new() }).into_fallible();
-    match bounded(&meter, SILENCE, connect).await {
-        Err(_) => Err(StreamFailure::Stalled { received: meter.received().saturating_sub(before) }),
+    let stats = stream.stats.clone();
+    let before = stats.received();
+    let connect =
+        TlsConnector::from(Arc::new(config)).connect(name, Recorder { stream, first: Vec::new() }).into_fallible();
+    match with_timeouts(&stats, IDLE_TIMEOUT, connect).await {
+        Err(_) => Err(StreamFailure::Stalled { received: stats.received().saturating_sub(before) }),
         // A TLS record starts with its type, 20 to 23.
-        Ok(Err((_, tap))) if tap.first.first().is_some_and(|byte| !(20..=23).contains(byte)) => Err(
-            StreamFailure::OtherProtocol(excerpt(tap.first.split(|byte| *byte == b'\n').next().unwrap_or_default())),
-        ),
-        Ok(Err((error, _))) => Err(broken(&error)),
+        Ok(Err((_, recorder))) if recorder.first.first().is_some_and(|byte| !(20..=23).contains(byte)) => {
+            Err(StreamFailure::OtherProtocol(excerpt(
+                recorder.first.split(|byte| *byte == b'\n').next().unwrap_or_default(),
+            )))
+        }
+        Ok(Err((error, _))) => Err(stream_failure(&error)),
         Ok(Ok(secured)) => {
             let chain = secured.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
             Ok((Stream::new(secured), chain))
@@ -90,12 +93,12 @@ pub async fn handshake(stream: Stream, host: &str) -> Result<(Stream, Chain), St
 }
 
 /// Keeps the first bytes that arrive, to show what answered when it was not TLS.
-struct Tap {
+struct Recorder {
     stream: Stream,
     first: Vec<u8>,
 }
 
-impl AsyncRead for Tap {
+impl AsyncRead for Recorder {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
@@ -105,7 +108,7 @@ impl AsyncRead for Tap {
     }
 }
 
-impl AsyncWrite for Tap {
+impl AsyncWrite for Recorder {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }

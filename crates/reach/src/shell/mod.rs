@@ -8,13 +8,14 @@ use std::time::Duration;
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
-use self::protocol::{BODY, DONE, Entry, LOGIN_NOISE, READY, STATUS, STDERR, STDOUT, SUDO, SUDO_PROMPT};
+use self::protocol::{BODY, DONE, LOGIN_NOISE, READY, RunAs, STATUS, STDERR, STDOUT, SUDO, SUDO_PROMPT};
 use self::sections::Sections;
 use crate::util::{excerpt, hex, unique_bytes};
 use crate::{Exec, ExecError, Output};
 
-/// Output past the limit is read and dropped, to learn the exit status. Past this much more, the script is stopped.
-const FLOOD: usize = 32 << 20;
+/// Output past the limit is read and dropped, to get the exit status. After this many dropped bytes, the script is
+/// stopped.
+const MAX_DROPPED_BYTES: usize = 32 << 20;
 
 pub enum Event {
     Stdout(Vec<u8>),
@@ -24,20 +25,27 @@ pub enum Event {
     Lost,
 }
 
+/// What happens to a running script when its process is dropped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnDrop {
+    Leave,
+    /// The shell is sent [`protocol::STOP`].
+    Stop,
+}
+
 pub trait Process: Send {
     /// Safe to cancel.
     fn next(&mut self) -> impl Future<Output = Event> + Send;
     /// A failure to write shows in the events that follow.
     fn send(&mut self, bytes: &[u8]) -> impl Future<Output = ()> + Send;
-    /// Whether dropping the process must send it [`protocol::STOP`].
-    fn stop_on_drop(&mut self, stop: bool);
+    fn set_on_drop(&mut self, on_drop: OnDrop);
 }
 
 #[derive(Debug)]
 pub enum StartError {
-    /// No session came free.
+    /// No SSH session became free in time.
     Busy,
-    /// The account ran something else, which said this.
+    /// The account ran something other than a shell. Holds its output.
     NoShell(String),
     Sudo {
         output: String,
@@ -50,7 +58,9 @@ pub enum StartError {
 impl From<StartError> for ExecError {
     fn from(error: StartError) -> Self {
         match error {
-            StartError::Busy => Self::NoSession("every session that the server allows stayed busy".into()),
+            StartError::Busy => {
+                Self::NoSession("all the SSH sessions that the server allows (MaxSessions) stayed in use".into())
+            }
             StartError::NoShell(output) => Self::NoSession(output),
             StartError::Sudo { .. } => Self::NotRoot,
             StartError::Stalled => Self::TimedOut { partial: Output { status: -1, ..Output::default() } },
@@ -74,9 +84,9 @@ impl<P: Process> Shell<P> {
     }
 
     /// Waits until `sh` asks for its script, so that no forced command or password prompt ever gets to read one.
-    pub async fn start(&mut self, entry: &Entry, wait: Duration) -> Result<(), StartError> {
+    pub async fn start(&mut self, run_as: &RunAs, wait: Duration) -> Result<(), StartError> {
         let start = async {
-            if let Entry::SudoWith(password) = entry {
+            if let RunAs::SudoWith(password) = run_as {
                 let line = password.expose_secret().lines().next().unwrap_or_default();
                 self.process.send(format!("{line}\n").as_bytes()).await;
             }
@@ -86,7 +96,7 @@ impl<P: Process> Shell<P> {
                     Some(_) if self.stdout.position() == SUDO => return Err(self.sudo_error()),
                     Some(_) => return Err(StartError::NoShell(self.login_output())),
                     None if self.sudo_asked_again() => return Err(self.sudo_error()),
-                    None if self.flooded(LOGIN_NOISE) => return Err(StartError::NoShell(self.login_output())),
+                    None if self.dropped_too_much(LOGIN_NOISE) => return Err(StartError::NoShell(self.login_output())),
                     None => {}
                 }
             }
@@ -95,7 +105,7 @@ impl<P: Process> Shell<P> {
         timeout(wait, start).await.unwrap_or(Err(StartError::Stalled))
     }
 
-    /// Takes in one event, and returns it if it is the last. Safe to cancel.
+    /// Handles one event, and returns it if it is the last. Safe to cancel.
     pub async fn advance(&mut self) -> Option<Event> {
         match self.process.next().await {
             Event::Stdout(bytes) => self.stdout.feed(&bytes),
@@ -108,7 +118,7 @@ impl<P: Process> Shell<P> {
     pub async fn run(mut self, exec: &Exec, deadline: Duration) -> Result<Output, ExecError> {
         self.stdout.limit(BODY, exec.max_output);
         self.stderr.limit(BODY, exec.max_output);
-        self.process.stop_on_drop(true);
+        self.process.set_on_drop(OnDrop::Stop);
         let run = async {
             self.process.send(protocol::input(&exec.script, &self.nonce).as_bytes()).await;
             while self.stdout.position() < DONE || (self.stderr.position() < DONE && !self.streams_joined()) {
@@ -119,11 +129,11 @@ impl<P: Process> Shell<P> {
                     }
                     Some(Event::Ended(status)) => return Ok(status),
                     Some(_) => return Err(ExecError::ConnectionLost),
-                    None if self.flooded(BODY) => return Ok(None),
+                    None if self.dropped_too_much(BODY) => return Ok(None),
                     None => {}
                 }
             }
-            self.process.stop_on_drop(false);
+            self.process.set_on_drop(OnDrop::Leave);
             Ok(self.stdout.text(STATUS).split(' ').next().and_then(|status| status.parse().ok()))
         };
         match timeout(deadline, run).await {
@@ -152,8 +162,8 @@ impl<P: Process> Shell<P> {
         self.stdout.text(SUDO).split_once('\n').map(|(_user_id, output)| output.to_owned()).unwrap_or_default()
     }
 
-    fn flooded(&self, section: usize) -> bool {
-        self.stdout.dropped(section).saturating_add(self.stderr.dropped(section)) > FLOOD
+    fn dropped_too_much(&self, section: usize) -> bool {
+        self.stdout.dropped(section).saturating_add(self.stderr.dropped(section)) > MAX_DROPPED_BYTES
     }
 
     /// What a login script printed on standard output.
@@ -168,7 +178,7 @@ impl<P: Process> Shell<P> {
 
     fn login_output(&self) -> String {
         let output = excerpt(format!("{}\n{}", self.stdout.text(LOGIN_NOISE).trim(), self.stderr.text(LOGIN_NOISE)));
-        if output.is_empty() { "the session ended without a word".into() } else { output }
+        if output.is_empty() { "the session ended with no output".into() } else { output }
     }
 
     fn sudo_asked_again(&self) -> bool {

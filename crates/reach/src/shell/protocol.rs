@@ -20,9 +20,9 @@ pub const STOP: &[u8] = b"\n";
 pub const ENVIRONMENT: &str =
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH; LC_ALL=C; export PATH LC_ALL";
 
-/// Who the shell runs as. Root never calls sudo.
+/// The user that the shell runs as. A login as root never calls sudo.
 #[derive(Clone)]
-pub enum Entry {
+pub enum RunAs {
     User,
     /// `sudo -n`, which may use the credentials that sudo has cached for this terminal.
     CachedSudo,
@@ -49,13 +49,13 @@ pub fn quote(text: &str) -> String {
 }
 
 /// The arguments of `/bin/sh`. They hold no quote, backslash, `!` or newline, which login shells read differently.
-pub fn arguments(entry: &Entry) -> [String; 6] {
+pub fn arguments(run_as: &RunAs) -> [String; 6] {
     let sudo = |flags: &str| format!(r#"u=$(id -u); echo "$u"; [ "$u" = 0 ] || set -- sudo {flags} "$@"; "#);
-    let sudo = match entry {
-        Entry::User => String::new(),
-        Entry::CachedSudo => sudo("-n"),
-        Entry::Sudo => sudo("-k -n"),
-        Entry::SudoWith(_) => sudo(&format!("-k -S -p {SUDO_PROMPT}")),
+    let sudo = match run_as {
+        RunAs::User => String::new(),
+        RunAs::CachedSudo => sudo("-n"),
+        RunAs::Sudo => sudo("-k -n"),
+        RunAs::SudoWith(_) => sudo(&format!("-k -S -p {SUDO_PROMPT}")),
     };
     let outer = format!(r#"{ENVIRONMENT}; {}; {sudo}exec "$@" sh $$"#, mark("login"));
     // Lines before the header are skipped: one is the password, when sudo did not ask for it after all.

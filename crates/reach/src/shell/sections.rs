@@ -16,14 +16,14 @@ pub struct Sections {
     done: Vec<Section>,
     current: Section,
     /// The end of the input so far, when it may be the start of the next marker.
-    held: Vec<u8>,
+    pending: Vec<u8>,
     /// One section may have a limit of its own.
     special_limit: Option<(usize, usize)>,
 }
 
 impl Sections {
     pub fn new(markers: Vec<String>) -> Self {
-        Self { markers, done: Vec::new(), current: Section::default(), held: Vec::new(), special_limit: None }
+        Self { markers, done: Vec::new(), current: Section::default(), pending: Vec::new(), special_limit: None }
     }
 
     pub fn limit(&mut self, section: usize, bytes: usize) {
@@ -31,14 +31,14 @@ impl Sections {
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        let mut input = std::mem::take(&mut self.held);
+        let mut input = std::mem::take(&mut self.pending);
         input.extend_from_slice(bytes);
         let mut rest = input.as_slice();
         while let Some(marker) = self.markers.get(self.done.len()).map(String::as_bytes) {
             let Some(at) = find(rest, marker) else {
                 let overlap = (1..marker.len()).rev().find(|n| rest.ends_with(&marker[..*n])).unwrap_or(0);
                 let (sure, unsure) = rest.split_at(rest.len() - overlap);
-                self.held = unsure.to_vec();
+                self.pending = unsure.to_vec();
                 rest = sure;
                 break;
             };
@@ -69,8 +69,8 @@ impl Sections {
 
     pub fn text(&self, number: usize) -> String {
         let Some(section) = self.section(number) else { return String::new() };
-        let held: &[u8] = if number == self.position() && section.dropped == 0 { &self.held } else { &[] };
-        String::from_utf8_lossy(&[&section.bytes, held].concat()).into_owned()
+        let pending: &[u8] = if number == self.position() && section.dropped == 0 { &self.pending } else { &[] };
+        String::from_utf8_lossy(&[&section.bytes, pending].concat()).into_owned()
     }
 
     pub fn dropped(&self, number: usize) -> usize {

@@ -1,4 +1,4 @@
-//! Proves who the user is: keys, passwords, keyboard-interactive, and several in a row.
+//! SSH user authentication: keys, passwords, keyboard-interactive, and combinations of them.
 
 use std::time::Duration;
 
@@ -8,24 +8,31 @@ use russh::client::{AuthResult, KeyboardInteractiveAuthResponse as Challenge};
 use russh::keys::{HashAlg, PrivateKeyWithHashAlg};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::dialog::{Dialog, PROMPTS, Passwords};
-use super::identities::{Identities, Identity, Signing};
+use super::dialog::{Dialog, MAX_PROMPTS};
+use super::handler::Handle;
+use super::identities::{Identities, Identity, KeySource, Signing};
+use super::passwords::Passwords;
 use super::settings::HostSettings;
 use super::signer::{SignError, Signer};
-use super::wire::Handle;
 use crate::util::excerpt;
 
-/// For each answer of the server, which may be asking a directory.
+/// The timeout of each reply from the server, which may have to query LDAP or another directory.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// During keyboard-interactive the server may be waiting for a push confirmation, which commonly lapses after 60 s.
-const CHALLENGE_WAIT: Duration = Duration::from_secs(75);
+const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_CHALLENGES: usize = 12;
 const MAX_ATTEMPTS: usize = 256;
 
 pub enum AuthError {
-    /// The server hung up. A new connection can go on where this one stopped.
+    /// The server disconnected. A new connection can continue with the remaining methods.
     Disconnected,
     Failed(SshFailure),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ServerKind {
+    OpenSsh,
+    Other,
 }
 
 /// What has been tried for one hop. It outlives a connection.
@@ -36,23 +43,26 @@ pub struct Auth<'a> {
     /// The login password, once it has worked.
     pub password: Option<SecretString>,
     tried: Vec<String>,
-    /// `None` until the server has said.
+    /// The methods that the server allows, once it has listed them.
     allowed: Option<Vec<MethodKind>>,
-    /// The method in hand. `None` asks the server which there are.
+    /// The current method. `None` sends the "none" request, which lists the server's methods.
     method: Option<MethodKind>,
     challenges_left: usize,
-    /// Whether keyboard-interactive is still worth a try with nothing to type, since it may ask nothing.
-    may_ask_nothing: bool,
-    /// Set when keys have used up a connection's attempts.
+    /// Whether to try keyboard-interactive with no password or terminal, in case the server sends no prompts.
+    try_without_prompts: bool,
+    /// Set when keys have used up MaxAuthTries on an earlier connection.
     passwords_first: bool,
 }
 
-async fn answer<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
-    dialog.clock.within(ANSWER_TIMEOUT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
+async fn await_reply<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
+    dialog.timer.within(ANSWER_TIMEOUT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
 }
 
-async fn next_request<T, E>(dialog: &Dialog<'_>, request: impl Future<Output = Result<T, E>>) -> Result<T, AuthError> {
-    dialog.clock.within(CHALLENGE_WAIT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
+async fn await_challenge<T, E>(
+    dialog: &Dialog<'_>,
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, AuthError> {
+    dialog.timer.within(CHALLENGE_TIMEOUT, request).await.ok_or_else(stalled)?.map_err(|_| AuthError::Disconnected)
 }
 
 fn stalled() -> AuthError {
@@ -81,8 +91,8 @@ impl<'a> Auth<'a> {
             tried: Vec::new(),
             allowed: None,
             method: None,
-            challenges_left: PROMPTS + 2,
-            may_ask_nothing: true,
+            challenges_left: MAX_PROMPTS + 2,
+            try_without_prompts: true,
             passwords_first: false,
         }
     }
@@ -90,27 +100,28 @@ impl<'a> Auth<'a> {
     pub async fn run(
         &mut self,
         handle: &mut Handle,
-        is_openssh: bool,
+        server: ServerKind,
         dialog: &mut Dialog<'_>,
     ) -> Result<(), AuthError> {
         self.allowed = None;
-        // Asking which methods there are costs a round trip. Other servers may let that request itself in.
-        self.method = self.choose(dialog).filter(|first| is_openssh && *first == MethodKind::PublicKey);
+        // The "none" request costs a round trip, so it is skipped for OpenSSH. Other servers may accept it as a login.
+        self.method =
+            self.choose(dialog).filter(|first| server == ServerKind::OpenSsh && *first == MethodKind::PublicKey);
         for _ in 0..MAX_ATTEMPTS {
             let result = match self.method {
                 Some(MethodKind::PublicKey) => self.next_key(handle, dialog).await?,
                 Some(MethodKind::Password) => self.next_password(handle, dialog).await?,
                 Some(_) => Some(self.next_challenge(handle, dialog).await?),
                 None if self.allowed.is_some() => break,
-                None => Some(connected(answer(dialog, handle.authenticate_none(&self.settings.user)).await?)?),
+                None => Some(connected(await_reply(dialog, handle.authenticate_none(&self.settings.user)).await?)?),
             };
             match result {
                 Some(AuthResult::Success) => return Ok(()),
                 Some(AuthResult::Failure { remaining_methods, partial_success }) => {
-                    if let Some(last) = self.tried.last_mut().filter(|_| partial_success) {
+                    if partial_success && let Some(last) = self.tried.last_mut() {
                         last.push_str(", which was accepted as one step of several");
                     }
-                    self.may_ask_nothing |= partial_success;
+                    self.try_without_prompts |= partial_success;
                     self.allowed = Some(remaining_methods.to_vec());
                 }
                 None => {}
@@ -130,18 +141,24 @@ impl<'a> Auth<'a> {
                 }
         };
         let later = |method: &MethodKind| self.passwords_first && *method == MethodKind::PublicKey;
-        self.settings.methods.iter().copied().filter(usable).min_by_key(later).or_else(|| self.last_resort(dialog))
+        self.settings
+            .methods
+            .iter()
+            .copied()
+            .filter(usable)
+            .min_by_key(later)
+            .or_else(|| self.promptless_method(dialog))
     }
 
     /// A second factor that only pushes to a phone needs neither a password nor a terminal.
-    fn last_resort(&self, dialog: &Dialog<'_>) -> Option<MethodKind> {
+    fn promptless_method(&self, dialog: &Dialog<'_>) -> Option<MethodKind> {
         let method = MethodKind::KeyboardInteractive;
         let is_allowed = self.allowed.as_ref().is_some_and(|allowed| allowed.contains(&method));
         let is_wanted = self.settings.methods.contains(&method) && !self.settings.batch_mode;
-        (is_allowed && is_wanted && self.may_ask_nothing && dialog.options.display.is_some()).then_some(method)
+        (is_allowed && is_wanted && self.try_without_prompts && dialog.options.display.is_some()).then_some(method)
     }
 
-    /// After the server has timed the login out: whether a new connection has anything new to try.
+    /// Prepares for a new connection after MaxAuthTries was reached. Returns whether anything is left to try.
     pub fn resume(&mut self, dialog: &Dialog<'_>) -> bool {
         self.passwords_first = dialog.options.password.is_some();
         self.choose(dialog).is_some()
@@ -154,14 +171,14 @@ impl<'a> Auth<'a> {
         dialog: &mut Dialog<'_>,
     ) -> Result<Option<AuthResult>, AuthError> {
         let Some(mut identity) = self.identities.offers.first().cloned() else { return Ok(None) };
-        let clock = dialog.clock.clone();
+        let timer = dialog.timer.clone();
         let offered =
-            clock.within(ANSWER_TIMEOUT, self.offer(&mut identity, handle, dialog)).await.ok_or_else(stalled)?;
+            timer.within(ANSWER_TIMEOUT, self.offer(&mut identity, handle, dialog)).await.ok_or_else(stalled)?;
         let result = match offered {
             Ok(result) => Some(connected(result)?),
             Err(SignError::Disconnected) => return Err(AuthError::Disconnected),
             Err(SignError::Key(why)) => {
-                self.identities.skip(&identity.origin, identity.named, &why);
+                self.identities.skip(&identity.origin, identity.source, &why);
                 None
             }
         };
@@ -178,16 +195,18 @@ impl<'a> Auth<'a> {
         handle: &mut Handle,
         dialog: &mut Dialog<'_>,
     ) -> Result<AuthResult, SignError> {
-        if let (None, Signing::Locked(locked)) = (&identity.public, &identity.signing) {
+        if let (None, Signing::Encrypted(locked)) = (&identity.public, &identity.signing) {
             let key = locked.unlock(dialog).await.map_err(SignError::Key)?;
             identity.public = Some(key.public_key().key_data().clone());
         }
         let public = identity.public.clone().ok_or_else(|| SignError::Key("it has no public key".into()))?;
-        let hash = match public.is_rsa() {
-            true => handle.best_supported_rsa_hash().await.ok().flatten().flatten().or(Some(HashAlg::Sha256)),
-            false => None,
+        let hash = if public.is_rsa() {
+            handle.best_supported_rsa_hash().await.ok().flatten().flatten().or(Some(HashAlg::Sha256))
+        } else {
+            None
         };
-        let (user, binding) = (&self.settings.user, handle.agent_session_binding().cloned());
+        let user = &self.settings.user;
+        let binding = handle.agent_session_binding().cloned();
         let mut signer = Signer { signing: &identity.signing, dialog, agent: self.settings.agent.as_deref(), binding };
         match (&identity.certificate, &identity.signing) {
             (Some(certificate), _) => {
@@ -202,7 +221,7 @@ impl<'a> Auth<'a> {
         }
     }
 
-    /// The server hung up for too many failures, so the key in hand was the last of them.
+    /// The server disconnected after too many failures, so the current key counts as tried.
     pub fn count_last_key(&mut self) {
         if self.method == Some(MethodKind::PublicKey) && !self.identities.offers.is_empty() {
             self.tried.push(self.identities.offers.remove(0).describe());
@@ -221,14 +240,14 @@ impl<'a> Auth<'a> {
         let prompt = format!("Password for {}", self.account());
         let Some(password) = self.passwords.next(dialog, &prompt).await else { return Ok(None) };
         if handle.is_closed() {
-            self.passwords.take_back();
+            self.passwords.retry_last();
             return Err(AuthError::Disconnected);
         }
         self.tried.push("a password".into());
         let request = handle.authenticate_password(&self.settings.user, password.expose_secret());
-        let result = connected(answer(dialog, request).await?)?;
+        let result = connected(await_reply(dialog, request).await?)?;
         if passed(&result) {
-            self.password = self.passwords.worked(dialog.memory);
+            self.password = self.passwords.remember_last(dialog.cache);
         }
         Ok(Some(result))
     }
@@ -236,10 +255,12 @@ impl<'a> Auth<'a> {
     async fn next_challenge(&mut self, handle: &mut Handle, dialog: &mut Dialog<'_>) -> Result<AuthResult, AuthError> {
         let rounds_left = std::mem::take(&mut self.challenges_left).saturating_sub(1);
         let cannot_answer = !dialog.can_ask() && !self.passwords.has_more(dialog);
-        self.may_ask_nothing = false;
-        let (mut gave_password, mut answered, mut declined) = (false, false, false);
+        self.try_without_prompts = false;
+        let mut gave_password = false;
+        let mut answered = false;
+        let mut declined = false;
         let mut challenge =
-            next_request(dialog, handle.authenticate_keyboard_interactive_start(&self.settings.user, None)).await?;
+            await_challenge(dialog, handle.authenticate_keyboard_interactive_start(&self.settings.user, None)).await?;
         for _ in 0..MAX_CHALLENGES {
             let result = match challenge {
                 Challenge::Success => AuthResult::Success,
@@ -248,73 +269,77 @@ impl<'a> Auth<'a> {
                 }
                 Challenge::InfoRequest { name, instructions, prompts } => {
                     // The instructions belong next to their question, and not to another host's.
-                    if prompts.iter().any(|prompt| Asks::of(&prompt.prompt) == Asks::Other) {
-                        dialog.take_turn().await;
+                    if prompts.iter().any(|prompt| PromptKind::of(&prompt.prompt) == PromptKind::Other) {
+                        dialog.lock_prompts().await;
                     }
                     dialog.messages.show(&format!("{name}\n{instructions}"));
                     let mut responses = Vec::new();
                     for prompt in prompts.iter().take(MAX_CHALLENGES) {
-                        let asks = Asks::of(&prompt.prompt);
+                        let prompt_kind = PromptKind::of(&prompt.prompt);
                         // Older servers put PAM's messages, such as a menu of second factors, into the prompt.
                         let whole = prompt.prompt.trim();
                         let (preface, question) = whole.rsplit_once('\n').unwrap_or(("", whole));
                         dialog.messages.show(preface);
                         let text = format!("({}) {question}", self.account());
-                        let response = match asks {
-                            Asks::NewPassword if gave_password => {
+                        let response = match prompt_kind {
+                            PromptKind::NewPassword if gave_password => {
                                 let output = excerpt(format!("the password has expired. {instructions}"));
                                 return Err(AuthError::Failed(SshFailure::NoShell { output }));
                             }
-                            Asks::Password if !gave_password => self.passwords.next(dialog, &text).await,
+                            PromptKind::Password if !gave_password => self.passwords.next(dialog, &text).await,
                             _ => dialog.secret(&text).await,
                         };
                         if response.is_none() {
                             declined = true;
                             self.identities.skip(
                                 &format!("the question {:?}", excerpt(question)),
-                                false,
+                                KeySource::Configured,
                                 "no answer was given",
                             );
                             // An empty answer would count as a wrong password, towards locking the account.
                             if cannot_answer {
                                 return Err(AuthError::Failed(self.refusal(None)));
                             }
-                        } else if !std::mem::replace(&mut answered, true) {
-                            let what = if asks == Asks::Password { "a password" } else { "an answer" };
+                        } else if !answered {
+                            answered = true;
+                            let what = if prompt_kind == PromptKind::Password { "a password" } else { "an answer" };
                             self.tried.push(format!("{what} (keyboard-interactive)"));
                         }
-                        gave_password |= asks == Asks::Password && response.is_some();
+                        gave_password |= prompt_kind == PromptKind::Password && response.is_some();
                         responses.push(response.map(|secret| secret.expose_secret().to_owned()).unwrap_or_default());
                     }
                     challenge =
-                        next_request(dialog, handle.authenticate_keyboard_interactive_respond(responses)).await?;
+                        await_challenge(dialog, handle.authenticate_keyboard_interactive_respond(responses)).await?;
                     continue;
                 }
             };
             if gave_password && passed(&result) {
-                self.password = self.passwords.worked(dialog.memory);
+                self.password = self.passwords.remember_last(dialog.cache);
             }
             if answered && !declined {
                 self.challenges_left = rounds_left;
             }
             return connected(result);
         }
-        Err(AuthError::Failed(SshFailure::Other { detail: "the server does not stop asking questions".into() }))
+        Err(AuthError::Failed(SshFailure::Other {
+            detail: "the server sent too many keyboard-interactive prompts".into(),
+        }))
     }
 
     pub fn has_tried(&self) -> bool {
         !self.tried.is_empty()
     }
 
-    /// `cut_short` is why the remaining keys were not offered.
-    pub fn refusal(&self, cut_short: Option<&str>) -> SshFailure {
+    /// `stop_reason` is why the remaining keys were not offered.
+    pub fn refusal(&self, stop_reason: Option<&str>) -> SshFailure {
         if let Some((path, reason)) = self.identities.unusable.clone() {
             return SshFailure::KeyUnusable { path, reason };
         }
-        let why = cut_short.unwrap_or(match self.settings.methods.contains(&MethodKind::PublicKey) {
-            true => "the server did not ask for a key",
-            false => "ssh_config turns keys off",
-        });
+        let why = match stop_reason {
+            Some(why) => why,
+            None if self.settings.methods.contains(&MethodKind::PublicKey) => "the server did not ask for a key",
+            None => "ssh_config disables public key authentication",
+        };
         let left = self.identities.offers.iter().map(|identity| format!("{}: {why}", identity.describe()));
         SshFailure::LoginRefused {
             tried: self.tried.clone(),
@@ -325,14 +350,14 @@ impl<'a> Auth<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Asks {
+enum PromptKind {
     Password,
     NewPassword,
     /// Such as a one-time code, which is never remembered.
     Other,
 }
 
-impl Asks {
+impl PromptKind {
     fn of(prompt: &str) -> Self {
         let prompt = prompt.to_lowercase();
         let has_word = |words: &[&str]| {

@@ -1,4 +1,4 @@
-//! Decides whether a server is the one that was meant.
+//! Verifies a server's host key.
 
 use joinctl_model::facts::ssh::SshFailure;
 use russh::keys::ssh_key::certificate::CertType;
@@ -7,13 +7,13 @@ use russh::keys::{Algorithm, Certificate, HashAlg};
 use russh::{Preferred, kex};
 
 use super::dialog::Dialog;
-use super::known_hosts::{self, EntryKind, Known};
+use super::known_hosts::{self, EntryKind, KnownHosts, NameFormat};
 use super::revoked;
 use super::settings::{HostSettings, NewHostKeys};
 use crate::util::{lock, since_epoch};
 
-/// What the server proved that it holds.
-pub struct Presented {
+/// The host key, and any certificate, that the server presented.
+pub struct PresentedKey {
     pub key: KeyData,
     pub certificate: Option<Certificate>,
 }
@@ -24,9 +24,9 @@ pub struct HostKeys<'a> {
     host: String,
     /// The name as known_hosts has it.
     name: String,
-    known: Known,
+    known: KnownHosts,
     /// OpenSSH also accepts a key that is stored without the port.
-    portless: Known,
+    without_port: KnownHosts,
 }
 
 pub fn describe(key: &KeyData) -> String {
@@ -38,19 +38,20 @@ impl<'a> HostKeys<'a> {
         let host = settings.host_key_alias.as_ref().unwrap_or(&settings.hostname).to_lowercase();
         let has_port = settings.port != 22 && settings.host_key_alias.is_none();
         let name = if has_port { format!("[{host}]:{}", settings.port) } else { host.clone() };
-        let load = |name| Known::load(settings.user_known_hosts.iter().chain(&settings.global_known_hosts), name);
-        let (known, portless) = (load(&name), if has_port { load(&host) } else { Known::default() });
-        Self { settings, host, name, known, portless }
+        let load = |name| KnownHosts::load(settings.user_known_hosts.iter().chain(&settings.global_known_hosts), name);
+        let known = load(&name);
+        let without_port = if has_port { load(&host) } else { KnownHosts::default() };
+        Self { settings, host, name, known, without_port }
     }
 
-    fn deciding(&self) -> &Known {
-        if self.known.of_kind(EntryKind::Host).next().is_some() { &self.known } else { &self.portless }
+    fn applicable_entries(&self) -> &KnownHosts {
+        if self.known.of_kind(EntryKind::Host).next().is_some() { &self.known } else { &self.without_port }
     }
 
     /// Puts the stored key types first, and asks for a certificate only when one could be checked.
     pub fn algorithms(&self) -> Preferred {
         let is_stored = |algorithm: &Algorithm| {
-            self.deciding().of_kind(EntryKind::Host).any(|entry| match algorithm {
+            self.applicable_entries().of_kind(EntryKind::Host).any(|entry| match algorithm {
                 Algorithm::Rsa { .. } => entry.key.is_rsa(),
                 other => entry.key.algorithm() == *other,
             })
@@ -58,12 +59,17 @@ impl<'a> HostKeys<'a> {
         let mut preferred = Preferred::DEFAULT;
         preferred.key.to_mut().retain(|algorithm| *algorithm != Algorithm::Rsa { hash: None });
         preferred.key.to_mut().sort_by_key(|algorithm| !is_stored(algorithm));
-        if self.known.of_kind(EntryKind::Authority).chain(self.portless.of_kind(EntryKind::Authority)).next().is_some()
+        if self
+            .known
+            .of_kind(EntryKind::Authority)
+            .chain(self.without_port.of_kind(EntryKind::Authority))
+            .next()
+            .is_some()
         {
             preferred.host_key_certificates = preferred.key.clone();
         } else if !self.settings.revoked_host_keys.is_empty() {
             // A revoked certificate counts even where its plain key is stored.
-            let is_new = self.deciding().of_kind(EntryKind::Host).next().is_none();
+            let is_new = self.applicable_entries().of_kind(EntryKind::Host).next().is_none();
             let kinds = preferred.key.iter().filter(|algorithm| is_new || is_stored(algorithm));
             preferred.host_key_certificates = kinds.cloned().collect::<Vec<_>>().into();
         }
@@ -78,10 +84,10 @@ impl<'a> HostKeys<'a> {
     }
 
     fn find(&self, kind: EntryKind, key: &KeyData) -> Option<&known_hosts::Entry> {
-        self.known.find(kind, key).or_else(|| self.portless.find(kind, key))
+        self.known.find(kind, key).or_else(|| self.without_port.find(kind, key))
     }
 
-    fn vouches(&self, certificate: &Certificate) -> bool {
+    fn is_trusted_certificate(&self, certificate: &Certificate) -> bool {
         let authority = certificate.signature_key();
         let principals = certificate.valid_principals();
         self.find(EntryKind::Authority, authority).is_some()
@@ -93,8 +99,9 @@ impl<'a> HostKeys<'a> {
     }
 
     /// Whether the key is known. One that contradicts what is stored is an error.
-    fn judge(&self, presented: &Presented) -> Result<bool, SshFailure> {
-        let (name, key) = (self.name.clone(), describe(&presented.key));
+    fn is_known(&self, presented: &PresentedKey) -> Result<bool, SshFailure> {
+        let name = self.name.clone();
+        let key = describe(&presented.key);
         let authority = presented.certificate.as_ref().map(Certificate::signature_key);
         if let Some(entry) =
             [&presented.key].into_iter().chain(authority).find_map(|key| self.find(EntryKind::Revoked, key))
@@ -106,15 +113,16 @@ impl<'a> HostKeys<'a> {
                 line: entry.line,
             });
         }
-        if presented.certificate.as_ref().is_some_and(|certificate| self.vouches(certificate))
-            || self.deciding().find(EntryKind::Host, &presented.key).is_some()
+        if presented.certificate.as_ref().is_some_and(|certificate| self.is_trusted_certificate(certificate))
+            || self.applicable_entries().find(EntryKind::Host, &presented.key).is_some()
         {
             return Ok(true);
         }
         match self.known.of_kind(EntryKind::Host).min_by_key(|entry| entry.key.algorithm() != presented.key.algorithm())
         {
             Some(entry) => {
-                let (stored, file) = (describe(&entry.key), entry.file.display().to_string());
+                let stored = describe(&entry.key);
+                let file = entry.file.display().to_string();
                 Err(SshFailure::HostKeyChanged { name, key, stored, file, line: entry.line })
             }
             None => match &self.known.unreadable {
@@ -124,7 +132,7 @@ impl<'a> HostKeys<'a> {
         }
     }
 
-    async fn check_revocation(&self, presented: &Presented) -> Result<(), SshFailure> {
+    async fn check_revocation(&self, presented: &PresentedKey) -> Result<(), SshFailure> {
         for path in &self.settings.revoked_host_keys {
             let file = path.display().to_string();
             let found = revoked::find(path, presented).await.map_err(|why| SshFailure::Other {
@@ -142,27 +150,24 @@ impl<'a> HostKeys<'a> {
         Ok(())
     }
 
-    pub async fn verify(
-        &self,
-        presented: &Presented,
-        accept_new: bool,
-        dialog: &mut Dialog<'_>,
-    ) -> Result<(), SshFailure> {
+    pub async fn verify(&self, presented: &PresentedKey, dialog: &mut Dialog<'_>) -> Result<(), SshFailure> {
         self.check_revocation(presented).await?;
-        if self.judge(presented)? {
+        if self.is_known(presented)? {
             return Ok(());
         }
-        let (name, key) = (self.name.clone(), describe(&presented.key));
-        let policy = if accept_new { NewHostKeys::Accept } else { self.settings.new_host_keys };
+        let name = self.name.clone();
+        let key = describe(&presented.key);
+        let policy =
+            if dialog.options.accept_new_host_keys { NewHostKeys::Accept } else { self.settings.new_host_keys };
         if policy == NewHostKeys::Ask {
-            dialog.take_turn().await;
+            dialog.lock_prompts().await;
         }
-        // Another login may have settled this in the meantime.
-        if Self::load(self.settings).judge(presented)? {
+        // Another login may have stored this key in the meantime.
+        if Self::load(self.settings).is_known(presented)? {
             return Ok(());
         }
-        let memory = dialog.memory;
-        let earlier = lock(&memory.host_keys).get(&(name.clone(), key.clone())).copied();
+        let cache = dialog.cache;
+        let earlier = lock(&cache.host_keys).get(&(name.clone(), key.clone())).copied();
         let accepted = match (earlier, policy) {
             (Some(answer), _) => answer,
             (None, NewHostKeys::Refuse) => return Err(SshFailure::HostKeyUnknown { name, key }),
@@ -171,13 +176,14 @@ impl<'a> HostKeys<'a> {
                 dialog.confirm(format!("{name} is not a known host. Its key is {key}. Trust it?")).await
             }
         };
-        let is_first = lock(&memory.host_keys).insert((name.clone(), key.clone()), accepted).is_none();
+        let is_first = lock(&cache.host_keys).insert((name.clone(), key.clone()), accepted).is_none();
         if !accepted {
             return Err(SshFailure::HostKeyUnknown { name, key });
         }
-        if let Some(file) = self.settings.user_known_hosts.first().filter(|_| is_first) {
+        if is_first && let Some(file) = self.settings.user_known_hosts.first() {
+            let format = if self.settings.hash_known_hosts { NameFormat::Hashed } else { NameFormat::Plain };
             // As with OpenSSH, a file that cannot be written does not stop the login.
-            let _ = known_hosts::append(file, &name, &presented.key, self.settings.hash_known_hosts);
+            let _ = known_hosts::append(file, &name, &presented.key, format);
         }
         Ok(())
     }

@@ -8,23 +8,23 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, PrivateKey, PublicKey, decode_secret_key};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::dialog::{Dialog, PROMPTS};
+use super::dialog::{Dialog, MAX_PROMPTS};
 use super::legacy_pem;
-use crate::util::{lock, off_runtime};
+use crate::util::{lock, run_blocking};
 
 const MAX_SIZE: u64 = 1 << 20;
 
 #[derive(Clone)]
-pub struct Locked {
+pub struct EncryptedKey {
     path: PathBuf,
     text: Arc<str>,
 }
 
 pub enum Secret {
     Plain(Arc<PrivateKey>),
-    Locked(Locked),
-    /// Only an agent can sign with it, for this reason.
-    Elsewhere(String),
+    Encrypted(EncryptedKey),
+    /// Only an agent can sign with this key. Holds the reason.
+    AgentOnly(String),
 }
 
 pub struct KeyFile {
@@ -59,62 +59,68 @@ fn public_key(text: &str) -> Option<KeyData> {
 }
 
 pub fn read(path: &Path) -> Result<KeyFile, String> {
-    let beside = || public_key(&read_text(&with_suffix(path, ".pub")).ok()?);
-    let elsewhere = |public: Option<KeyData>, why: &str| match public {
-        Some(_) => Ok(KeyFile { public, secret: Secret::Elsewhere(why.into()) }),
+    let read_pub_file = || public_key(&read_text(&with_suffix(path, ".pub")).ok()?);
+    let agent_only = |public: Option<KeyData>, why: &str| match public {
+        Some(_) => Ok(KeyFile { public, secret: Secret::AgentOnly(why.into()) }),
         None => Err(why.to_owned()),
     };
     let text = match read_text(path) {
         Ok(text) => text,
-        Err(why) => return elsewhere(beside(), &why),
+        Err(why) => return agent_only(read_pub_file(), &why),
     };
     if let Some(public) = public_key(&text) {
-        return elsewhere(Some(public), "it is a public key, and the agent does not hold its private key");
+        return agent_only(Some(public), "it is a public key, and the agent does not hold its private key");
     }
-    let locked =
-        |public| KeyFile { public, secret: Secret::Locked(Locked { path: path.into(), text: text.as_str().into() }) };
+    let locked = |public| KeyFile {
+        public,
+        secret: Secret::Encrypted(EncryptedKey { path: path.into(), text: text.as_str().into() }),
+    };
     match PrivateKey::from_openssh(&text).ok().or_else(|| decode_secret_key(&text, None).ok()) {
         Some(key) => {
             let public = Some(key.public_key().key_data().clone());
             match key.algorithm() {
                 Algorithm::SkEd25519 | Algorithm::SkEcdsaSha2NistP256 => {
-                    elsewhere(public, "a security key works only through the agent: load it with ssh-add")
+                    agent_only(public, "a security key works only through the agent: load it with ssh-add")
                 }
                 Algorithm::Dsa => Err("DSA keys are not supported".into()),
                 _ if key.is_encrypted() => Ok(locked(public)),
                 _ => Ok(KeyFile { public, secret: Secret::Plain(Arc::new(key)) }),
             }
         }
-        None if legacy_pem::is_legacy(&text) && legacy_pem::cipher(&text).is_none() => elsewhere(
-            beside(),
+        None if legacy_pem::is_legacy(&text) && legacy_pem::cipher(&text).is_none() => agent_only(
+            read_pub_file(),
             "its PEM cipher is not supported: load it with ssh-add, or convert it with ssh-keygen -p",
         ),
-        None if text.contains("ENCRYPTED") => Ok(locked(beside())),
-        None => elsewhere(beside(), "it is not a private key in OpenSSH or PEM format"),
+        None if text.contains("ENCRYPTED") => Ok(locked(read_pub_file())),
+        None => agent_only(read_pub_file(), "it is not a private key in OpenSSH or PEM format"),
     }
 }
 
-impl Locked {
-    async fn open(&self, passphrase: SecretString) -> Option<Arc<PrivateKey>> {
+impl EncryptedKey {
+    async fn decrypt(&self, passphrase: SecretString) -> Option<Arc<PrivateKey>> {
         let text = self.text.clone();
-        let decode = move || match legacy_pem::is_legacy(&text) {
-            true => decode_secret_key(&legacy_pem::decrypt(&text, passphrase.expose_secret())?, None).ok(),
-            false => decode_secret_key(&text, Some(passphrase.expose_secret())).ok(),
+        let decode = move || {
+            if legacy_pem::is_legacy(&text) {
+                decode_secret_key(&legacy_pem::decrypt(&text, passphrase.expose_secret())?, None).ok()
+            } else {
+                decode_secret_key(&text, Some(passphrase.expose_secret())).ok()
+            }
         };
-        off_runtime(decode).await?.map(Arc::new)
+        run_blocking(decode).await?.map(Arc::new)
     }
 
     /// The outcome is kept, so that no key is asked about twice.
     pub async fn unlock(&self, dialog: &mut Dialog<'_>) -> Result<Arc<PrivateKey>, String> {
-        // Whoever holds the keys may ask for the turn, so the turn must not be held while waiting for them.
-        dialog.end_turn();
-        let (memory, clock) = (dialog.memory, dialog.clock.clone());
-        let mut keys = clock.paused(memory.keys.lock()).await;
+        // The holder of the key cache may need the prompt lock, so release that lock first to avoid a deadlock.
+        dialog.unlock_prompts();
+        let cache = dialog.cache;
+        let timer = dialog.timer.clone();
+        let mut keys = timer.paused(cache.keys.lock()).await;
         if let Some(outcome) = keys.get(&self.path) {
             return outcome.clone();
         }
         let outcome = self.try_passphrases(dialog).await;
-        dialog.end_turn();
+        dialog.unlock_prompts();
         if outcome.is_ok() || dialog.can_ask() || dialog.options.prompter.is_none() {
             keys.insert(self.path.clone(), outcome.clone());
         }
@@ -122,19 +128,19 @@ impl Locked {
     }
 
     async fn try_passphrases(&self, dialog: &mut Dialog<'_>) -> Result<Arc<PrivateKey>, String> {
-        let remembered = lock(&dialog.memory.passphrases).clone();
+        let remembered = lock(&dialog.cache.passphrases).clone();
         for passphrase in dialog.options.passphrase.clone().into_iter().chain(remembered) {
-            if let Some(key) = dialog.clock.paused(self.open(passphrase)).await {
+            if let Some(key) = dialog.timer.paused(self.decrypt(passphrase)).await {
                 return Ok(key);
             }
         }
         let mut given = dialog.options.passphrase.is_some();
-        for _ in 0..PROMPTS {
+        for _ in 0..MAX_PROMPTS {
             let answer = dialog.secret(&format!("Passphrase for {}", self.path.display())).await;
             let Some(passphrase) = answer.filter(|answer| !answer.expose_secret().is_empty()) else { break };
             given = true;
-            if let Some(key) = dialog.clock.paused(self.open(passphrase.clone())).await {
-                lock(&dialog.memory.passphrases).push(passphrase);
+            if let Some(key) = dialog.timer.paused(self.decrypt(passphrase.clone())).await {
+                lock(&dialog.cache.passphrases).push(passphrase);
                 return Ok(key);
             }
         }

@@ -29,13 +29,13 @@ pub struct Entry {
 
 /// The lines that apply to one name.
 #[derive(Default)]
-pub struct Known {
+pub struct KnownHosts {
     pub entries: Vec<Entry>,
     /// A file that exists and could not be read, and why.
     pub unreadable: Option<String>,
 }
 
-impl Known {
+impl KnownHosts {
     pub fn load<'a>(files: impl IntoIterator<Item = &'a PathBuf>, name: &str) -> Self {
         let mut known = Self::default();
         for file in files {
@@ -66,7 +66,10 @@ fn parse(text: &str, name: &str, file: &Path) -> Vec<Entry> {
             other if other.starts_with(['#', '@']) => return None,
             hosts => (EntryKind::Host, hosts),
         };
-        let key = words.nth(1).filter(|_| applies(hosts, name))?;
+        let key = words.nth(1)?;
+        if !applies(hosts, name) {
+            return None;
+        }
         let key = parse_public_key_base64(key).ok()?.key_data().clone();
         Some(Entry { kind, key, file: file.into(), line: index + 1 })
     };
@@ -87,23 +90,45 @@ fn hash_name(salt: &[u8], name: &str) -> String {
 
 /// OpenSSH's patterns: `*` and `?`, in any letter case. Brackets are plain characters.
 pub fn matches(pattern: &str, name: &str) -> bool {
-    let (pattern, name) = (pattern.as_bytes(), name.as_bytes());
-    let (mut p, mut n, mut last_star) = (0, 0, None);
-    while let Some(byte) = name.get(n) {
-        match (pattern.get(p), last_star) {
-            (Some(b'*'), _) => (p, last_star) = (p + 1, Some((p + 1, n))),
-            (Some(wanted), _) if *wanted == b'?' || wanted.eq_ignore_ascii_case(byte) => (p, n) = (p + 1, n + 1),
-            (_, Some((after, from))) => (p, n, last_star) = (after, from + 1, Some((after, from + 1))),
-            (_, None) => return false,
+    let pattern = pattern.as_bytes();
+    let name = name.as_bytes();
+    let mut pattern_at = 0;
+    let mut name_at = 0;
+    // Where to resume in the pattern and in the name, if the last `*` has to match one more byte.
+    let mut last_star = None;
+    while let Some(byte) = name.get(name_at) {
+        match pattern.get(pattern_at) {
+            Some(b'*') => {
+                pattern_at += 1;
+                last_star = Some((pattern_at, name_at));
+            }
+            Some(wanted) if *wanted == b'?' || wanted.eq_ignore_ascii_case(byte) => {
+                pattern_at += 1;
+                name_at += 1;
+            }
+            _ => {
+                let Some((after_star, matched_to)) = last_star else { return false };
+                pattern_at = after_star;
+                name_at = matched_to + 1;
+                last_star = Some((pattern_at, name_at));
+            }
         }
     }
-    pattern.iter().skip(p).all(|byte| *byte == b'*')
+    pattern.iter().skip(pattern_at).all(|byte| *byte == b'*')
 }
 
-pub fn append(file: &Path, name: &str, key: &KeyData, hashed: bool) -> io::Result<()> {
+/// How a new entry's host name is stored (HashKnownHosts).
+pub enum NameFormat {
+    Plain,
+    Hashed,
+}
+
+pub fn append(file: &Path, name: &str, key: &KeyData, format: NameFormat) -> io::Result<()> {
     let salt = unique_bytes::<20>();
-    let hosts =
-        if hashed { format!("|1|{}|{}", BASE64_STANDARD.encode(salt), hash_name(&salt, name)) } else { name.into() };
+    let hosts = match format {
+        NameFormat::Plain => name.into(),
+        NameFormat::Hashed => format!("|1|{}|{}", BASE64_STANDARD.encode(salt), hash_name(&salt, name)),
+    };
     let key = PublicKey::from(key.clone()).to_openssh().map_err(io::Error::other)?;
     if let Some(folder) = file.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
@@ -159,8 +184,8 @@ mod tests {
             let file = folder.path().join("known_hosts");
             let text = PublicKey::from(key()).to_openssh().unwrap();
             std::fs::write(&file, hosts.iter().map(|h| format!("{h} {text} note")).collect::<Vec<_>>().join("\n")).unwrap();
-            hashed.iter().for_each(|name| append(&file, name, &key(), true).unwrap());
-            let ours: Vec<_> = Known::load([&file], &name).entries.iter().map(|entry| entry.line).collect();
+            hashed.iter().for_each(|name| append(&file, name, &key(), NameFormat::Hashed).unwrap());
+            let ours: Vec<_> = KnownHosts::load([&file], &name).entries.iter().map(|entry| entry.line).collect();
             prop_assert_eq!(ours, lines_by_ssh_keygen(&file, &name));
         }
 

@@ -1,12 +1,12 @@
-//! Passes on what a server or a ProxyCommand has to tell the user during a login.
+//! Shows the user the banners and instructions that a server or a ProxyCommand sends during a login.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::Display;
-use super::dialog::Clock;
 use super::settings::HostSettings;
+use super::timer::LoginTimer;
 use crate::util::lock;
 
 /// Room for a long banner and a QR code.
@@ -19,7 +19,7 @@ pub type ShownBanners = Arc<Mutex<HashSet<String>>>;
 /// For one login.
 #[derive(Clone)]
 pub struct Messages {
-    pub clock: Clock,
+    pub timer: LoginTimer,
     display: Option<Arc<dyn Display>>,
     host: String,
     shows_banners: bool,
@@ -31,11 +31,11 @@ impl Messages {
     pub fn new(
         display: Option<Arc<dyn Display>>,
         settings: &HostSettings,
-        clock: Clock,
+        timer: LoginTimer,
         banners: ShownBanners,
     ) -> Self {
         let host = settings.alias.clone();
-        Self { clock, display, host, shows_banners: !settings.is_quiet, banners, chars_shown: Arc::default() }
+        Self { timer, display, host, shows_banners: !settings.is_quiet, banners, chars_shown: Arc::default() }
     }
 
     pub fn show(&self, text: &str) {
@@ -43,7 +43,7 @@ impl Messages {
         let room = MAX_CHARS.saturating_sub(self.chars_shown.fetch_add(text.chars().count(), Ordering::Relaxed));
         let text: String = text.trim_end().trim_start_matches(['\r', '\n']).chars().take(room).collect();
         if !text.is_empty() {
-            self.allow_for_link(&text);
+            self.extend_timeout_for_url(&text);
             display.show(&self.host, &text);
         }
     }
@@ -60,14 +60,14 @@ impl Messages {
         if banners.insert(text.clone()) {
             self.show(&text);
         } else {
-            self.allow_for_link(&text);
+            self.extend_timeout_for_url(&text);
         }
     }
 
     /// The other side may now be waiting for the user to sign in with a browser.
-    fn allow_for_link(&self, text: &str) {
+    fn extend_timeout_for_url(&self, text: &str) {
         if text.contains("https://") || text.contains("http://") {
-            self.clock.extend();
+            self.timer.extend();
         }
     }
 }

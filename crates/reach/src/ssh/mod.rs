@@ -1,19 +1,22 @@
 //! Logging in over SSH, from the settings to a [`Session`].
 
 mod auth;
+mod channel;
+mod connection;
 mod connector;
 mod dialog;
-mod enter;
 mod forward;
+mod handler;
+mod handshake;
 mod host_key;
 mod identities;
 mod key_file;
 mod known_hosts;
 mod legacy_pem;
-mod link;
+mod login;
 mod messages;
 mod options;
-mod pipe;
+mod passwords;
 mod proxy_command;
 mod relay;
 mod remote_forward;
@@ -25,9 +28,10 @@ mod shells;
 mod signer;
 mod slots;
 mod sudo;
+mod tcp;
+mod timer;
 mod tokens;
 mod transport;
-mod wire;
 
 pub use connector::{Connector, Login};
 pub use options::{Display, HeldKey, HostOverrides, Prompter, SshOptions};

@@ -1,4 +1,4 @@
-//! What the user says about SSH outside ssh_config.
+//! The SSH settings that come from flags and inventories, not from ssh_config.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ pub struct SshOptions {
     pub display: Option<Arc<dyn Display>>,
 }
 
-/// What is said of one host alone. It outranks the options.
+/// Settings for one host. They take precedence over [`SshOptions`].
 #[derive(Clone, Debug, Default)]
 pub struct HostOverrides {
     pub jump: Option<String>,
@@ -39,10 +39,10 @@ pub struct HostOverrides {
     pub socket: Option<SocketAddr>,
 }
 
-/// A private key that is in no file.
+/// A private key that is held in memory, not in a file.
 #[derive(Clone, Debug)]
 pub struct HeldKey {
-    /// What to call it.
+    /// The key's name in messages.
     pub origin: String,
     pub text: SecretString,
 }

@@ -15,19 +15,19 @@ use super::tokens;
 use crate::Stream;
 use crate::util::excerpt;
 
-const KEPT: usize = 4096;
+const MAX_STDERR_BYTES: usize = 4096;
 
 /// What the command writes to standard error.
-pub struct Complaints(watch::Receiver<Vec<u8>>);
+pub struct ProxyStderr(watch::Receiver<Vec<u8>>);
 
-impl Complaints {
+impl ProxyStderr {
     pub async fn read(mut self) -> String {
         let _ = timeout(Duration::from_millis(300), async { drop(self.0.wait_for(|_| false).await) }).await;
         excerpt(&*self.0.borrow())
     }
 }
 
-pub fn spawn(command: &str, settings: &HostSettings, messages: Messages) -> Result<(Stream, Complaints), SshFailure> {
+pub fn spawn(command: &str, settings: &HostSettings, messages: Messages) -> Result<(Stream, ProxyStderr), SshFailure> {
     if settings.proxy_passes_descriptor {
         return Err(SshFailure::Other { detail: "ProxyUseFdpass is not supported".into() });
     }
@@ -43,15 +43,15 @@ pub fn spawn(command: &str, settings: &HostSettings, messages: Messages) -> Resu
         .map_err(|error| failed(format!("{shell}: {error}")))?;
     let (Some(stdin), Some(stdout), Some(mut stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
-        return Err(failed("it has no pipes".into()));
+        return Err(failed("joinctl could not open the command's standard input and output".into()));
     };
-    let (output, complaints) = watch::channel(Vec::new());
+    let (output, proxy_stderr) = watch::channel(Vec::new());
     tokio::spawn(async move {
-        let mut bytes = Vec::with_capacity(KEPT);
+        let mut bytes = Vec::with_capacity(MAX_STDERR_BYTES);
         while let Ok(1..) = stderr.read_buf(&mut bytes).await {
             messages.show(&String::from_utf8_lossy(&bytes));
-            output.send_modify(|kept| kept.extend(bytes.drain(..).take(KEPT.saturating_sub(kept.len()))));
+            output.send_modify(|kept| kept.extend(bytes.drain(..).take(MAX_STDERR_BYTES.saturating_sub(kept.len()))));
         }
     });
-    Ok((Stream::new(tokio::io::join(stdout, stdin)).keeping(child), Complaints(complaints)))
+    Ok((Stream::new(tokio::io::join(stdout, stdin)).with_guard(child), ProxyStderr(proxy_stderr)))
 }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use joinctl_model::facts::link_probe::DialFailure;
 use tokio::time::{Instant, timeout};
 
+use super::channel::SshChannel;
+use super::connection::Connection;
 use super::forward::{lost, unanswered};
-use super::link::Link;
-use super::pipe::Pipe;
 use crate::shell::{Event, Process, StartError, protocol};
 use crate::util::{excerpt, find};
 use crate::{ExecError, Stream, errno};
 
-const START_WAIT: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NOISE: usize = 1 << 20;
 
 /// While bash connects, a watcher ends it when the channel closes. Afterwards each `cat` ends the other: the first by
@@ -28,22 +28,22 @@ const SCRIPT: &str = concat!(
 );
 
 /// Fails with `ForwardingDenied` when the relay cannot run.
-pub async fn dial(link: &Arc<Link>, to: SocketAddr, wait: Duration) -> Result<Stream, DialFailure> {
+pub async fn dial(connection: &Arc<Connection>, to: SocketAddr, wait: Duration) -> Result<Stream, DialFailure> {
     let outer = format!(r#"{}; exec bash --norc "$@""#, protocol::ENVIRONMENT);
     let arguments = ["-c", &outer, "sh", "-c", SCRIPT, "bash", &to.ip().to_string(), &to.port().to_string()];
     let command = protocol::command_line(&arguments.map(str::to_owned));
-    let mut pipe = link.command(&command, START_WAIT).await.map_err(|error| match error {
+    let mut channel = connection.command(&command, START_TIMEOUT).await.map_err(|error| match error {
         StartError::NoShell(_) => DialFailure::ForwardingDenied,
         other => DialFailure::NotTried(ExecError::from(other).to_string()),
     })?;
 
     let mut output = Vec::new();
-    if timeout(START_WAIT, skip_past(&mut pipe, &mut output, b"joinctl-dialling")).await.unwrap_or(Ok(false))? {
+    if timeout(START_TIMEOUT, skip_past(&mut channel, &mut output, b"joinctl-dialling")).await.unwrap_or(Ok(false))? {
         let began = Instant::now();
-        match timeout(wait, skip_past(&mut pipe, &mut output, b"joinctl-connected")).await {
-            Err(_) => Err(unanswered(link, wait).await),
+        match timeout(wait, skip_past(&mut channel, &mut output, b"joinctl-connected")).await {
+            Err(_) => Err(unanswered(connection, wait).await),
             Ok(Err(failure)) => Err(failure),
-            Ok(Ok(true)) => Ok(pipe.into_stream(output, began.elapsed())),
+            Ok(Ok(true)) => Ok(channel.into_stream(output, began.elapsed())),
             Ok(Ok(false)) => {
                 let message = excerpt(output);
                 // A bash built without /dev/tcp looks for a file of that name.
@@ -61,13 +61,13 @@ pub async fn dial(link: &Arc<Link>, to: SocketAddr, wait: Duration) -> Result<St
 }
 
 /// Reads into `output` until `marker`, and leaves what follows it. False when it never comes.
-async fn skip_past(pipe: &mut Pipe, output: &mut Vec<u8>, marker: &[u8]) -> Result<bool, DialFailure> {
+async fn skip_past(channel: &mut SshChannel, output: &mut Vec<u8>, marker: &[u8]) -> Result<bool, DialFailure> {
     loop {
         if let Some(at) = find(output, marker) {
             output.drain(..at + marker.len());
             return Ok(true);
         }
-        match pipe.next().await {
+        match channel.next().await {
             Event::Stdout(bytes) if output.len() < MAX_NOISE => output.extend(bytes),
             Event::Stderr(_) => {}
             Event::Stdout(_) | Event::Ended(_) => return Ok(false),

@@ -10,27 +10,27 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::host_key::Presented;
-use crate::util::{excerpt, off_runtime, read_limited};
+use super::host_key::PresentedKey;
+use crate::util::{excerpt, read_limited, run_blocking};
 
 const KRL_MAGIC: &[u8] = b"SSHKRL\n\0";
-const CHECK_WAIT: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The line that revokes the key, its certificate or its authority. A KRL has no lines, and gives 0.
-pub async fn find(file: &Path, presented: &Presented) -> Result<Option<usize>, String> {
+pub async fn find(file: &Path, presented: &PresentedKey) -> Result<Option<usize>, String> {
     let check = async {
         let path = file.to_owned();
-        let bytes = off_runtime(move || read_limited(&path)).await.ok_or("no thread could be started to read it")?;
+        let bytes = run_blocking(move || read_limited(&path)).await.ok_or("no thread could be started to read it")?;
         let bytes = bytes.map_err(|error| error.to_string())?;
         if bytes.starts_with(KRL_MAGIC) {
             return Ok(is_in_krl(file, presented).await?.then_some(0));
         }
         find_in_list(&String::from_utf8_lossy(&bytes), presented)
     };
-    timeout(CHECK_WAIT, check).await.map_err(|_| "reading it did not finish")?
+    timeout(CHECK_TIMEOUT, check).await.map_err(|_| "reading the file timed out")?
 }
 
-fn find_in_list(text: &str, presented: &Presented) -> Result<Option<usize>, String> {
+fn find_in_list(text: &str, presented: &PresentedKey) -> Result<Option<usize>, String> {
     let authority = presented.certificate.as_ref().map(Certificate::signature_key);
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
         // No server is asked for a DSA key.
@@ -55,7 +55,7 @@ fn parse_key(line: &str) -> Option<KeyData> {
 }
 
 /// OpenSSH itself reads a KRL, as it does the ssh_config that names one.
-async fn is_in_krl(file: &Path, presented: &Presented) -> Result<bool, String> {
+async fn is_in_krl(file: &Path, presented: &PresentedKey) -> Result<bool, String> {
     let key = match &presented.certificate {
         Some(certificate) => certificate.to_openssh(),
         None => PublicKey::from(presented.key.clone()).to_openssh(),
@@ -80,6 +80,6 @@ async fn is_in_krl(file: &Path, presented: &Presented) -> Result<bool, String> {
     match (output.status.code(), output.stdout.trim_ascii_end()) {
         (Some(0), verdict) if verdict.ends_with(b": ok") => Ok(false),
         (Some(1), verdict) if verdict.ends_with(b": REVOKED") => Ok(true),
-        _ => Err(format!("ssh-keygen rejects it: {}", excerpt(output.stderr))),
+        _ => Err(format!("ssh-keygen rejects the file: {}", excerpt(output.stderr))),
     }
 }

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use futures::future::try_join_all;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::settings::{self, HostSettings};
+use super::settings::{self, HostSettings, ProxySettings};
 use super::{HostOverrides, SshOptions, tokens};
 use crate::Target;
 use crate::util::lock;
 
-const READERS: usize = 8;
+const MAX_CONFIG_READERS: usize = 8;
 /// Tokens in ProxyJump can make a loop that never repeats a name.
 const MAX_NESTING: usize = 64;
 
@@ -19,13 +19,13 @@ type Cached = Arc<OnceCell<Arc<HostSettings>>>;
 
 pub struct Router {
     options: SshOptions,
-    known: Mutex<HashMap<(Target, bool), Cached>>,
+    cache: Mutex<HashMap<(Target, ProxySettings), Cached>>,
     readers: Semaphore,
 }
 
 impl Router {
     pub fn new(options: SshOptions) -> Self {
-        Self { options, known: Mutex::default(), readers: Semaphore::new(READERS) }
+        Self { options, cache: Mutex::default(), readers: Semaphore::new(MAX_CONFIG_READERS) }
     }
 
     /// The target with the user and port of the flags, where it has none.
@@ -34,11 +34,11 @@ impl Router {
         Target { user, host: target.host.clone(), port: target.port.or(self.options.port) }
     }
 
-    pub async fn settings(&self, target: &Target, routed: bool) -> Result<Arc<HostSettings>, String> {
-        let cell = lock(&self.known).entry((target.clone(), routed)).or_default().clone();
+    pub async fn settings(&self, target: &Target, proxy: ProxySettings) -> Result<Arc<HostSettings>, String> {
+        let cell = lock(&self.cache).entry((target.clone(), proxy)).or_default().clone();
         let read = || async {
-            let _turn = self.readers.acquire().await;
-            settings::read("ssh", self.options.config_file.as_deref(), target, routed).await.map(Arc::new)
+            let _permit = self.readers.acquire().await;
+            settings::read("ssh", self.options.config_file.as_deref(), target, proxy).await.map(Arc::new)
         };
         cell.get_or_try_init(read).await.cloned()
     }
@@ -50,19 +50,24 @@ impl Router {
         overrides: &HostOverrides,
     ) -> Result<(Vec<Arc<HostSettings>>, Arc<HostSettings>), String> {
         let given = overrides.jump.as_ref().or(self.options.jump.as_ref());
-        let destination = self.settings(&self.with_flags(target), given.is_some()).await?;
+        let proxy = if given.is_some() { ProxySettings::Ignored } else { ProxySettings::FromConfig };
+        let destination = self.settings(&self.with_flags(target), proxy).await?;
         let own_jumps = |hop: &HostSettings| hop.proxy_jump.as_ref().map(|list| tokens::expand(list, hop));
         let mut next = given.cloned().or_else(|| own_jumps(&destination));
         let mut jumps: Vec<Arc<HostSettings>> = Vec::new();
-        let mut firsts: Vec<Target> = Vec::new();
+        let mut first_hops: Vec<Target> = Vec::new();
         while let Some(list) = next.take().filter(|list| !list.eq_ignore_ascii_case("none")) {
             let hosts = parse_list(&list)?;
-            if hosts.first().is_some_and(|first| firsts.contains(first)) || firsts.len() >= MAX_NESTING {
-                let names: Vec<_> = firsts.iter().chain(hosts.first()).take(8).map(Target::to_string).collect();
-                return Err(format!("ProxyJump goes round in a loop: {}", names.join(", ")));
+            if hosts.first().is_some_and(|first| first_hops.contains(first)) || first_hops.len() >= MAX_NESTING {
+                let names: Vec<_> = first_hops.iter().chain(hosts.first()).take(8).map(Target::to_string).collect();
+                return Err(format!("the ProxyJump settings form a loop: {}", names.join(", ")));
             }
-            firsts.extend(hosts.first().cloned());
-            let found = try_join_all(hosts.iter().enumerate().map(|(n, host)| self.settings(host, n > 0))).await?;
+            first_hops.extend(hosts.first().cloned());
+            let reads = hosts.iter().enumerate().map(|(index, host)| {
+                let proxy = if index == 0 { ProxySettings::FromConfig } else { ProxySettings::Ignored };
+                self.settings(host, proxy)
+            });
+            let found = try_join_all(reads).await?;
             next = found.first().and_then(|first| own_jumps(first));
             jumps.splice(..0, found);
         }

@@ -11,20 +11,20 @@ use joinctl_model::facts::link_probe::DialFailure;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
+use super::channel::SshChannel;
+use super::connection::Connection;
 use super::forward::{self, ForwardError};
-use super::link::Link;
-use super::pipe::Pipe;
 use super::relay;
-use super::shells::{self, Spare};
-use crate::shell::protocol::{Entry, quote};
+use super::shells::{self, SpareShell};
+use crate::shell::protocol::{RunAs, quote};
 use crate::shell::{Shell, StartError};
 use crate::util::excerpt;
 use crate::{DIAL_TIMEOUT, Exec, ExecError, Output, Stream, Vantage};
 
-/// A forced command that never ends is told from a slow login shell only by waiting.
-const LOOKUP_START_WAIT: Duration = Duration::from_secs(5);
+/// Only a timeout can distinguish a forced command that never ends from a slow login shell.
+const LOOKUP_START_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The bundles of Debian, of RHEL and its kin, of SUSE and of Alpine.
+/// The CA bundles of Debian, the RHEL family, SUSE and Alpine.
 const READ_TRUST_STORE: &str = r#"for file in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt \
     /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do
   [ -s "$file" ] && exec cat "$file"
@@ -32,30 +32,35 @@ done; exit 1"#;
 
 pub struct Session {
     alias: String,
-    pub(super) link: Arc<Link>,
+    pub(super) connection: Arc<Connection>,
     /// How a root shell is started, if it can be.
-    root: Option<Entry>,
-    /// Of root shells.
-    spare: Option<Spare>,
-    /// Learnt when sshd forbade a forward and the relay ran.
+    root: Option<RunAs>,
+    /// A root shell that is started in advance.
+    spare: Option<SpareShell>,
+    /// Set when sshd refused a forward and the relay worked.
     relay_first: AtomicBool,
-    /// Learnt when a lookup found no shell, to spare the next one the wait.
+    /// Set when a lookup found no shell, so that the next lookup does not wait for one.
     pub(super) no_shell: AtomicBool,
     /// Cloned by each connection that goes through this one.
-    pub(super) carried: Arc<()>,
+    pub(super) forwarded_streams: Arc<()>,
     trust_store: OnceCell<Option<Arc<str>>>,
 }
 
 impl Session {
-    pub(super) fn new(alias: &str, link: Arc<Link>, root: Option<Entry>, spare: Option<Spare>) -> Arc<Self> {
+    pub(super) fn new(
+        alias: &str,
+        connection: Arc<Connection>,
+        root: Option<RunAs>,
+        spare: Option<SpareShell>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             alias: alias.into(),
-            link,
+            connection,
             root,
             spare,
             relay_first: false.into(),
             no_shell: false.into(),
-            carried: Arc::default(),
+            forwarded_streams: Arc::default(),
             trust_store: OnceCell::new(),
         })
     }
@@ -66,27 +71,31 @@ impl Session {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.link.is_closed()
+        self.connection.is_closed()
     }
 
     /// Ends the connection and all that goes through it. Jump hosts are shared, so leave those to be dropped.
     pub async fn close(&self) {
-        self.link.close().await;
+        self.connection.close().await;
     }
 
     /// A shell that is ready, and how much of `wait` that took.
-    async fn shell(&self, as_root: bool, wait: Duration) -> Result<(Shell<Pipe>, Duration), StartError> {
-        let entry = match &self.root {
-            Some(root) if as_root || matches!(root, Entry::User) => root,
-            _ => return shells::start(&self.link, &Entry::User, wait).await,
-        };
+    async fn user_shell(&self, wait: Duration) -> Result<(Shell<SshChannel>, Duration), StartError> {
+        match &self.root {
+            Some(root @ RunAs::User) => self.root_shell(root, wait).await,
+            _ => shells::start(&self.connection, &RunAs::User, wait).await,
+        }
+    }
+
+    /// As `user_shell`, but uses the spare shell if there is one.
+    async fn root_shell(&self, run_as: &RunAs, wait: Duration) -> Result<(Shell<SshChannel>, Duration), StartError> {
         let began = Instant::now();
         if let Some(spare) = &self.spare
             && let Some(shell) = timeout(wait, spare.take()).await.map_err(|_| StartError::Stalled)?
         {
             return Ok((shell, began.elapsed()));
         }
-        shells::start(&self.link, entry, wait).await
+        shells::start(&self.connection, run_as, wait).await
     }
 
     pub(super) async fn look_up(&self, name: &str, wait: Duration) -> Result<Vec<IpAddr>, DialFailure> {
@@ -94,17 +103,21 @@ impl Session {
             return Ok(vec![address]);
         }
         let not_tried = |error: ExecError| DialFailure::NotTried(error.to_string());
-        let start_wait = if self.spare.is_some() { shells::START_WAIT } else { LOOKUP_START_WAIT };
-        let (shell, _) = self.shell(false, start_wait).await.map_err(|error| {
+        let start_timeout = if self.spare.is_some() { shells::START_TIMEOUT } else { LOOKUP_START_TIMEOUT };
+        let (shell, _) = self.user_shell(start_timeout).await.map_err(|error| {
             self.no_shell.store(matches!(error, StartError::NoShell(_) | StartError::Stalled), Ordering::Relaxed);
             not_tried(error.into())
         })?;
         match shell.run(&Exec::new(format!("getent ahosts -- {}", quote(name))), wait).await {
             Ok(Output { status: 2, .. }) => Err(DialFailure::NameUnknown),
-            Ok(output) => Some(parse_addresses(&output.stdout))
-                .filter(|addresses| !addresses.is_empty())
-                .ok_or_else(|| DialFailure::NotTried(format!("getent gave no address: {}", excerpt(output.stderr)))),
-            Err(ExecError::TimedOut { .. }) => Err(match forward::unanswered(&self.link, wait).await {
+            Ok(output) => {
+                let addresses = parse_addresses(&output.stdout);
+                if addresses.is_empty() {
+                    return Err(DialFailure::NotTried(format!("getent gave no address: {}", excerpt(output.stderr))));
+                }
+                Ok(addresses)
+            }
+            Err(ExecError::TimedOut { .. }) => Err(match forward::unanswered(&self.connection, wait).await {
                 DialFailure::Unanswered(_) => DialFailure::ResolverSilent,
                 other => other,
             }),
@@ -130,10 +143,12 @@ impl Vantage for Session {
     }
 
     async fn exec(&self, exec: Exec) -> Result<Output, ExecError> {
-        if exec.as_root && !self.is_root() {
-            return Err(ExecError::NotRoot);
-        }
-        let (shell, spent) = self.shell(exec.as_root, exec.deadline).await?;
+        let (shell, spent) = if exec.as_root {
+            let root = self.root.as_ref().ok_or(ExecError::NotRoot)?;
+            self.root_shell(root, exec.deadline).await?
+        } else {
+            self.user_shell(exec.deadline).await?
+        };
         shell.run(&exec, exec.deadline.saturating_sub(spent)).await
     }
 
@@ -143,9 +158,9 @@ impl Vantage for Session {
 
     async fn dial(&self, to: SocketAddr, wait: Duration) -> Result<Stream, DialFailure> {
         if self.relay_first.load(Ordering::Relaxed) {
-            return relay::dial(&self.link, to, wait).await;
+            return relay::dial(&self.connection, to, wait).await;
         }
-        let error = match forward::dial(&self.link, &to.ip().to_string(), to.port(), wait).await {
+        let error = match forward::dial(&self.connection, &to.ip().to_string(), to.port(), wait).await {
             Ok(stream) => return Ok(stream),
             Err(ForwardError::Failed(failure)) => return Err(failure),
             Err(error) => error,
@@ -153,7 +168,7 @@ impl Vantage for Session {
         if self.no_shell.load(Ordering::Relaxed) {
             return Err(error.into());
         }
-        let relayed = relay::dial(&self.link, to, wait).await;
+        let relayed = relay::dial(&self.connection, to, wait).await;
         match (&relayed, error) {
             (Err(DialFailure::ForwardingDenied), error) => return Err(error.into()),
             (Ok(_), ForwardError::Prohibited) => self.relay_first.store(true, Ordering::Relaxed),

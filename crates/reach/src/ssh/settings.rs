@@ -14,7 +14,7 @@ use crate::Target;
 use crate::util::excerpt;
 
 /// `Match exec` may run anything, such as a fetch of a short-lived certificate.
-const CONFIG_WAIT: Duration = Duration::from_secs(60);
+const CONFIG_TIMEOUT: Duration = Duration::from_secs(60);
 
 const DEFAULT_KEYS: [&str; 5] = ["id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"];
 
@@ -66,8 +66,21 @@ pub struct HostSettings {
     pub methods: Vec<MethodKind>,
 }
 
-/// `routed` says that the way to this hop is settled, whatever its own ProxyJump says.
-pub async fn read(ssh: &str, file: Option<&Path>, target: &Target, routed: bool) -> Result<HostSettings, String> {
+/// Whether a hop's own ProxyJump and ProxyCommand apply.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum ProxySettings {
+    FromConfig,
+    /// The route to the hop is already decided.
+    Ignored,
+}
+
+/// Runs `ssh -G` for the target.
+pub async fn read(
+    ssh: &str,
+    file: Option<&Path>,
+    target: &Target,
+    proxy: ProxySettings,
+) -> Result<HostSettings, String> {
     target.check().map_err(|error| error.to_string())?;
     let mut command = Command::new(ssh);
     command.args(["-G", "-T"]).stdin(Stdio::null()).kill_on_drop(true);
@@ -80,10 +93,10 @@ pub async fn read(ssh: &str, file: Option<&Path>, target: &Target, routed: bool)
     if let Some(port) = target.port {
         command.args(["-p", &port.to_string()]);
     }
-    if routed {
+    if proxy == ProxySettings::Ignored {
         command.args(["-o", "ProxyJump=none"]);
     }
-    let printed = match timeout(CONFIG_WAIT, command.args(["--", &target.host]).output()).await {
+    let printed = match timeout(CONFIG_TIMEOUT, command.args(["--", &target.host]).output()).await {
         Err(_) => return Err(format!("`ssh -G {}` did not finish: a Match exec command may hang", target.host)),
         Ok(Ok(output)) if output.status.success() => output.stdout,
         Ok(Ok(output)) => return Err(format!("ssh rejects its configuration: {}", excerpt(output.stderr))),
@@ -91,15 +104,16 @@ pub async fn read(ssh: &str, file: Option<&Path>, target: &Target, routed: bool)
         Ok(Err(error)) => return Err(format!("ssh_config is read with the ssh program, which cannot be run: {error}")),
     };
     let mut settings = HostSettings::parse(target, &String::from_utf8_lossy(&printed));
-    if routed {
-        (settings.proxy_jump, settings.proxy_command) = (None, None);
+    if proxy == ProxySettings::Ignored {
+        settings.proxy_jump = None;
+        settings.proxy_command = None;
     }
     Ok(settings)
 }
 
-struct Printed<'a>(Vec<(&'a str, &'a str)>);
+struct ConfigDump<'a>(Vec<(&'a str, &'a str)>);
 
-impl<'a> Printed<'a> {
+impl<'a> ConfigDump<'a> {
     fn all(&self, key: &str) -> Vec<&'a str> {
         self.0.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| *value).collect()
     }
@@ -146,7 +160,7 @@ fn split_paths(list: &str) -> Vec<PathBuf> {
 impl HostSettings {
     /// What was not printed gets OpenSSH's default.
     pub fn parse(target: &Target, printed: &str) -> Self {
-        let printed = Printed(printed.lines().filter_map(|line| line.split_once(' ')).collect());
+        let printed = ConfigDump(printed.lines().filter_map(|line| line.split_once(' ')).collect());
         let paths = |key, default| split_paths(printed.raw(key).unwrap_or(default));
         let seconds = printed.raw("connecttimeout").and_then(|text| text.parse::<u32>().ok());
         let mut settings = Self {
@@ -191,7 +205,7 @@ impl HostSettings {
         settings
     }
 
-    fn read_identities(&mut self, printed: &Printed<'_>) {
+    fn read_identities(&mut self, printed: &ConfigDump<'_>) {
         let defaults = DEFAULT_KEYS.map(|name| format!("~/.ssh/{name}"));
         let mut files = printed.all("identityfile");
         if files.is_empty() {
@@ -201,7 +215,10 @@ impl HostSettings {
         let expand = |files: Vec<&str>| -> Vec<PathBuf> {
             files.into_iter().filter(|file| *file != "none").map(|file| expand_path(file, self)).collect()
         };
-        (self.identity_files, self.certificate_files) = (expand(files), expand(printed.all("certificatefile")));
+        let identity_files = expand(files);
+        let certificate_files = expand(printed.all("certificatefile"));
+        self.identity_files = identity_files;
+        self.certificate_files = certificate_files;
         let from_environment = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         self.agent = match printed.raw("identityagent") {
             None | Some("SSH_AUTH_SOCK") => from_environment("SSH_AUTH_SOCK"),
@@ -213,7 +230,7 @@ impl HostSettings {
         };
     }
 
-    /// Some wait, or ConnectTimeout if that is longer.
+    /// Returns `wait` or ConnectTimeout, whichever is longer.
     pub fn at_least(&self, wait: Duration) -> Duration {
         wait.max(self.connect_timeout)
     }
@@ -228,8 +245,8 @@ mod tests {
     #[tokio::test]
     async fn without_ssh_the_defaults_are_those_of_openssh() {
         let target = "ops@N1:2222".parse().unwrap();
-        let ours = read("/nonexistent/ssh", None, &target, false).await.unwrap();
-        let theirs = read("ssh", Some(Path::new("/dev/null")), &target, false).await.unwrap();
+        let ours = read("/nonexistent/ssh", None, &target, ProxySettings::FromConfig).await.unwrap();
+        let theirs = read("ssh", Some(Path::new("/dev/null")), &target, ProxySettings::FromConfig).await.unwrap();
         assert!(ours.identity_files.iter().all(|file| theirs.identity_files.contains(file)));
         let theirs = HostSettings { identity_files: ours.identity_files.clone(), ..theirs };
         assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
@@ -237,7 +254,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_named_config_is_not_ignored_when_ssh_is_missing() {
-        let error = read("/nonexistent/ssh", Some(Path::new("/dev/null")), &"n1".parse().unwrap(), false).await;
+        let error =
+            read("/nonexistent/ssh", Some(Path::new("/dev/null")), &"n1".parse().unwrap(), ProxySettings::FromConfig)
+                .await;
         assert!(error.unwrap_err().contains("cannot be run"));
     }
 

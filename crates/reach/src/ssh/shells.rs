@@ -1,7 +1,7 @@
-//! Starts shells on a host, and keeps one started ahead.
+//! Starts shells on a host, and keeps a spare one ready.
 //!
 //! sshd takes no input for a session until its command runs, so a new shell costs two round trips before the script
-//! can leave. The spare has them behind it, and the login shell's and sudo's start too.
+//! can be sent. The spare shell has already paid for those, and for the start of the login shell and sudo.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,52 +10,63 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use super::link::Link;
-use super::pipe::Pipe;
-use crate::shell::protocol::{self, Entry};
+use super::channel::SshChannel;
+use super::connection::Connection;
+use crate::shell::protocol::{self, RunAs};
 use crate::shell::{Shell, StartError};
 use crate::util::lock;
 
-pub const START_WAIT: Duration = Duration::from_secs(45);
+pub const START_TIMEOUT: Duration = Duration::from_secs(45);
 const SPARE_LIFE: Duration = Duration::from_secs(60);
 
 /// A shell that is not ready yet, and the moment when it left the queue.
-pub async fn open(link: &Arc<Link>, entry: &Entry, wait: Duration) -> Result<(Shell<Pipe>, Instant), StartError> {
-    let pipe = link.command(&protocol::command_line(&protocol::arguments(entry)), wait).await?;
-    let opened_at = pipe.opened_at;
-    Ok((Shell::new(pipe), opened_at))
+pub async fn open(
+    connection: &Arc<Connection>,
+    run_as: &RunAs,
+    wait: Duration,
+) -> Result<(Shell<SshChannel>, Instant), StartError> {
+    let channel = connection.command(&protocol::command_line(&protocol::arguments(run_as)), wait).await?;
+    let opened_at = channel.opened_at;
+    Ok((Shell::new(channel), opened_at))
 }
 
 /// A shell that is ready, and how much of `wait` that took.
-pub async fn start(link: &Arc<Link>, entry: &Entry, wait: Duration) -> Result<(Shell<Pipe>, Duration), StartError> {
-    let (mut shell, opened_at) = open(link, entry, wait).await?;
-    shell.start(entry, wait).await?;
+pub async fn start(
+    connection: &Arc<Connection>,
+    run_as: &RunAs,
+    wait: Duration,
+) -> Result<(Shell<SshChannel>, Duration), StartError> {
+    let (mut shell, opened_at) = open(connection, run_as, wait).await?;
+    shell.start(run_as, wait).await?;
     Ok((shell, opened_at.elapsed()))
 }
 
 struct Waiting {
-    /// Sending asks for the shell, and dropping lets it go.
+    /// Send to claim the shell. Dropping the sender closes the shell.
     claim: oneshot::Sender<()>,
-    shell: JoinHandle<Option<Shell<Pipe>>>,
+    shell: JoinHandle<Option<Shell<SshChannel>>>,
 }
 
-pub struct Spare {
-    link: Arc<Link>,
-    entry: Entry,
+pub struct SpareShell {
+    connection: Arc<Connection>,
+    run_as: RunAs,
     waiting: Mutex<Option<Waiting>>,
 }
 
-impl Spare {
-    pub fn new(link: Arc<Link>, entry: Entry, shell: Shell<Pipe>) -> Self {
-        let waiting = hold(link.clone(), async { Some(shell) });
-        Self { link, entry, waiting: Mutex::new(Some(waiting)) }
+impl SpareShell {
+    pub fn new(connection: Arc<Connection>, run_as: RunAs, shell: Shell<SshChannel>) -> Self {
+        let waiting = hold(connection.clone(), async { Some(shell) });
+        Self { connection, run_as, waiting: Mutex::new(Some(waiting)) }
     }
 
     /// Takes the spare and starts the next. There is none once the server has refused a session.
-    pub async fn take(&self) -> Option<Shell<Pipe>> {
-        let (link, entry) = (self.link.clone(), self.entry.clone());
-        let next = (!link.slots.is_scarce()).then(|| {
-            hold(link.clone(), async move { start(&link, &entry, START_WAIT).await.ok().map(|(shell, _)| shell) })
+    pub async fn take(&self) -> Option<Shell<SshChannel>> {
+        let connection = self.connection.clone();
+        let run_as = self.run_as.clone();
+        let next = (!connection.slots.is_limited()).then(|| {
+            hold(connection.clone(), async move {
+                start(&connection, &run_as, START_TIMEOUT).await.ok().map(|(shell, _)| shell)
+            })
         });
         let Waiting { claim, shell } = std::mem::replace(&mut *lock(&self.waiting), next)?;
         claim.send(()).ok()?;
@@ -63,7 +74,10 @@ impl Spare {
     }
 }
 
-fn hold(link: Arc<Link>, shell: impl Future<Output = Option<Shell<Pipe>>> + Send + 'static) -> Waiting {
+fn hold(
+    connection: Arc<Connection>,
+    shell: impl Future<Output = Option<Shell<SshChannel>>> + Send + 'static,
+) -> Waiting {
     let (claim, mut claimed) = oneshot::channel();
     let wait = async move {
         let mut shell = shell.await?;
@@ -81,7 +95,7 @@ fn hold(link: Arc<Link>, shell: impl Future<Output = Option<Shell<Pipe>>> + Send
         tokio::select! {
             biased;
             shell = wait => shell,
-            () = link.slots.scarce() => None,
+            () = connection.slots.wait_until_limited() => None,
         }
     };
     Waiting { claim, shell: tokio::spawn(unless_needed) }

@@ -14,7 +14,7 @@ use super::dialog::Dialog;
 use super::identities::{Agent, Signing};
 
 /// The agent may be waiting for a touch or a confirmation.
-const AGENT_WAIT: Duration = Duration::from_secs(60);
+const AGENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum SignError {
     Disconnected,
@@ -46,7 +46,7 @@ impl russh::Signer for Signer<'_, '_> {
     ) -> Result<Vec<u8>, SignError> {
         let signed = match self.signing {
             Signing::Plain(key) => sign(key, hash, data),
-            Signing::Locked(locked) => locked.unlock(self.dialog).await.and_then(|key| sign(&key, hash, data)),
+            Signing::Encrypted(locked) => locked.unlock(self.dialog).await.and_then(|key| sign(&key, hash, data)),
             Signing::Agent(identity) => {
                 let ask = async {
                     let mut agent = Agent::connect_uds(self.agent.unwrap_or(Path::new(""))).await?;
@@ -56,9 +56,9 @@ impl russh::Signer for Signer<'_, '_> {
                     }
                     agent.sign_request(identity, hash, data).await
                 };
-                match self.dialog.clock.paused(timeout(AGENT_WAIT, ask)).await {
+                match self.dialog.timer.paused(timeout(AGENT_TIMEOUT, ask)).await {
                     Ok(signed) => signed.map_err(|error| format!("the agent did not sign: {error}")),
-                    Err(_) => Err("the agent did not sign in time".into()),
+                    Err(_) => Err("the request for the agent's signature timed out".into()),
                 }
             }
         };

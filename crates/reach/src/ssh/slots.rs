@@ -23,13 +23,13 @@ impl State {
 }
 
 #[derive(Default)]
-pub struct Slots {
+pub struct SessionSlots {
     state: watch::Sender<State>,
     /// A fair lock, so that the queue is first come, first served.
     queue: tokio::sync::Mutex<()>,
 }
 
-impl Slots {
+impl SessionSlots {
     async fn until(&self, condition: impl FnMut(&State) -> bool) {
         let _ = self.state.subscribe().wait_for(condition).await;
     }
@@ -49,16 +49,16 @@ impl Slots {
         self.state.borrow().peak > 0
     }
 
-    pub fn is_scarce(&self) -> bool {
+    pub fn is_limited(&self) -> bool {
         self.state.borrow().refused
     }
 
-    pub async fn scarce(&self) {
+    pub async fn wait_until_limited(&self) {
         self.until(|state| state.refused).await;
     }
 
     /// Resolves once tunnels hold every session.
-    pub async fn crowded(&self) {
+    pub async fn wait_until_full(&self) {
         self.until(|state| state.tunnels >= state.limit()).await;
     }
 
@@ -69,7 +69,7 @@ impl Slots {
 }
 
 pub struct Slot {
-    slots: Arc<Slots>,
+    slots: Arc<SessionSlots>,
     open: bool,
 }
 
@@ -92,7 +92,7 @@ impl Drop for Slot {
     }
 }
 
-pub struct ForwardGuard(Arc<Slots>);
+pub struct ForwardGuard(Arc<SessionSlots>);
 
 impl Drop for ForwardGuard {
     fn drop(&mut self) {

@@ -1,38 +1,39 @@
-//! The first command on a host: does the account run commands, and how does it become root?
+//! Runs the first command on a host, to find out whether the account has a shell and how it becomes root.
 
 use std::sync::Arc;
 
 use joinctl_model::facts::ssh::{Hop, SshFailure, SudoProblem};
 use secrecy::SecretString;
 
-use super::dialog::{Dialog, Passwords};
-use super::link::Link;
-use super::shells::{self, START_WAIT, Spare};
+use super::connection::Connection;
+use super::dialog::Dialog;
+use super::passwords::Passwords;
+use super::shells::{self, START_TIMEOUT, SpareShell};
 use crate::ExecError;
 use crate::shell::StartError;
-use crate::shell::protocol::Entry;
+use crate::shell::protocol::RunAs;
 
-/// How to start a root shell, and the one that proved it.
+/// Returns how to start a root shell, and the shell that was started to test this.
 pub async fn become_root(
-    link: &Arc<Link>,
+    connection: &Arc<Connection>,
     hop: &mut Hop,
     login_password: Option<SecretString>,
     dialog: &mut Dialog<'_>,
-) -> Result<(Entry, Spare), SshFailure> {
+) -> Result<(RunAs, SpareShell), SshFailure> {
     let options = dialog.options;
     let given = options.sudo_password.clone().or(login_password).or_else(|| options.password.clone());
     let mut passwords = Passwords::new(format!("sudo {}", hop.user), given);
-    let mut entry = Entry::Sudo;
+    let mut run_as = RunAs::Sudo;
     loop {
-        let (mut shell, _) = shells::open(link, &entry, START_WAIT).await.map_err(failure)?;
-        let started = shell.start(&entry, START_WAIT).await;
+        let (mut shell, _) = shells::open(connection, &run_as, START_TIMEOUT).await.map_err(failure)?;
+        let started = shell.start(&run_as, START_TIMEOUT).await;
         if !matches!(started, Err(StartError::NoShell(_))) {
             hop.shell_noise = shell.noise();
         }
         let Err(error) = started else {
-            passwords.worked(dialog.memory);
-            let entry = if shell.was_root() { Entry::User } else { entry };
-            return Ok((entry.clone(), Spare::new(link.clone(), entry, shell)));
+            passwords.remember_last(dialog.cache);
+            let run_as = if shell.was_root() { RunAs::User } else { run_as };
+            return Ok((run_as.clone(), SpareShell::new(connection.clone(), run_as, shell)));
         };
         drop(shell);
         let failure = failure(error);
@@ -43,7 +44,7 @@ pub async fn become_root(
             return Err(failure);
         }
         let prompt = format!("Password for sudo as {} on {}", hop.user, hop.alias);
-        entry = Entry::SudoWith(passwords.next(dialog, &prompt).await.ok_or(failure)?);
+        run_as = RunAs::SudoWith(passwords.next(dialog, &prompt).await.ok_or(failure)?);
     }
 }
 
@@ -51,17 +52,18 @@ fn failure(error: StartError) -> SshFailure {
     match error {
         StartError::NoShell(output) => SshFailure::NoShell { output },
         StartError::Sudo { output, asked_again } => {
-            SshFailure::SudoDenied { why: classify(&output, asked_again), output }
+            let why = if asked_again { SudoProblem::PasswordWrong } else { classify(&output) };
+            SshFailure::SudoDenied { why, output }
         }
         StartError::Stalled => SshFailure::Stalled { during: "first command".into() },
         other => SshFailure::Other { detail: format!("after the login, {}", ExecError::from(other)) },
     }
 }
 
-/// The words of sudo and sudo-rs in the C locale.
-fn classify(output: &str, asked_again: bool) -> SudoProblem {
+/// Matches the messages of sudo and sudo-rs in the C locale.
+fn classify(output: &str) -> SudoProblem {
     let has = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
-    if asked_again || has(&["incorrect password", "Authentication failed"]) {
+    if has(&["incorrect password", "Authentication failed"]) {
         SudoProblem::PasswordWrong
     } else if has(&["sudo: not found", "sudo: command not found"]) {
         SudoProblem::NotInstalled

@@ -1,4 +1,4 @@
-//! The `%h`, `~` and `${NAME}` that `ssh -G` leaves unexpanded.
+//! Expands the `%h`, `~` and `${NAME}` that `ssh -G` leaves in its output.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;

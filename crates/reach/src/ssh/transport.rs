@@ -1,105 +1,140 @@
-//! The TCP stream to a hop, from this machine or through the hop before it.
+//! Copies bytes between a TCP stream and russh, and keeps the server's first bytes to explain a failed handshake.
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
-use joinctl_model::facts::link_probe::DialFailure;
-use joinctl_model::facts::ssh::Hop;
+use joinctl_model::facts::ssh::SshFailure;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::settings::{Family, HostSettings};
-use super::{Session, forward};
-use crate::{DIAL_TIMEOUT, Local, Stream, Vantage, local};
+use super::handler::ForwardedChannels;
+use crate::Stream;
+use crate::stream::ReadStats;
+use crate::util::{excerpt, lock};
 
-/// Long enough for the resolver to give up on one name server, after 5 s, and ask the next.
-const LOOKUP_WAIT: Duration = Duration::from_millis(6500);
-/// The head start of each address over the next.
-const STAGGER: Duration = Duration::from_millis(400);
-const MAX_ADDRESSES: usize = 16;
-/// Each takes a file on the jump host, which commonly allows 1,024.
-const MAX_CARRIED: usize = 256;
+const MAX_FIRST_BYTES: usize = 8 << 10;
+const BUFFER: usize = 64 << 10;
 
-pub enum TransportError {
-    /// The connection to the jump host can carry no more, and another one is needed.
-    Crowded,
-    Dial(DialFailure),
+/// russh cannot be stopped from outside. Dropping or aborting this closes its stream, which ends the connection.
+pub struct Transport {
+    copy_task: AbortHandle,
+    /// The server's first bytes. The sender is dropped when the copy task ends.
+    first_bytes: watch::Receiver<Vec<u8>>,
+    pub disconnect_reason: Arc<Mutex<String>>,
+    pub stats: Arc<ReadStats>,
+    pub forwarded_channels: ForwardedChannels,
 }
 
-pub async fn connect(via: Option<&Session>, settings: &HostSettings, hop: &mut Hop) -> Result<Stream, TransportError> {
-    let Some(via) = via else {
-        let addresses = local::look_up(&settings.hostname, settings.port, settings.at_least(LOOKUP_WAIT)).await;
-        return race(&Local, addresses.map_err(TransportError::Dial)?, settings, hop)
-            .await
-            .map_err(TransportError::Dial);
-    };
-    let carried = via.carried.clone();
-    if Arc::strong_count(&carried) > MAX_CARRIED {
-        return Err(TransportError::Crowded);
-    }
-    let stream = tokio::select! {
-        biased;
-        stream = through(via, settings, hop) => stream.map_err(TransportError::Dial)?.keeping(carried),
-        () = via.link.slots.crowded() => return Err(TransportError::Crowded),
-    };
-    Ok(if stream.relayed { stream.keeping(via.link.slots.count_forward()) } else { stream })
-}
-
-async fn through(via: &Session, settings: &HostSettings, hop: &mut Hop) -> Result<Stream, DialFailure> {
-    let (name, wait) = (&settings.hostname, settings.at_least(LOOKUP_WAIT));
-    let is_name = name.parse::<IpAddr>().is_err();
-    let by_name = || async { forward::dial(&via.link, name, settings.port, wait).await.map_err(DialFailure::from) };
-    if is_name && (via.no_shell.load(Ordering::Relaxed) || name.contains('%')) {
-        return by_name().await;
-    }
-    let addresses = match via.look_up(name, wait).await {
-        Err(DialFailure::NotTried(_)) => return by_name().await,
-        other => other?.into_iter().map(|address| SocketAddr::new(address, settings.port)).collect(),
-    };
-    match race(via, addresses, settings, hop).await {
-        // PermitOpen may list the name and not the address.
-        Err(DialFailure::ForwardingDenied) if is_name => by_name().await,
-        other => other,
-    }
-}
-
-/// Dials every address, each a little after the one before, and takes the first that answers.
-async fn race(
-    from: &dyn Vantage,
-    addresses: Vec<SocketAddr>,
-    settings: &HostSettings,
-    hop: &mut Hop,
-) -> Result<Stream, DialFailure> {
-    let wanted = |address: &SocketAddr| match settings.family {
-        Family::Any => true,
-        Family::V4 => address.is_ipv4(),
-        Family::V6 => address.is_ipv6(),
-    };
-    let mut waiting = addresses.into_iter().filter(wanted).take(MAX_ADDRESSES).enumerate().peekable();
-    let (mut dials, mut failures) = (FuturesUnordered::new(), Vec::new());
-    loop {
-        if let Some((rank, to)) = waiting.next() {
-            dials.push(async move { (rank, to, from.dial(to, settings.at_least(DIAL_TIMEOUT)).await) });
-        }
-        tokio::select! {
-            done = dials.next() => match done {
-                Some((_, to, Ok(stream))) => {
-                    hop.address = Some(to.ip());
-                    return Ok(stream);
-                }
-                Some((rank, to, Err(failure))) => failures.push((rank, to, failure)),
-                None => break,
+impl Transport {
+    /// Also returns the stream to give to russh.
+    pub fn start(stream: Stream) -> (Self, DuplexStream) {
+        let (near, far) = tokio::io::duplex(BUFFER);
+        let (first_bytes_sender, first_bytes) = watch::channel(Vec::new());
+        let stats = stream.stats.clone();
+        let copy_task = tokio::spawn(copy_bytes(stream, near, first_bytes_sender)).abort_handle();
+        (
+            Self {
+                copy_task,
+                first_bytes,
+                disconnect_reason: Arc::default(),
+                stats,
+                forwarded_channels: Arc::default(),
             },
-            () = sleep(STAGGER), if waiting.peek().is_some() => {}
+            far,
+        )
+    }
+
+    /// Waits until the server has sent its version line, or the connection has closed.
+    pub async fn wait_for_greeting(&self) {
+        let _ = self.first_bytes.clone().wait_for(|bytes| greeting(bytes).is_some()).await;
+    }
+
+    pub fn abort(&self) {
+        self.copy_task.abort();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.first_bytes.has_changed().is_err()
+    }
+
+    pub async fn closed(&self) {
+        let _ = self.first_bytes.clone().wait_for(|_| false).await;
+    }
+
+    /// The server's reason for disconnecting, if it gave one.
+    pub fn disconnect_reason(&self) -> String {
+        lock(&self.disconnect_reason).clone()
+    }
+
+    pub fn greeting(&self) -> Option<String> {
+        greeting(&self.first_bytes.borrow())
+    }
+
+    /// Classifies a failed handshake. `error` is `None` after a timeout.
+    pub fn explain(&self, error: Option<russh::Error>) -> SshFailure {
+        let output = excerpt(self.first_bytes.borrow().split(|byte| *byte == b'\n').next().unwrap_or_default());
+        let is_rate_limited =
+            ["Exceeded MaxStartups", "Not allowed at this time"].iter().any(|text| output.contains(text));
+        match (self.greeting(), error) {
+            (None, None) if output.is_empty() => SshFailure::NoGreeting,
+            (None, _) if output.is_empty() || is_rate_limited => SshFailure::ClosedEarly { output },
+            (None, _) => SshFailure::NotSsh { greeting: output },
+            (Some(_), None) => SshFailure::Stalled { during: "key exchange".into() },
+            (Some(_), Some(russh::Error::NoCommonAlgo { kind, ours, theirs })) => {
+                let kind = match kind {
+                    russh::AlgorithmKind::Kex => "key exchange".into(),
+                    russh::AlgorithmKind::Key => "host key".into(),
+                    other => format!("{other:?}").to_lowercase(),
+                };
+                SshFailure::NoCommonAlgorithm { kind, ours, theirs }
+            }
+            (Some(_), Some(error)) => {
+                let reason = self.disconnect_reason();
+                let why = if reason.is_empty() { error.to_string() } else { reason };
+                SshFailure::Other { detail: format!("the key exchange failed: {why}") }
+            }
         }
     }
-    // A family that the dialler lacks says least about the host.
-    let telling =
-        failures.into_iter().min_by_key(|(rank, _, failure)| (*failure == DialFailure::NetworkUnreachable, *rank));
-    let (_, to, failure) = telling.ok_or(DialFailure::NameUnknown)?;
-    hop.address = Some(to.ip());
-    Err(failure)
+}
+
+impl Drop for Transport {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}
+
+fn greeting(first_bytes: &[u8]) -> Option<String> {
+    let is_greeting = |line: &&[u8]| line.starts_with(b"SSH-2.0-") || line.starts_with(b"SSH-1.99-");
+    first_bytes.split(|byte| *byte == b'\n').find(is_greeting).map(excerpt)
+}
+
+async fn copy_bytes(stream: Stream, near: DuplexStream, first_bytes: watch::Sender<Vec<u8>>) {
+    let (mut from_server, mut to_server) = tokio::io::split(stream);
+    let (mut from_client, mut to_client) = tokio::io::split(near);
+    let down = async {
+        let mut bytes = Vec::with_capacity(BUFFER);
+        while let Ok(1..) = from_server.read_buf(&mut bytes).await {
+            if first_bytes.borrow().len() < MAX_FIRST_BYTES {
+                first_bytes.send_modify(|kept| kept.extend(bytes.iter().take(MAX_FIRST_BYTES)));
+            }
+            if to_client.write_all(&bytes).await.is_err() {
+                break;
+            }
+            bytes.clear();
+        }
+        // Keep this end open for a moment. Otherwise russh fails on a write before it reads the server's last message.
+        let _ = to_client.shutdown().await;
+        sleep(Duration::from_secs(1)).await;
+    };
+    let up = async {
+        if tokio::io::copy(&mut from_client, &mut to_server).await.is_err() {
+            let _ = tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await;
+        }
+    };
+    tokio::select! {
+        () = down => {}
+        () = up => {}
+    }
 }

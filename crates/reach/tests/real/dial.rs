@@ -8,13 +8,13 @@ use joinctl_model::facts::link_probe::DialFailure;
 use joinctl_reach::{DIAL_TIMEOUT, Exec, Local, Vantage};
 use tokio::io::AsyncReadExt;
 
-use crate::host::{entered, free_port, login, loopback, stdout};
-use crate::listeners::{self, assert_echoes};
+use crate::host::{free_port, logged_in, login, loopback, stdout};
+use crate::listeners::{self, Then, assert_echoes};
 
 async fn dials(from: &dyn Vantage) {
     assert_echoes(from.dial(listeners::echo().await, DIAL_TIMEOUT).await.unwrap(), 3 << 20).await;
     let mut message = String::new();
-    from.dial(listeners::says("bye", true).await, DIAL_TIMEOUT)
+    from.dial(listeners::sending("bye", Then::Close).await, DIAL_TIMEOUT)
         .await
         .unwrap()
         .read_to_string(&mut message)
@@ -65,7 +65,7 @@ async fn forwarding_is_denied_only_without_bash() {
 async fn an_unread_stream_holds_up_nothing_else() {
     let host = host!();
     let session = host.session("node").await;
-    let mut unread = session.dial(listeners::says(vec![7; 6 << 20], true).await, DIAL_TIMEOUT).await.unwrap();
+    let mut unread = session.dial(listeners::sending(vec![7; 6 << 20], Then::Close).await, DIAL_TIMEOUT).await.unwrap();
     assert_eq!(stdout(&*session, Exec::new("sleep 1; echo on")).await, "on\n");
     assert_eq!(unread.read_to_end(&mut Vec::new()).await.unwrap(), 6 << 20);
 }
@@ -78,7 +78,7 @@ async fn each_dial_gets_its_own_error() {
         "[ \"$1\" != -i ] || { ip link set lo up; ip route add unreachable 192.0.2.1; ip route add prohibit 192.0.2.2; }"
     );
     let config = "HostKeyAlias any\nProxyCommand unshare --mount --net --wd DIR sh boot -i";
-    let session = entered(login(host.options(config), "node").await);
+    let session = logged_in(login(host.options(config), "node").await);
     let cases = [
         ("127.0.0.1:9", DialFailure::Refused),
         ("192.0.2.1:9", DialFailure::HostUnreachable),

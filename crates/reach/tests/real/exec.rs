@@ -9,10 +9,17 @@ use joinctl_model::facts::link_probe::DialFailure;
 use joinctl_model::facts::ssh::{SshFailure, SudoProblem};
 use joinctl_reach::{DIAL_TIMEOUT, Exec, ExecError, Local, Output, Vantage};
 
-use crate::host::{entered, failure, login, loopback, stdout};
+use crate::host::{failure, logged_in, login, loopback, stdout};
 use crate::listeners;
 
-async fn keeps_the_contract(on: &dyn Vantage, as_root: bool) {
+#[derive(PartialEq)]
+enum Account {
+    User,
+    Root,
+}
+
+async fn assert_runs_scripts(on: &dyn Vantage, account: Account) {
+    let as_root = account == Account::Root;
     let exec = |script: &str| Exec { as_root, ..Exec::new(script) };
     let output = on.exec(exec("cat; printf 'a\\377b'; echo \"it's $LC_ALL $#\" >&2; exit 7")).await.unwrap();
     assert_eq!(
@@ -31,7 +38,8 @@ async fn keeps_the_contract(on: &dyn Vantage, as_root: bool) {
     assert!(arguments.contains("joinctl") && !arguments.contains("s3cr3t-t0ken"));
 }
 
-async fn keeps_its_limits(on: &dyn Vantage, as_root: bool) {
+async fn assert_enforces_limits(on: &dyn Vantage, account: Account) {
+    let as_root = account == Account::Root;
     let exec = |script: &str| Exec { as_root, max_output: 1000, ..Exec::new(script) };
     let cut = on.exec(exec("seq 100000; exit 3")).await.unwrap();
     assert_eq!((cut.status, cut.stdout.len(), cut.truncated), (3, 1000, true));
@@ -46,8 +54,8 @@ async fn keeps_its_limits(on: &dyn Vantage, as_root: bool) {
 
 #[tokio::test]
 async fn this_machine_runs_scripts() {
-    keeps_the_contract(&Local, false).await;
-    keeps_its_limits(&Local, false).await;
+    assert_runs_scripts(&Local, Account::User).await;
+    assert_enforces_limits(&Local, Account::User).await;
     assert!(Local.resolve("localhost").await.unwrap().iter().all(|address| address.is_loopback()));
 }
 
@@ -60,10 +68,10 @@ async fn a_host_runs_scripts_as_the_user_and_as_root() {
         assert!(session.is_root() && session.name() == "node");
         assert_eq!(stdout(&*session, Exec::new("id -un")).await, user);
         assert_eq!(stdout(&*session, Exec::new("id -un").as_root()).await, "root\n");
-        keeps_the_contract(&*session, false).await;
-        keeps_the_contract(&*session, true).await;
+        assert_runs_scripts(&*session, Account::User).await;
+        assert_runs_scripts(&*session, Account::Root).await;
     }
-    keeps_its_limits(&*host.session("node").await, true).await;
+    assert_enforces_limits(&*host.session("node").await, Account::Root).await;
 }
 
 /// Runs itself again on a test host, where it is an ordinary user with an environment of the test's choosing.
@@ -94,8 +102,8 @@ async fn this_machine_uses_sudo_and_the_named_trust_store() {
 async fn bash_may_be_sh() {
     let host = host!("", "mount --bind /bin/bash \"$(readlink -f /bin/sh)\"");
     let session = host.session("node").await;
-    keeps_the_contract(&*session, true).await;
-    keeps_its_limits(&*session, true).await;
+    assert_runs_scripts(&*session, Account::Root).await;
+    assert_enforces_limits(&*session, Account::Root).await;
 }
 
 #[tokio::test]
@@ -111,8 +119,8 @@ async fn every_login_shell_works_however_noisy() {
     for shell in ["bash", "dash", "zsh", "fish", "tcsh"] {
         let login = login(host.options(""), &format!("{shell}@node")).await;
         assert_eq!(login.attempt.hops[0].shell_noise.as_deref(), (shell != "dash").then_some("Welcome"), "{login:?}");
-        let session = entered(login);
-        keeps_the_contract(&*session, shell != "zsh").await;
+        let session = logged_in(login);
+        assert_runs_scripts(&*session, if shell == "zsh" { Account::User } else { Account::Root }).await;
         listeners::assert_echoes(session.dial(echo, DIAL_TIMEOUT).await.expect(shell), 1000).await;
     }
 }
@@ -141,7 +149,7 @@ async fn an_account_that_runs_no_commands_says_why() {
 }
 
 #[tokio::test]
-async fn few_sessions_mean_a_queue() {
+async fn commands_queue_at_max_sessions() {
     for limit in [1, 2] {
         let host = host!(&format!("MaxSessions {limit}"));
         let session = host.session("node").await;
@@ -179,11 +187,11 @@ async fn a_script_outlives_its_connection() {
 }
 
 #[tokio::test]
-async fn a_silent_connection_is_given_up_and_blames_nothing_beyond_it() {
+async fn a_dead_connection_times_out_and_is_not_blamed_on_the_destination() {
     let host = host!();
     let cut = Arc::new(AtomicBool::new(false));
     let port = listeners::lossy(loopback(host.port), usize::MAX, cut.clone()).await.port();
-    let session = entered(login(host.options("HostKeyAlias any"), &format!("node:{port}")).await);
+    let session = logged_in(login(host.options("HostKeyAlias any"), &format!("node:{port}")).await);
     cut.store(true, Ordering::SeqCst);
     let exec = session.exec(Exec::new("true").deadline(Duration::from_secs(120)));
     let (exec, dial) = tokio::join!(exec, session.dial(loopback(host.port), DIAL_TIMEOUT));

@@ -168,7 +168,7 @@ impl Host {
     }
 
     pub async fn session(&self, target: &str) -> Arc<Session> {
-        entered(login(self.options(""), target).await)
+        logged_in(login(self.options(""), target).await)
     }
 }
 
@@ -189,7 +189,7 @@ pub async fn login(options: SshOptions, target: &str) -> Login {
 }
 
 #[track_caller]
-pub fn entered(login: Login) -> Arc<Session> {
+pub fn logged_in(login: Login) -> Arc<Session> {
     assert_eq!(login.attempt.failure, None);
     login.session.unwrap()
 }

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, SshOptions};
 
-use crate::host::{User, entered, failure, login};
+use crate::host::{User, failure, logged_in, login};
 
 #[tokio::test]
 async fn stored_keys_are_found_in_every_form() {
@@ -19,7 +19,7 @@ async fn stored_keys_are_found_in_every_form() {
         ("echo \"* $(cat host.pub)\" > 'all hosts'; : > known", "GlobalKnownHostsFile \"DIR/all hosts\""),
     ] {
         host.sh(script);
-        entered(login(host.options(config), "node").await);
+        logged_in(login(host.options(config), "node").await);
     }
     host.sh("echo \"*,![127.0.0.1]:*,!127.0.0.1 $(cat host.pub)\" > known");
     assert!(matches!(failure(login(host.options(""), "node").await), SshFailure::HostKeyUnknown { .. }));
@@ -31,7 +31,7 @@ async fn the_stored_type_is_the_one_negotiated() {
         host!("HostKey DIR/rsa\nHostKey DIR/ecdsa", "for t in rsa ecdsa; do ssh-keygen -q -t $t -N '' -f $t; done");
     for kind in ["rsa", "ecdsa"] {
         host.sh(&format!("echo \"[127.0.0.1]:PORT $(cat {kind}.pub)\" > known"));
-        entered(login(host.options(""), "node").await);
+        logged_in(login(host.options(""), "node").await);
     }
 }
 
@@ -85,7 +85,7 @@ async fn a_new_key_needs_consent_and_is_then_stored() {
         let options =
             SshOptions { accept_new_host_keys: flag, prompter: user.map(|user| user as _), ..host.options(config) };
         let (connector, target) = (Connector::new(options), "node".parse().unwrap());
-        join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(entered(login)));
+        join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(logged_in(login)));
         assert_eq!(
             (host.read("known").lines().count(), host.read("known").contains("|1|")),
             (2, config.contains("Hash"))
@@ -99,7 +99,7 @@ async fn a_prompt_may_outlast_the_servers_timeout() {
     let host = host!("LoginGraceTime 3");
     host.sh(": > known");
     let user = User::slowly_answering(&["yes"], Duration::from_secs(9));
-    entered(login(user.at(host.options("")), "node").await);
+    logged_in(login(user.at(host.options("")), "node").await);
     assert_eq!(user.asked().len(), 1);
 }
 

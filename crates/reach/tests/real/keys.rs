@@ -6,7 +6,7 @@ use futures::future::join_all;
 use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, SshOptions};
 
-use crate::host::{Host, User, entered, failure, login, secret};
+use crate::host::{Host, User, failure, logged_in, login, secret};
 
 struct Agent(Child);
 
@@ -66,7 +66,7 @@ async fn keys_encrypted_by_openssl_log_in_or_say_why_not() {
     host.sh("ssh-keygen -q -t ecdsa -m PEM -N '' -f key; cat key.pub > authorized
              for cipher in aes256 des3; do openssl ec -in key -$cipher -passout pass:sesame -out $cipher; done");
     let options = |key| SshOptions { passphrase: secret("sesame"), ..with_keys(&host, "", &[key]) };
-    entered(login(options("aes256"), "node").await);
+    logged_in(login(options("aes256"), "node").await);
     let failure = failure(login(options("des3"), "node").await);
     assert!(matches!(&failure, SshFailure::KeyUnusable { reason, .. } if reason.contains("cipher")), "{failure:?}");
 }
@@ -78,7 +78,7 @@ async fn a_passphrase_is_asked_for_once_and_only_when_needed() {
     let user = User::answering(&["wrong", "sesame"]);
     let (connector, target) =
         (Connector::new(user.at(with_keys(&host, "", &["other", "id"]))), "node".parse().unwrap());
-    join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(entered(login)));
+    join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(logged_in(login)));
     assert_eq!(user.asked(), vec![format!("Passphrase for {}: ", host.path("id").display()); 2]);
 }
 
@@ -97,7 +97,7 @@ async fn a_named_key_that_cannot_be_used_says_why() {
             matches!(&failure, SshFailure::KeyUnusable { path, reason } if path.ends_with(key) && reason.contains(words)),
             "{failure:?}"
         );
-        entered(login(with_keys(&host, "", &[key, "id"]), "node").await);
+        logged_in(login(with_keys(&host, "", &[key, "id"]), "node").await);
     }
 }
 
@@ -108,9 +108,9 @@ async fn files_and_the_agent_work_together() {
     let _agent = Agent::start(&host, "other rsa");
     host.sh("ssh-keygen -q -p -a 1 -N sesame -f rsa");
     let (agent, only) = ("IdentityAgent DIR/agent", "IdentityAgent DIR/agent\nIdentitiesOnly yes");
-    entered(login(with_keys(&host, agent, &["id"]), "node").await);
-    entered(login(with_keys(&host, only, &["rsa"]), "node").await);
-    entered(login(with_keys(&host, only, &["rsa.pub"]), "node").await);
+    logged_in(login(with_keys(&host, agent, &["id"]), "node").await);
+    logged_in(login(with_keys(&host, only, &["rsa"]), "node").await);
+    logged_in(login(with_keys(&host, only, &["rsa.pub"]), "node").await);
     assert!(
         matches!(failure(login(with_keys(&host, only, &["id"]), "node").await), SshFailure::LoginRefused { tried, .. } if tried.len() == 1)
     );
@@ -129,7 +129,7 @@ async fn files_and_the_agent_work_together() {
 async fn keys_beyond_max_auth_tries_get_one_more_connection() {
     let host = host!("MaxAuthTries 2");
     host.sh("for key in a b c; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
-    entered(login(with_keys(&host, "", &["a", "b", "c", "id"]), "node").await);
+    logged_in(login(with_keys(&host, "", &["a", "b", "c", "id"]), "node").await);
     let failure = failure(login(with_keys(&host, "", &["a", "b", "c", "other", "id"]), "node").await);
     let SshFailure::LoginRefused { tried, skipped, .. } = failure else { panic!("{failure:?}") };
     assert!(tried.len() == 4 && skipped.len() == 1 && skipped[0].contains("MaxAuthTries"), "{tried:?} {skipped:?}");
@@ -141,12 +141,12 @@ async fn user_certificates_log_in() {
     host.sh(
         ": > authorized; ssh-keygen -q -t rsa -b 2048 -N '' -f rsa; ssh-keygen -q -s other -I me -n ops id.pub rsa.pub",
     );
-    entered(login(host.options(""), "node").await);
-    entered(login(with_keys(&host, "", &["rsa"]), "node").await);
+    logged_in(login(host.options(""), "node").await);
+    logged_in(login(with_keys(&host, "", &["rsa"]), "node").await);
     let _agent = Agent::start(&host, "rsa");
-    entered(login(with_keys(&host, "IdentityAgent DIR/agent", &[]), "node").await);
+    logged_in(login(with_keys(&host, "IdentityAgent DIR/agent", &[]), "node").await);
     host.sh("mv id-cert.pub moved; ssh-keygen -q -s other -I me -n ops -V -2d:-1d id.pub");
-    entered(login(host.options("CertificateFile DIR/moved"), "node").await);
+    logged_in(login(host.options("CertificateFile DIR/moved"), "node").await);
     let failure = failure(login(host.options(""), "node").await);
     assert!(matches!(&failure, SshFailure::LoginRefused { tried, .. } if tried[0].contains("expired")), "{failure:?}");
 }

@@ -15,15 +15,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirec
 use tokio::net::TcpStream;
 
 use crate::host::{free_port, sh};
-use crate::listeners::{self, read_head, says, serve};
+use crate::listeners::{self, Then, read_head, sending, serve};
 
 const DAY: i64 = 86400;
 
 /// This machine, with names and a trust store of the test's choosing. It dials nothing but loopback.
-struct Desk(Option<Arc<str>>);
+struct FakeVantage(Option<Arc<str>>);
 
 #[async_trait]
-impl Vantage for Desk {
+impl Vantage for FakeVantage {
     fn name(&self) -> &str {
         "desk"
     }
@@ -126,11 +126,11 @@ fn outcome(result: LinkProbeResult) -> Attempt {
 }
 
 async fn get(url: String) -> Attempt {
-    outcome(probe_link(&Desk(None), &plan(url)).await)
+    outcome(probe_link(&FakeVantage(None), &plan(url)).await)
 }
 
 #[tokio::test]
-async fn issuer_name_and_dates_are_judged_apart() {
+async fn issuer_name_and_dates_are_verified_separately() {
     let pki = Pki::new();
     let (short, long) = (pki.https("10").await.port(), pki.https("30").await.port());
     for (host, port, roots, days, expected) in [
@@ -146,7 +146,7 @@ async fn issuer_name_and_dates_are_judged_apart() {
     ] {
         let mut plan = plan(format!("https://{host}:{port}/version"));
         plan.now += days * DAY;
-        let attempt = outcome(probe_link(&Desk(roots.map(|name| pki.pem(name).into())), &plan).await);
+        let attempt = outcome(probe_link(&FakeVantage(roots.map(|name| pki.pem(name).into())), &plan).await);
         let tls = attempt.tls.unwrap().unwrap();
         assert_eq!((tls.trusted, tls.name_matches, tls.in_date), expected, "{host} {roots:?} {days}");
         assert_eq!(attempt.http.unwrap().unwrap().status, 403);
@@ -159,7 +159,7 @@ async fn a_probe_is_anonymous_and_describes_the_certificate() {
     let port = pki.https("10").await.port();
     let plan =
         LinkProbe { trust: Trust::Pem(pki.pem("ca")), ..plan(format!("https://me:hunter2@api.test:{port}/v2/?a=b")) };
-    let result = probe_link(&Desk(Some(pki.pem("rival").into())), &plan).await;
+    let result = probe_link(&FakeVantage(Some(pki.pem("rival").into())), &plan).await;
     assert_eq!(result.legs[0].url, format!("https://api.test:{port}/v2/"));
     let attempt = outcome(result);
     let (tls, reply) = (attempt.tls.unwrap().unwrap(), attempt.http.unwrap().unwrap());
@@ -173,43 +173,47 @@ async fn a_probe_is_anonymous_and_describes_the_certificate() {
 #[tokio::test]
 async fn each_family_gets_one_attempt() {
     let port = listeners::echo().await.port();
-    let attempts = probe_link(&Desk(None), &plan(format!("tcp://dual.test:{port}"))).await.legs.remove(0).attempts;
+    let attempts =
+        probe_link(&FakeVantage(None), &plan(format!("tcp://dual.test:{port}"))).await.legs.remove(0).attempts;
     let seen: Vec<_> = attempts.iter().map(|attempt| (attempt.address.to_string(), attempt.tcp.is_ok())).collect();
     assert_eq!(seen, [("::1".into(), false), ("127.0.0.1".into(), true)]);
     assert_eq!(get(format!("https://api.test:{}", free_port())).await.tcp, Err(DialFailure::Refused));
     assert_eq!(
-        probe_link(&Desk(None), &plan("http://absent.test".into())).await.legs[0].addresses,
+        probe_link(&FakeVantage(None), &plan("http://absent.test".into())).await.legs[0].addresses,
         Err(DialFailure::NameUnknown)
     );
     for url in ["ftp://api.test", "tcp://api.test", "me:hunter2"] {
         assert!(matches!(
-            probe_link(&Desk(None), &plan(url.into())).await.legs[0].addresses,
+            probe_link(&FakeVantage(None), &plan(url.into())).await.legs[0].addresses,
             Err(DialFailure::NotTried(_))
         ));
     }
 }
 
 #[tokio::test]
-async fn odd_answers_are_told_apart() {
-    let ssh = says("SSH-2.0-OpenSSH\r\n", false).await;
+async fn unexpected_replies_are_classified() {
+    let ssh = sending("SSH-2.0-OpenSSH\r\n", Then::StayOpen).await;
     let other = StreamFailure::OtherProtocol("SSH-2.0-OpenSSH".into());
     assert_eq!(get(format!("https://{ssh}")).await.tls, Some(Err(other.clone())));
     assert_eq!(get(format!("http://{ssh}")).await.http, Some(Err(other)));
-    assert!(matches!(get(format!("https://{}", says("", true).await)).await.tls, Some(Err(StreamFailure::Closed(_)))));
-    let alert = says([21, 3, 3, 0, 2, 2, 40], true).await;
+    assert!(matches!(
+        get(format!("https://{}", sending("", Then::Close).await)).await.tls,
+        Some(Err(StreamFailure::Closed(_)))
+    ));
+    let alert = sending([21, 3, 3, 0, 2, 2, 40], Then::Close).await;
     assert!(matches!(get(format!("https://{alert}")).await.tls, Some(Err(StreamFailure::Rejected(_)))));
-    let short = says("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nabc", true).await;
+    let short = sending("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nabc", Then::Close).await;
     assert!(matches!(get(format!("http://{short}")).await.http, Some(Err(StreamFailure::Closed(_)))));
-    let large = says(format!("HTTP/1.1 200 OK\r\n\r\n{}", "é".repeat(1 << 20)), false).await;
+    let large = sending(format!("HTTP/1.1 200 OK\r\n\r\n{}", "é".repeat(1 << 20)), Then::StayOpen).await;
     let reply = get(format!("http://{large}")).await.http.unwrap().unwrap();
     assert_eq!((reply.body_bytes, reply.body_start.len()), (64 << 10, 300));
 }
 
 #[tokio::test]
-async fn a_black_hole_for_large_packets_differs_from_silence() {
+async fn an_mtu_black_hole_differs_from_a_silent_server() {
     let holed = listeners::lossy(Pki::new().https("10").await, 400, Arc::default()).await;
-    let half = says("HTTP/1.1 200 OK\r\nContent-Length: 9000\r\n\r\n", false).await;
-    let silent = says("", false).await;
+    let half = sending("HTTP/1.1 200 OK\r\nContent-Length: 9000\r\n\r\n", Then::StayOpen).await;
+    let silent = sending("", Then::StayOpen).await;
     let (holed, half, silent) =
         tokio::join!(get(format!("https://{holed}")), get(format!("http://{half}")), get(format!("https://{silent}")));
     assert!(
@@ -223,8 +227,8 @@ async fn a_black_hole_for_large_packets_differs_from_silence() {
 #[tokio::test]
 async fn redirects_are_followed_a_few_times_and_never_to_link_local() {
     let statuses = async |location: &str| {
-        let from = says(format!("HTTP/1.1 307 There\r\nLocation: {location}\r\n\r\n"), true).await;
-        let legs = probe_link(&Desk(None), &plan(format!("http://{from}"))).await.legs;
+        let from = sending(format!("HTTP/1.1 307 There\r\nLocation: {location}\r\n\r\n"), Then::Close).await;
+        let legs = probe_link(&FakeVantage(None), &plan(format!("http://{from}"))).await.legs;
         legs.iter().map(|leg| leg.attempts[0].http.clone().unwrap().unwrap().status).collect::<Vec<_>>()
     };
     assert_eq!(statuses(&format!("http://{}/blob?signature=x", serve(mirror).await)).await, [307, 403]);
@@ -239,8 +243,11 @@ async fn http_proxies_get_credentials_that_never_show() {
     let pki = Pki::new();
     let url = format!("https://inside.test:{}", pki.https("10").await.port());
     let through = async |url: &str, proxy: String, roots: &str| {
-        let result =
-            probe_link(&Desk(Some(pki.pem(roots).into())), &LinkProbe { proxy: Some(proxy), ..plan(url.into()) }).await;
+        let result = probe_link(
+            &FakeVantage(Some(pki.pem(roots).into())),
+            &LinkProbe { proxy: Some(proxy), ..plan(url.into()) },
+        )
+        .await;
         assert!(!["p@ss", "p%40ss", "YWdlbnQ6cEBzcw"].iter().any(|secret| format!("{result:?}").contains(secret)));
         outcome(result)
     };
@@ -264,7 +271,7 @@ async fn http_proxies_get_credentials_that_never_show() {
 }
 
 #[tokio::test]
-async fn socks_proxies_are_spoken_to() {
+async fn socks5_proxies_work() {
     let socks = serve(|mut client| async move {
         let steps: [(&[u8], &[u8], &[u8]); 3] = [
             (&[5, 2, 0, 2], &[5, 2], &[5, 255]),
@@ -286,7 +293,7 @@ async fn socks_proxies_are_spoken_to() {
         ("", "a.test", Err("SOCKS authentication required")),
     ] {
         let plan = LinkProbe { proxy: Some(format!("socks5://{user}{socks}")), ..plan(format!("http://{host}/")) };
-        let attempt = outcome(probe_link(&Desk(None), &plan).await);
+        let attempt = outcome(probe_link(&FakeVantage(None), &plan).await);
         assert_eq!((attempt.proxy, attempt.http.is_some()), (Some(expected.map_err(String::from)), expected.is_ok()));
     }
 }

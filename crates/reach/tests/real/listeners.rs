@@ -1,4 +1,4 @@
-//! Things to dial, on loopback.
+//! Test servers on loopback.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -31,14 +31,20 @@ pub async fn echo() -> SocketAddr {
     .await
 }
 
-/// Writes `words`, and hangs up when the client does or, with `hang_up`, at once.
-pub async fn says(words: impl Into<Vec<u8>>, hang_up: bool) -> SocketAddr {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Then {
+    Close,
+    StayOpen,
+}
+
+/// A server that sends `words` to each client.
+pub async fn sending(words: impl Into<Vec<u8>>, then: Then) -> SocketAddr {
     let words = Arc::new(words.into());
     serve(move |mut socket| {
         let words = words.clone();
         async move {
             socket.write_all(&words).await?;
-            if hang_up {
+            if then == Then::Close {
                 socket.shutdown().await?;
             }
             tokio::io::copy(&mut socket, &mut tokio::io::sink()).await

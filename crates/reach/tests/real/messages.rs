@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use joinctl_model::facts::ssh::SshFailure;
 use joinctl_reach::{Connector, Display, SshOptions};
 
-use crate::host::{PASSWORD, User, entered, failure, login};
+use crate::host::{PASSWORD, User, failure, logged_in, login};
 
 const SECOND_FACTOR: &str = "KbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive";
 
@@ -34,10 +34,10 @@ async fn a_banner_is_shown_once_unless_ssh_config_wants_quiet() {
     let screen = Arc::new(Screen::default());
     let connector = Connector::new(screen.on(host.options("")));
     for _ in 0..2 {
-        entered(connector.login(&"node".parse().unwrap()).await);
+        logged_in(connector.login(&"node".parse().unwrap()).await);
     }
     assert_eq!(screen.take(), ["node: Sign in at\nhttps://login.test/a"]);
-    entered(login(screen.on(host.options("LogLevel ERROR")), "node").await);
+    logged_in(login(screen.on(host.options("LogLevel ERROR")), "node").await);
     assert_eq!(screen.take(), [""; 0]);
 }
 
@@ -47,7 +47,7 @@ async fn a_second_factor_that_asks_nothing_needs_no_terminal_and_its_instruction
                account required pam_permit.so\\nsession required pam_permit.so\\n' > /etc/pam.d/sshd";
     let host = host!(SECOND_FACTOR, pam);
     let screen = Arc::new(Screen::default());
-    entered(login(screen.on(host.options("")), "node").await);
+    logged_in(login(screen.on(host.options("")), "node").await);
     assert_eq!(screen.take(), ["node: Approve the push"]);
 
     let unexpected =
@@ -69,7 +69,7 @@ async fn a_menu_keeps_its_lines_and_a_question_that_nobody_can_answer_gets_no_an
 
     screen.take();
     let user = User::answering(&[PASSWORD]);
-    entered(login(user.at(screen.on(host.options(""))), "node").await);
+    logged_in(login(user.at(screen.on(host.options(""))), "node").await);
     assert_eq!(screen.take(), ["node: 1. Push\n2. Call"]);
     assert_eq!(user.asked(), ["(ops@node) Password: "]);
 }
@@ -88,6 +88,6 @@ async fn what_a_proxy_command_prints_is_shown_while_it_waits() {
         for _ in $(seq 300); do [ -s \"$1\" ] && exec ssh -F \"$2\" -W \"$3\" 127.0.0.1; sleep 0.1; done";
     std::fs::write(host.path("proxy"), script).unwrap();
     let options = host.options("Host node\nProxyCommand sh DIR/proxy DIR/seen DIR/ssh_config %h:%p");
-    entered(login(SshOptions { display: Some(Arc::new(Tapper(host.path("seen")))), ..options }, "node").await);
+    logged_in(login(SshOptions { display: Some(Arc::new(Tapper(host.path("seen")))), ..options }, "node").await);
     assert_eq!(host.read("seen"), "Tap your key");
 }

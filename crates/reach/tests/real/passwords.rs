@@ -4,7 +4,7 @@ use futures::future::join_all;
 use joinctl_model::facts::ssh::{SshFailure, SudoProblem};
 use joinctl_reach::{Connector, Exec, ExecError, Output, SshOptions, Vantage};
 
-use crate::host::{PASSWORD, User, entered, failure, login, secret, stdout};
+use crate::host::{PASSWORD, User, failure, logged_in, login, secret, stdout};
 
 const NO_KEY: &str = "IdentityFile DIR/other";
 
@@ -13,13 +13,13 @@ async fn a_password_logs_in_by_either_method_and_serves_sudo_too() {
     for config in ["PasswordAuthentication yes", "KbdInteractiveAuthentication yes"] {
         let host = host!(config);
         let given = |password| SshOptions { password: secret(password), ..host.options(NO_KEY) };
-        assert!(entered(login(given(PASSWORD), "asked@node").await).is_root());
+        assert!(logged_in(login(given(PASSWORD), "asked@node").await).is_root());
         let refused = failure(login(given("wrong"), "asked@node").await);
         assert!(matches!(&refused, SshFailure::LoginRefused { tried, .. } if tried.len() == 2), "{refused:?}");
 
         let user = User::answering(&["wrong", PASSWORD]);
         let (connector, target) = (Connector::new(user.at(host.options(NO_KEY))), "asked@node".parse().unwrap());
-        join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(entered(login)));
+        join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(logged_in(login)));
         assert_eq!(user.asked().len(), 2, "{:?}", user.asked());
     }
 }
@@ -32,7 +32,7 @@ async fn ssh_config_limits_the_methods_and_the_prompts() {
         let refused = failure(login(user.at(host.options(&format!("{NO_KEY}\n{config}"))), "node").await);
         assert!(matches!(refused, SshFailure::LoginRefused { .. }) && user.asked().is_empty(), "{config}");
     }
-    entered(login(user.at(host.options("PreferredAuthentications password,publickey")), "node").await);
+    logged_in(login(user.at(host.options("PreferredAuthentications password,publickey")), "node").await);
     assert_eq!(user.asked(), ["Password for ops@node: "]);
 }
 
@@ -61,7 +61,7 @@ async fn an_expired_password_is_not_changed() {
 async fn the_sudo_password_is_never_script_or_output() {
     let host = host!();
     let session =
-        entered(login(SshOptions { sudo_password: secret(PASSWORD), ..host.options("") }, "asked@node").await);
+        logged_in(login(SshOptions { sudo_password: secret(PASSWORD), ..host.options("") }, "asked@node").await);
     let clean = Ok(Output { stdout: "root\n".into(), ..Output::default() });
     let whoami = || session.exec(Exec::new("cat; set | grep secret\\); id -un").as_root());
     assert_eq!(whoami().await, clean);
@@ -77,7 +77,7 @@ async fn the_sudo_password_is_asked_for_once() {
     let host = host!();
     let user = User::answering(&["wrong", PASSWORD]);
     let (connector, target) = (Connector::new(user.at(host.options(""))), "asked@node".parse().unwrap());
-    join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(entered(login)));
+    join_all((0..4).map(|_| connector.login(&target))).await.into_iter().for_each(|login| drop(logged_in(login)));
     assert_eq!(user.asked(), ["Password for sudo as asked on node: "; 2]);
 }
 

@@ -7,8 +7,8 @@ use joinctl_model::facts::link_probe::DialFailure;
 use joinctl_model::facts::ssh::{HopFailure, SshFailure};
 use joinctl_reach::{Connector, Exec, Login, SshOptions};
 
-use crate::host::{entered, failure, free_port, login, stdout};
-use crate::listeners;
+use crate::host::{failure, free_port, logged_in, login, stdout};
+use crate::listeners::{self, Then};
 
 /// Every name that starts with `j` or `t` is the test's host.
 const ALIASES: &str = "Host j* t*\nHostName 127.0.0.1\nHost *\nHostKeyAlias any";
@@ -18,14 +18,14 @@ fn hops(login: &Login) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn the_target_outranks_the_flags_and_the_flags_the_config() {
+async fn the_target_overrides_the_flags_and_the_flags_override_the_config() {
     let host = host!();
     host.sh("printf 'Match originalhost web user zsh\nHostName 127.0.0.1\n' > extra");
     let options = host.options(&format!("Include DIR/extra\nHost far\nProxyJump j1\n{ALIASES}"));
     let flags = SshOptions { user: Some("zsh".into()), port: Some(free_port()), ..options.clone() };
     assert_eq!(failure(login(flags.clone(), "node").await), SshFailure::Dial(DialFailure::Refused));
     for (target, user) in [("web", "zsh\n"), ("dash@node", "dash\n")] {
-        let session = entered(login(flags.clone(), &format!("{target}:{}", host.port)).await);
+        let session = logged_in(login(flags.clone(), &format!("{target}:{}", host.port)).await);
         assert_eq!(stdout(&*session, Exec::new("id -un")).await, user);
     }
     let jumped = login(SshOptions { jump: Some("j1".into()), ..flags }, &format!("node:{}", host.port)).await;
@@ -49,7 +49,7 @@ async fn chains_are_built_as_openssh_builds_them() {
         (hops(&chained), chained.jumps.len()),
         (["ops@j1", "ops@j2", "dash@j3", "ops@t"].map(String::from).to_vec(), 3)
     );
-    assert_eq!(stdout(&*entered(chained), Exec::new("echo far").as_root()).await, "far\n");
+    assert_eq!(stdout(&*logged_in(chained), Exec::new("echo far").as_root()).await, "far\n");
     assert_eq!(hops(&login(SshOptions { jump: Some("none".into()), ..options }, "t").await), ["ops@t"]);
 }
 
@@ -72,13 +72,13 @@ async fn a_proxy_command_carries_the_connection_or_says_why_not() {
     let proxied =
         login(host.options("Host node\nProxyCommand ssh -F DIR/ssh_config -W %h:%p %r@127.0.0.1"), "node").await;
     assert!(proxied.attempt.hops[0].proxy_command);
-    assert_eq!(stdout(&*entered(proxied), Exec::new("echo on")).await, "on\n");
+    assert_eq!(stdout(&*logged_in(proxied), Exec::new("echo on")).await, "on\n");
     let broken = login(host.options("ProxyCommand sh -c 'echo no way to %n >&2'"), "node").await;
     assert_eq!(failure(broken), SshFailure::ProxyCommand { stderr: "no way to node".into() });
 }
 
 #[tokio::test]
-async fn restricted_jump_hosts_still_lead_on() {
+async fn restricted_jump_hosts_still_forward() {
     let node = host!();
     for (config, user, name) in [
         ("", "ops", "twice.test"),
@@ -132,7 +132,7 @@ async fn a_jump_connection_is_shared_and_made_again_when_dead() {
     );
     assert_eq!(host.logins(), 31);
     logins[0].jumps[0].close().await;
-    entered(connector.login(&target).await);
+    logged_in(connector.login(&target).await);
     assert_eq!(host.logins(), 33);
 }
 
@@ -142,7 +142,7 @@ async fn a_jump_host_that_only_relays_gets_more_connections() {
     let connector = Connector::new(SshOptions { jump: Some("j1".into()), ..host.options(ALIASES) });
     let target = "inner.test".parse().unwrap();
     for login in join_all((0..7).map(|_| connector.login(&target))).await {
-        assert_eq!(stdout(&*entered(login), Exec::new("echo on")).await, "on\n");
+        assert_eq!(stdout(&*logged_in(login), Exec::new("echo on")).await, "on\n");
     }
 }
 
@@ -152,19 +152,19 @@ async fn listeners_that_are_not_sshd_are_told_apart() {
     let (filtered, _keep) = listeners::filtered().await;
     let cases = [
         (filtered, SshFailure::Dial(DialFailure::Unanswered(3500))),
-        (listeners::says("", false).await, SshFailure::NoGreeting),
-        (listeners::says("", true).await, SshFailure::ClosedEarly { output: "".into() }),
+        (listeners::sending("", Then::StayOpen).await, SshFailure::NoGreeting),
+        (listeners::sending("", Then::Close).await, SshFailure::ClosedEarly { output: "".into() }),
         (
-            listeners::says("Exceeded MaxStartups\r\n", true).await,
+            listeners::sending("Exceeded MaxStartups\r\n", Then::Close).await,
             SshFailure::ClosedEarly { output: "Exceeded MaxStartups".into() },
         ),
         (
-            listeners::says("HTTP/1.1 400 Bad\r\n\r\n", true).await,
+            listeners::sending("HTTP/1.1 400 Bad\r\n\r\n", Then::Close).await,
             SshFailure::NotSsh { greeting: "HTTP/1.1 400 Bad".into() },
         ),
-        (listeners::says("220 mail\r\n", false).await, SshFailure::NotSsh { greeting: "220 mail".into() }),
+        (listeners::sending("220 mail\r\n", Then::StayOpen).await, SshFailure::NotSsh { greeting: "220 mail".into() }),
         (
-            listeners::says("hello\r\nSSH-2.0-Stuck\r\n", false).await,
+            listeners::sending("hello\r\nSSH-2.0-Stuck\r\n", Then::StayOpen).await,
             SshFailure::Stalled { during: "key exchange".into() },
         ),
     ];

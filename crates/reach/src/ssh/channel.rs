@@ -9,47 +9,47 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::link::Link;
+use super::connection::Connection;
 use super::slots::Slot;
 use crate::Stream;
-use crate::shell::{Event, Process, protocol};
-use crate::util::clean_up;
+use crate::shell::{Event, OnDrop, Process, protocol};
+use crate::util::spawn_cleanup;
 
-/// russh has no flow control per channel, and one that is not read holds up the rest. So a stream is buffered this
-/// far, and given up when its reader then stays away.
+/// russh has no flow control per channel, so one unread channel blocks the others. A stream buffers this many bytes.
+/// It is closed if the buffer then stays full for `READER_TIMEOUT`.
 const STREAM_BUFFER: usize = 16 << 20;
-const READER_WAIT: Duration = Duration::from_secs(5);
-const END_WAIT: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Pipe {
+pub struct SshChannel {
     /// Taken only by `drop`.
     read: Option<ChannelReadHalf>,
     write: Arc<ChannelWriteHalf<Msg>>,
     slot: Option<Slot>,
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     pub opened_at: Instant,
     status: Option<i32>,
     exited: bool,
-    drained: bool,
+    got_eof: bool,
     closed: bool,
-    stop_on_drop: bool,
+    on_drop: OnDrop,
 }
 
-impl Pipe {
-    pub fn new(channel: Channel<Msg>, mut slot: Option<Slot>, link: Arc<Link>) -> Self {
+impl SshChannel {
+    pub fn new(channel: Channel<Msg>, mut slot: Option<Slot>, connection: Arc<Connection>) -> Self {
         slot.iter_mut().for_each(Slot::opened);
         let (read, write) = channel.split();
         Self {
             read: Some(read),
             write: Arc::new(write),
             slot,
-            link,
+            connection,
             opened_at: Instant::now(),
             status: None,
             exited: false,
-            drained: false,
+            got_eof: false,
             closed: false,
-            stop_on_drop: false,
+            on_drop: OnDrop::Leave,
         }
     }
 
@@ -61,10 +61,12 @@ impl Pipe {
     pub fn into_stream(mut self, early: Vec<u8>, connect_time: Duration) -> Stream {
         let (near, far) = tokio::io::duplex(STREAM_BUFFER);
         let (alive, dropped) = oneshot::channel::<()>();
-        let mut stream = Stream::new(far).keeping(alive);
+        let mut stream = Stream::new(far).with_guard(alive);
         stream.connect_time = Some(connect_time);
         stream.relayed = self.slot.is_some();
-        let (meter, write, relayed) = (stream.meter.clone(), self.write.clone(), stream.relayed);
+        let stats = stream.stats.clone();
+        let write = self.write.clone();
+        let relayed = stream.relayed;
         tokio::spawn(async move {
             let (mut from_user, mut to_user) = tokio::io::split(near);
             let up = async {
@@ -83,14 +85,14 @@ impl Pipe {
                 loop {
                     match self.receive().await {
                         Some(ChannelMsg::Data { data })
-                            if timeout(READER_WAIT, to_user.write_all(&data)).await.is_err() =>
+                            if timeout(READER_TIMEOUT, to_user.write_all(&data)).await.is_err() =>
                         {
-                            return meter.mark_lost();
+                            return stats.mark_lost();
                         }
                         Some(ChannelMsg::Eof) => drop(to_user.shutdown().await),
                         Some(ChannelMsg::Close) => return,
-                        None if self.drained => return,
-                        None => return meter.mark_lost(),
+                        None if self.got_eof => return,
+                        None => return stats.mark_lost(),
                         Some(_) => {}
                     }
                 }
@@ -107,10 +109,11 @@ impl Pipe {
         let message = self.read.as_mut()?.wait().await;
         match message {
             Some(ChannelMsg::ExitStatus { exit_status }) => {
-                (self.exited, self.status) = (true, exit_status.try_into().ok())
+                self.exited = true;
+                self.status = exit_status.try_into().ok();
             }
             Some(ChannelMsg::ExitSignal { .. }) => self.exited = true,
-            Some(ChannelMsg::Eof) => self.drained = true,
+            Some(ChannelMsg::Eof) => self.got_eof = true,
             Some(ChannelMsg::Close) | None => self.closed = true,
             Some(_) => {}
         }
@@ -118,13 +121,14 @@ impl Pipe {
     }
 }
 
-impl Process for Pipe {
+impl Process for SshChannel {
     async fn next(&mut self) -> Event {
-        while !(self.exited && self.drained) {
+        while !(self.exited && self.got_eof) {
             // A daemon that a login script started may hold the output open. A script's own output is never cut short.
-            let message = match self.exited && !self.stop_on_drop {
-                true => timeout(END_WAIT, self.receive()).await.unwrap_or(Some(ChannelMsg::Close)),
-                false => self.receive().await,
+            let message = if self.exited && self.on_drop == OnDrop::Leave {
+                timeout(EXIT_TIMEOUT, self.receive()).await.unwrap_or(Some(ChannelMsg::Close))
+            } else {
+                self.receive().await
             };
             match message {
                 Some(ChannelMsg::Data { data }) => return Event::Stdout(data.into()),
@@ -138,28 +142,35 @@ impl Process for Pipe {
     }
 
     async fn send(&mut self, bytes: &[u8]) {
-        let (write, link) = (self.write.clone(), self.link.clone());
+        let write = self.write.clone();
+        let connection = self.connection.clone();
         let mut sent = std::pin::pin!(write.data_bytes(bytes.to_vec()));
         tokio::select! {
             _ = &mut sent => {}
-            () = link.wire.closed() => {}
+            () = connection.transport.closed() => {}
         }
     }
 
-    fn stop_on_drop(&mut self, stop: bool) {
-        self.stop_on_drop = stop;
+    fn set_on_drop(&mut self, on_drop: OnDrop) {
+        self.on_drop = on_drop;
     }
 }
 
-impl Drop for Pipe {
+impl Drop for SshChannel {
     /// sshd counts a session until its process has ended, so the slot is given back only then.
     fn drop(&mut self) {
-        let Some(mut read) = self.read.take().filter(|_| !self.closed) else { return };
-        let (write, slot, link, stop) = (self.write.clone(), self.slot.take(), self.link.clone(), self.stop_on_drop);
+        let Some(mut read) = self.read.take() else { return };
+        if self.closed {
+            return;
+        }
+        let write = self.write.clone();
+        let slot = self.slot.take();
+        let connection = self.connection.clone();
+        let on_drop = self.on_drop;
         let mut exited = self.exited || slot.is_none();
-        clean_up(async move {
+        spawn_cleanup(async move {
             let end_input = async {
-                if stop {
+                if on_drop == OnDrop::Stop {
                     let _ = write.data_bytes(protocol::STOP).await;
                 }
                 let _ = write.eof().await;
@@ -173,9 +184,9 @@ impl Drop for Pipe {
                     );
                 }
             };
-            let _ = timeout(END_WAIT, async { tokio::join!(end_input, await_exit) }).await;
+            let _ = timeout(EXIT_TIMEOUT, async { tokio::join!(end_input, await_exit) }).await;
             let _ = write.close().await;
-            drop((slot, link));
+            drop((slot, connection));
         });
     }
 }
