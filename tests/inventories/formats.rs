@@ -88,7 +88,7 @@ fn a_fault_in_a_host_outside_the_limit_stops_nothing() {
         ("jinja", "hosts:6: ansible_user of jinja needs absent"),
         ("windows", "hosts:7: ansible_connection of windows is neither ssh nor local"),
         ("label", "hosts:8: node_labels of label must be a mapping"),
-        ("file", "host_vars/file.yml:1: not valid YAML"),
+        ("file", "host_vars/file.yml:1: this is not valid YAML"),
         ("member", "group_vars/broken.yml:1: a file of variables must be a mapping"),
     ] {
         home.joinctl(&format!("why -i hosts --limit good,{host}")).refuses(fault);

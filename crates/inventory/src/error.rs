@@ -1,4 +1,4 @@
-//! What is wrong, and where.
+//! An error, and its location in the inventory.
 
 use std::fmt;
 use std::path::Path;
@@ -7,26 +7,26 @@ use std::sync::Arc;
 /// Displays as `FILE:LINE: what is wrong`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Error {
-    place: String,
+    location: String,
     problem: String,
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        // File names and patterns must not be able to drive the terminal.
-        formatter.write_str(&format!("{}: {}", self.place, self.problem).replace(char::is_control, "?"))
+        // File names and patterns must not send control characters to the terminal.
+        formatter.write_str(&format!("{}: {}", self.location, self.problem).replace(char::is_control, "?"))
     }
 }
 
 impl std::error::Error for Error {}
 
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct Location {
     file: Arc<str>,
     line: Option<usize>,
 }
 
-impl Place {
+impl Location {
     pub fn named(name: &str) -> Self {
         Self { file: name.into(), line: None }
     }
@@ -44,11 +44,11 @@ impl Place {
     }
 
     pub fn error(&self, problem: impl fmt::Display) -> Error {
-        Error { place: self.to_string(), problem: problem.to_string() }
+        Error { location: self.to_string(), problem: problem.to_string() }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.line {
             Some(line) => write!(formatter, "{}:{line}", self.file),

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 use crate::vault::{self, Vault};
 use crate::{limits, text};
 
@@ -28,36 +28,36 @@ impl Reader {
         if !vault::is_encrypted(&text) {
             return Ok(Some(text.into()));
         }
-        self.vault.open(&text).map_err(|why| Place::of_path(path).error(format!("this file {why}")))
+        self.vault.open(&text).map_err(|why| Location::of_path(path).error(format!("this file {why}")))
     }
 
     pub fn read(&mut self, path: &Path) -> Result<String, Error> {
-        let place = Place::of_path(path);
-        let room = (limits::MEBIBYTES_IN_ALL << 20).saturating_sub(self.bytes);
+        let location = Location::of_path(path);
+        let room = (limits::MAX_TOTAL_MEBIBYTES << 20).saturating_sub(self.bytes);
         let mut bytes = Vec::new();
         let mut fill = |input: &mut dyn Read| input.take(room as u64 + 1).read_to_end(&mut bytes);
         let outcome =
             if path == "-" { fill(&mut io::stdin()) } else { File::open(path).and_then(|mut file| fill(&mut file)) };
-        outcome.map_err(|error| place.error(format!("cannot be read: {error}")))?;
+        outcome.map_err(|error| location.error(format!("joinctl cannot read it: {error}")))?;
         if bytes.len() > room {
-            return Err(place.error(format!("the inventory is larger than {} MiB", limits::MEBIBYTES_IN_ALL)));
+            return Err(location.error(format!("the inventory is larger than {} MiB", limits::MAX_TOTAL_MEBIBYTES)));
         }
         self.bytes += bytes.len();
-        text::decode(&bytes).map_err(|error| place.error(format!("this file cannot be read: {error}")))
+        text::decode(&bytes).map_err(|error| location.error(format!("joinctl cannot read it: {error}")))
     }
 
     /// A directory's entries in order of name, without hidden files and editors' backups.
     pub fn list(&mut self, directory: &Path, depth: usize) -> Result<Vec<PathBuf>, Error> {
-        let place = Place::of_path(directory);
-        if depth > limits::NESTING {
-            return Err(place.error(format!("directories nest deeper than {}", limits::NESTING)));
+        let location = Location::of_path(directory);
+        if depth > limits::MAX_NESTING {
+            return Err(location.error(format!("directories nest deeper than {} levels", limits::MAX_NESTING)));
         }
-        let unreadable = |error| place.error(format!("cannot be read: {error}"));
+        let unreadable = |error| location.error(format!("joinctl cannot read it: {error}"));
         let mut paths = Vec::new();
         for entry in fs::read_dir(directory).map_err(unreadable)? {
             self.files += 1;
-            if self.files > limits::FILES {
-                return Err(place.error(format!("the inventory has more than {} files", limits::FILES)));
+            if self.files > limits::MAX_FILES {
+                return Err(location.error(format!("the inventory has more than {} files", limits::MAX_FILES)));
             }
             let path = entry.map_err(unreadable)?.path();
             let name = file_name(&path);

@@ -28,7 +28,7 @@ const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 enum Connection {
     Ssh,
     Local,
-    /// Another plugin, on a host that is none of joinctl's concern.
+    /// Any other connection plugin. joinctl does not support these.
     Other,
 }
 
@@ -40,7 +40,7 @@ struct Bastion<'a> {
     settings: Settings<'a>,
 }
 
-/// The hosts to work on, and for each host of the tree its position among them.
+/// Returns the hosts to work on, and each inventory host's index in that list.
 pub fn resolve_all(roles: &Roles, variables: &Arc<Variables>) -> (Vec<Host>, Vec<Option<usize>>) {
     let tree = &variables.tree;
     let bastion = roles.bastions.first().map(|id| {
@@ -49,33 +49,33 @@ pub fn resolve_all(roles: &Roles, variables: &Arc<Variables>) -> (Vec<Host>, Vec
     });
     let mut hosts = Vec::new();
     let mut positions = vec![None; tree.hosts.len()];
-    for (id, member) in tree.hosts.values().enumerate() {
+    for (id, entry) in tree.hosts.values().enumerate() {
         let is_bastion = roles.bastions.contains(&id);
-        let is_node = roles.nodes.contains(&id) || !roles.has_kubernetes_groups || member.is_listed_plainly;
+        let is_node = roles.nodes.contains(&id) || !roles.has_kubernetes_groups || entry.is_listed_plainly;
         // Among other hosts, localhost is usually the workstation that runs the playbooks.
-        let is_workstation = LOOPBACK_NAMES.contains(&member.name.as_str()) && tree.hosts.len() > 1;
-        let is_bystander = !roles.is_in_cluster(id) && (!is_node || is_workstation);
+        let is_workstation = LOOPBACK_NAMES.contains(&entry.name.as_str()) && tree.hosts.len() > 1;
+        let is_unrelated = !roles.is_in_cluster(id) && (!is_node || is_workstation);
         if is_bastion && !roles.is_in_cluster(id) {
             continue;
         }
         let mut settings = Settings::new(variables, id);
         let connection = settings.connection();
-        if is_bystander && connection.as_ref().is_ok_and(|connection| *connection != Connection::Ssh) {
+        if is_unrelated && connection.as_ref().is_ok_and(|connection| *connection != Connection::Ssh) {
             continue;
         }
         let mut host = Host {
-            name: member.name.clone(),
+            name: entry.name.clone(),
             is_control_plane: roles.control_plane.contains(&id),
             is_node,
             is_etcd: roles.etcd.contains(&id),
-            is_listed_plainly: member.is_listed_plainly,
-            origin: member.place.to_string(),
+            is_listed_plainly: entry.is_listed_plainly,
+            origin: entry.location.to_string(),
             ..Host::default()
         };
         let bastion = bastion.as_ref().filter(|_| !is_bastion);
         host.login_fault = connection.and_then(|connection| settings.read_login(connection, bastion, &mut host)).err();
         host.node_fault = settings.read_node(&mut host).err();
-        settings.read_unread(&mut host);
+        settings.note_encrypted_files(&mut host);
         positions[id] = Some(hosts.len());
         hosts.push(host);
     }
@@ -86,14 +86,14 @@ struct Settings<'a> {
     variables: &'a Arc<Variables>,
     id: HostId,
     /// The hosts whose variables these settings depend on.
-    consulted: IndexSet<HostId>,
+    hosts_read: IndexSet<HostId>,
     /// The variables that need a vault password, each with where it is set.
     encrypted: Vec<(&'static str, String)>,
 }
 
 impl<'a> Settings<'a> {
     fn new(variables: &'a Arc<Variables>, id: HostId) -> Self {
-        Self { variables, id, consulted: [id].into(), encrypted: Vec::new() }
+        Self { variables, id, hosts_read: [id].into(), encrypted: Vec::new() }
     }
 
     fn name(&self) -> &str {
@@ -107,16 +107,18 @@ impl<'a> Settings<'a> {
             return Ok(());
         }
         if connection == Connection::Other {
-            let member = &self.variables.tree.hosts[self.id];
-            let place = self.variables.find(self.id, CONNECTION).map_or(&member.place, |value| &value.place);
-            return Err(place.error(format!("{CONNECTION} of {} is neither ssh nor local", member.name)));
+            let entry = &self.variables.tree.hosts[self.id];
+            let location = self.variables.find(self.id, CONNECTION).map_or(&entry.location, |value| &value.location);
+            return Err(location.error(format!("{CONNECTION} of {} is neither ssh nor local", entry.name)));
         }
         let mut ssh = self.ssh()?;
-        if let Some(Bastion { jump, settings }) = bastion.filter(|_| ssh.jump.is_none()) {
+        if ssh.jump.is_none()
+            && let Some(Bastion { jump, settings }) = bastion
+        {
             let (jump, keys) = jump.clone()?;
             ssh.jump = Some(jump);
             ssh.jump_keys = keys;
-            self.consulted.extend(&settings.consulted);
+            self.hosts_read.extend(&settings.hosts_read);
             self.encrypted.extend_from_slice(&settings.encrypted);
         }
         let keys: IndexSet<_> = ssh.keys.iter().chain(&ssh.jump_keys).map(|key| expand_home(key)).collect();
@@ -135,9 +137,9 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
-    fn read_unread(&self, host: &mut Host) {
-        let files = self.consulted.iter().flat_map(|id| self.variables.unread(*id));
-        let unread: IndexSet<_> = files.chain(self.encrypted.iter().map(|(_, place)| place)).collect();
+    fn note_encrypted_files(&self, host: &mut Host) {
+        let files = self.hosts_read.iter().flat_map(|id| self.variables.unread(*id));
+        let unread: IndexSet<_> = files.chain(self.encrypted.iter().map(|(_, location)| location)).collect();
         host.unread = unread.into_iter().take(MAX_UNREAD).cloned().collect();
         let route = [&ADDRESS[..], &PORT, &ARGUMENTS, &[CONNECTION]].concat();
         host.is_route_encrypted = !host.is_local && self.encrypted.iter().any(|(name, _)| route.contains(name));
@@ -149,17 +151,17 @@ impl<'a> Settings<'a> {
         names: &[&'static str],
         convert: impl FnOnce(&Kind) -> Result<T, &'static str>,
     ) -> Result<Option<T>, Error> {
-        if let Some(fault) = self.variables.fault(self.id) {
-            return Err(fault.clone());
+        if let Some(error) = self.variables.error(self.id) {
+            return Err(error.clone());
         }
         for name in names {
-            match template::resolve(self.variables, self.id, name, &mut self.consulted)? {
-                Resolved::Value(Value { kind, place }) if kind.spelling() != Ok("") => {
-                    let refusal = |why| place.error(format!("{name} of {} {why}", self.name()));
-                    return convert(&kind).map(Some).map_err(refusal);
+            match template::resolve(self.variables, self.id, name, &mut self.hosts_read)? {
+                Resolved::Value(Value { kind, location }) if kind.as_text() != Ok("") => {
+                    let invalid = |why| location.error(format!("{name} of {} {why}", self.name()));
+                    return convert(&kind).map(Some).map_err(invalid);
                 }
-                Resolved::Encrypted(place) => {
-                    self.encrypted.push((name, place));
+                Resolved::Encrypted(location) => {
+                    self.encrypted.push((name, location));
                     break;
                 }
                 Resolved::Value(_) | Resolved::Unset => {}
@@ -173,10 +175,10 @@ impl<'a> Settings<'a> {
         names: &[&'static str],
         convert: impl FnOnce(&str) -> Result<T, &'static str>,
     ) -> Result<Option<T>, Error> {
-        self.read(names, |kind| convert(kind.spelling()?.trim()))
+        self.read(names, |kind| convert(kind.as_text()?.trim()))
     }
 
-    /// For a setting that can hold no space. Under `[group:vars]`, a comment after the value is still part of it.
+    /// Reads a setting that cannot contain spaces, and drops the comment that `[group:vars]` leaves in the value.
     fn word<T>(
         &mut self,
         names: &[&'static str],
@@ -201,7 +203,7 @@ impl<'a> Settings<'a> {
     }
 
     fn address(&mut self) -> Result<Option<String>, Error> {
-        self.word(&ADDRESS, checked(host_name::is_host, "is not a host name or an address"))
+        self.word(&ADDRESS, validator(host_name::is_host, "is not a host name or an address"))
     }
 
     /// Reads in the order of Ansible's ssh command line, where the first value wins.
@@ -209,10 +211,10 @@ impl<'a> Settings<'a> {
         let [first, common, extra] = ARGUMENTS;
         let mut ssh = SshArgs::default();
         self.scalar(&[first], |text| ssh.read(text))?;
-        ssh.user = ssh.user.or(self.word(&USER, checked(host_name::is_user, "is not a user name"))?);
+        ssh.user = ssh.user.or(self.word(&USER, validator(host_name::is_user, "is not a user name"))?);
         let port = |text: &str| host_name::parse_port(text).ok_or("is not a port from 1 to 65535");
         ssh.port = ssh.port.or(self.word(&PORT, port)?);
-        ssh.keys.extend(self.scalar(&KEY, checked(is_path, "must be a file's path, and not a key itself"))?);
+        ssh.keys.extend(self.scalar(&KEY, validator(is_path, "must be a file's path, and not a key itself"))?);
         self.scalar(&[common], |text| ssh.read(text))?;
         self.scalar(&[extra], |text| ssh.read(text))?;
         ssh.address = ssh.address.or(self.address()?);
@@ -227,7 +229,7 @@ impl<'a> Settings<'a> {
 
     fn labels(&mut self) -> Result<Vec<(String, String)>, Error> {
         let labels = self.read(&["node_labels"], |kind| match kind {
-            Kind::Map(map) => map.iter().map(|(key, value)| Ok((key.clone(), value.kind.spelling()?.into()))).collect(),
+            Kind::Map(map) => map.iter().map(|(key, value)| Ok((key.clone(), value.kind.as_text()?.into()))).collect(),
             _ => Err("must be a mapping. On an INI host line, write node_labels=\"{'key':'value'}\""),
         })?;
         Ok(labels.unwrap_or_default())
@@ -235,18 +237,18 @@ impl<'a> Settings<'a> {
 
     fn taints(&mut self) -> Result<Vec<String>, Error> {
         let taints = self.read(&["node_taints"], |kind| match kind {
-            Kind::List(items) => items.iter().map(|item| item.kind.spelling().map(str::to_owned)).collect(),
+            Kind::List(items) => items.iter().map(|item| item.kind.as_text().map(str::to_owned)).collect(),
             _ => Err("must be a list. On an INI host line, write node_taints=\"['key=value:NoSchedule']\""),
         })?;
         Ok(taints.unwrap_or_default())
     }
 }
 
-fn checked(is_valid: fn(&str) -> bool, why: &'static str) -> impl Fn(&str) -> Result<String, &'static str> {
-    move |text| is_valid(text).then(|| text.into()).ok_or(why)
+fn validator(is_valid: fn(&str) -> bool, why: &'static str) -> impl Fn(&str) -> Result<String, &'static str> {
+    move |text| if is_valid(text) { Ok(text.into()) } else { Err(why) }
 }
 
-/// A key's text must not travel on as a path, which messages print.
+/// Messages print paths, so the text of a key must never be accepted as a path.
 fn is_path(text: &str) -> bool {
     !text.contains(char::is_control) && !text.contains("PRIVATE KEY")
 }

@@ -5,7 +5,8 @@ use std::net::Ipv6Addr;
 use crate::limits;
 
 pub const NOT_A_HOST: &str = "this is not a host name or an address";
-const BAD_RANGE: &str = "a range is [FIRST:LAST] or [FIRST:LAST:STEP], of numbers or single letters, in rising order";
+const BAD_RANGE: &str =
+    "a range must be [FIRST:LAST] or [FIRST:LAST:STEP], with numbers or single letters in ascending order";
 const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 pub fn is_host(name: &str) -> bool {
@@ -15,11 +16,11 @@ pub fn is_host(name: &str) -> bool {
         Some((address, zone)) => is_ipv6(address) && is_word(zone),
         None => is_word(name) || is_ipv6(name),
     };
-    is_valid && name.len() <= limits::NAME_BYTES && !name.starts_with('-')
+    is_valid && name.len() <= limits::MAX_NAME_BYTES && !name.starts_with('-')
 }
 
 pub fn is_user(name: &str) -> bool {
-    (1..=limits::NAME_BYTES).contains(&name.len())
+    (1..=limits::MAX_NAME_BYTES).contains(&name.len())
         && !name.starts_with('-')
         && name.chars().all(|character| character.is_alphanumeric() || "-._@\\$+".contains(character))
 }
@@ -28,9 +29,9 @@ pub fn parse_port(text: &str) -> Option<u16> {
     text.parse().ok().filter(|port| *port != 0)
 }
 
-/// The names that `web[01:20]:2222` stands for, and its port.
+/// Expands a pattern such as `web[01:20]:2222` into its names and its port.
 pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>), String> {
-    if pattern.len() > limits::NAME_BYTES || pattern.contains(char::is_control) {
+    if pattern.len() > limits::MAX_NAME_BYTES || pattern.contains(char::is_control) {
         return Err(NOT_A_HOST.into());
     }
     if pattern.contains('@') {
@@ -42,7 +43,7 @@ pub fn expand(pattern: &str) -> Result<(Vec<String>, Option<u16>), String> {
     while let Some((head, tail)) = rest.split_once('[') {
         let bounds;
         (bounds, rest) = tail.split_once(']').ok_or("a [ is not closed")?;
-        let items = range(bounds, limits::HOSTS / names.len().max(1))?;
+        let items = range(bounds, limits::MAX_HOSTS / names.len().max(1))?;
         names = names.iter().flat_map(|name| items.iter().map(move |item| format!("{name}{head}{item}"))).collect();
     }
     names.iter_mut().for_each(|name| name.push_str(rest));
@@ -72,7 +73,7 @@ pub fn outside_brackets(text: &str) -> impl Iterator<Item = (usize, char)> {
     })
 }
 
-fn range(bounds: &str, room: usize) -> Result<Vec<String>, String> {
+fn range(bounds: &str, max_hosts: usize) -> Result<Vec<String>, String> {
     let (first, last, step) = match bounds.split(':').collect::<Vec<_>>()[..] {
         [first, last] => (first, last, 1),
         [first, last, step] => (first, last, step.parse().ok().filter(|step| *step > 0).ok_or(BAD_RANGE)?),
@@ -87,9 +88,9 @@ fn range(bounds: &str, room: usize) -> Result<Vec<String>, String> {
     let letters = letter(first).zip(letter(last));
     let numbers = first.parse::<usize>().ok().zip(last.parse().ok());
     let (first, last) = letters.or(numbers).filter(|(first, last)| first <= last).ok_or(BAD_RANGE)?;
-    if (last - first) / step >= room {
-        return Err(format!("this stands for more than {} hosts", limits::HOSTS));
+    if (last - first) / step >= max_hosts {
+        return Err(format!("this range expands to more than {} hosts", limits::MAX_HOSTS));
     }
-    let spell = |at: usize| if letters.is_some() { LETTERS[at..=at].to_owned() } else { format!("{at:0width$}") };
-    Ok((first..=last).step_by(step).map(spell).collect())
+    let format_item = |at: usize| if letters.is_some() { LETTERS[at..=at].to_owned() } else { format!("{at:0width$}") };
+    Ok((first..=last).step_by(step).map(format_item).collect())
 }

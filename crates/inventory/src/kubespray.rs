@@ -30,8 +30,8 @@ impl Roles {
                     let group = tree.ensure_top_group(implied);
                     let present = tree.hosts_under(implied);
                     for host in tree.hosts_under(source).difference(&present) {
-                        let place = tree.hosts[*host].place.clone();
-                        tree.join(*host, group, &place)?;
+                        let location = tree.hosts[*host].location.clone();
+                        tree.add_to_group(*host, group, &location)?;
                     }
                 }
             }

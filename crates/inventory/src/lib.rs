@@ -61,13 +61,13 @@ pub struct Host {
     pub origin: String,
     /// `ansible_connection=local`: the machine that joinctl runs on.
     pub is_local: bool,
-    /// Why it is not known how to reach this host, which must then not be dialled.
+    /// Why the host's connection settings are unknown. If this is set, do not connect to the host.
     pub login_fault: Option<Error>,
     /// What is wrong with `ip`, `node_labels` or `node_taints`.
     pub node_fault: Option<Error>,
     /// The files and values that could change its settings, and need a vault password that was not given.
     pub unread: Vec<String>,
-    /// Its address, port or jump host is known to be among those.
+    /// The host's address, port or jump host is among the encrypted values.
     pub is_route_encrypted: bool,
 }
 
@@ -87,20 +87,22 @@ pub fn read(sources: &[PathBuf], vault: Vault) -> Result<Inventory, Error> {
     for path in sources {
         vars_directories.extend(source::read(path, &mut reader, &mut tree)?);
     }
-    if let Some(file) = tree.unread.first().filter(|_| tree.hosts.is_empty()) {
+    if tree.hosts.is_empty()
+        && let Some(file) = tree.unread.first()
+    {
         let problem = "this file is encrypted with Ansible Vault. Give its password with --vault-password-file";
-        return Err(error::Place::named(file).error(problem));
+        return Err(error::Location::named(file).error(problem));
     }
     let inventory = Inventory::resolve(tree, vars_directories, reader)?;
     if inventory.hosts.is_empty() {
-        return Err(error::Place::of_path(first).error("the inventory names no host to connect to"));
+        return Err(error::Location::of_path(first).error("the inventory names no host to connect to"));
     }
     Ok(inventory)
 }
 
 impl Inventory {
     fn resolve(mut tree: tree::Tree, vars_directories: Vec<PathBuf>, reader: files::Reader) -> Result<Self, Error> {
-        tree.close()?;
+        tree.finalize()?;
         let roles = kubespray::Roles::assign(&mut tree)?;
         let variables = Arc::new(variables::Variables::gather(tree, vars_directories, reader)?);
         let resolved = std::thread::scope(|scope| {
@@ -108,7 +110,7 @@ impl Inventory {
             thread.spawn_scoped(scope, || host::resolve_all(&roles, &variables)).ok()?.join().ok()
         });
         let (hosts, positions) =
-            resolved.ok_or_else(|| error::Place::named("-i").error("the variables could not be evaluated"))?;
+            resolved.ok_or_else(|| error::Location::named("-i").error("the variables could not be evaluated"))?;
         Ok(Self { hosts, names: pattern::Names::new(&variables.tree, positions) })
     }
 

@@ -7,12 +7,12 @@ use std::path::Path;
 use indexmap::{IndexMap, IndexSet};
 use regex::Regex;
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 use crate::files::Reader;
 use crate::tree::{self, GroupId, HostId, Tree};
 use crate::{host_name, key_file, text};
 
-/// All that a pattern can name, which includes the hosts that are left out, such as the bastion.
+/// Every host and group that a pattern can name, including hosts that are left out, such as the bastion.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Names {
     /// By the tree's key, each with its position in `Inventory::hosts`.
@@ -36,24 +36,29 @@ impl Names {
         Self { hosts: tree.hosts.keys().cloned().zip(positions).collect(), by_name, groups }
     }
 
-    /// Positions in `Inventory::hosts`. Wherever they stand, `&` and `!` apply after the plain terms.
+    /// Returns indexes into `Inventory::hosts`. Terms with `&` and `!` apply after the others, in any order.
     pub fn select(&self, pattern: &str) -> Result<Vec<usize>, Error> {
-        let flag = Place::named("--limit");
+        let flag = Location::named("--limit");
         let terms = self.terms(pattern, &flag)?;
         if terms.is_empty() {
             return Err(flag.error("the pattern is empty"));
         }
         let (filters, plain): (Vec<_>, Vec<_>) = terms.iter().partition(|(term, _)| term.starts_with(['!', '&']));
-        let mut chosen: BTreeSet<HostId> = (0..self.hosts.len()).filter(|_| plain.is_empty()).collect();
-        for (term, place) in plain {
-            chosen.extend(self.find(term, place)?);
+        let mut chosen: BTreeSet<HostId> = BTreeSet::new();
+        if plain.is_empty() {
+            chosen.extend(0..self.hosts.len());
         }
-        for (term, place) in filters {
-            let hosts = self.find(&term[1..], place)?;
+        for (term, location) in plain {
+            chosen.extend(self.find(term, location)?);
+        }
+        for (term, location) in filters {
+            let hosts = self.find(&term[1..], location)?;
             if term.starts_with('&') {
                 chosen.retain(|host| hosts.contains(host));
             } else {
-                hosts.iter().for_each(|host| _ = chosen.remove(host));
+                for host in &hosts {
+                    chosen.remove(host);
+                }
             }
         }
         let positions: Vec<_> = chosen.into_iter().filter_map(|host| self.hosts[host]).collect();
@@ -63,20 +68,21 @@ impl Names {
         Ok(positions)
     }
 
-    fn terms(&self, pattern: &str, flag: &Place) -> Result<Vec<(String, Place)>, Error> {
+    fn terms(&self, pattern: &str, flag: &Location) -> Result<Vec<(String, Location)>, Error> {
         let mut terms = Vec::new();
         for term in pattern.split(',').flat_map(|part| self.split_at_colons(part.trim())) {
             let Some(path) = term.strip_prefix('@').map(Path::new) else {
                 terms.push((term.to_owned(), flag.clone()));
                 continue;
             };
-            let (text, file) = (Reader::default().read(path)?, Place::of_path(path));
+            let text = Reader::default().read(path)?;
+            let file = Location::of_path(path);
             key_file::refuse_content(&text, &file)?;
             let count_before = terms.len();
             terms.extend(text::significant_lines(&text).map(|(number, line)| (line.to_owned(), file.at_line(number))));
             // Otherwise `@empty,!x` would select nearly everything.
             if terms.len() == count_before {
-                return Err(file.error("names no host"));
+                return Err(file.error("this file names no host"));
             }
         }
         Ok(terms)
@@ -87,7 +93,8 @@ impl Names {
         if bare.starts_with('@') || self.hosts.contains_key(bare) || bare.parse::<Ipv6Addr>().is_ok() {
             return vec![part];
         }
-        let (mut terms, mut start) = (Vec::new(), 0);
+        let mut terms = Vec::new();
+        let mut start = 0;
         for (at, character) in host_name::outside_brackets(part) {
             let opens_regex_group = character == ':' && part[..at].ends_with("(?");
             if (character == ':' && !opens_regex_group) || character.is_whitespace() {
@@ -100,7 +107,7 @@ impl Names {
         terms
     }
 
-    fn find(&self, term: &str, place: &Place) -> Result<IndexSet<HostId>, Error> {
+    fn find(&self, term: &str, location: &Location) -> Result<IndexSet<HostId>, Error> {
         if let Some(hosts) = self.by_name.get(term) {
             return Ok(hosts.iter().copied().collect());
         }
@@ -108,14 +115,17 @@ impl Names {
             return Ok([host].into());
         }
         let (name, subscript) = split_subscript(term);
-        let hosts = self.find_by_name(name).map_err(|problem| place.error(format!("`{term}` {problem}")))?;
+        let hosts = self.find_by_name(name).map_err(|problem| location.error(format!("`{term}` {problem}")))?;
         let Some((first, last)) = subscript else { return Ok(hosts) };
         let position = |index: isize| usize::try_from(index).ok().or_else(|| hosts.len().checked_add_signed(index));
         let range = position(first).zip(position(last)).map(|(first, last)| first..=last);
         let is_picked = |at: &usize| range.as_ref().is_some_and(|range| range.contains(at));
         let picked: IndexSet<_> = (0..hosts.len()).filter(is_picked).map(|at| hosts[at]).collect();
         if picked.is_empty() {
-            return Err(place.error(format!("`{term}` matches nothing: {name} has {}, counted from 0", hosts.len())));
+            return Err(location.error(format!(
+                "`{term}` matches nothing: the number of hosts in {name} is {}, and the first index is 0",
+                hosts.len()
+            )));
         }
         Ok(picked)
     }
@@ -134,7 +144,7 @@ impl Names {
             return Err("matches no host or group");
         }
         let members = |group: GroupId| (&self.groups[group].0[..], &self.groups[group].1[..]);
-        let in_groups = groups.into_iter().flat_map(|group| tree::descend(group, members));
+        let in_groups = groups.into_iter().flat_map(|group| tree::collect_hosts(group, members));
         Ok(in_groups.chain(hosts.into_iter().flatten().copied()).collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 use crate::files::{self, Reader};
 use crate::format::{self, Variables};
 use crate::key_file;
@@ -21,7 +21,7 @@ pub fn read(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Option<
         return Ok(Some(path.to_owned()));
     }
     let variables = read_file(path, reader, tree)?;
-    let has_neighbours = path != "-" && variables == Variables::MayLieBeside;
+    let has_neighbours = path != "-" && variables == Variables::InAdjacentFiles;
     Ok(path.parent().filter(|_| has_neighbours).map(Path::to_owned))
 }
 
@@ -41,10 +41,10 @@ fn read_directory(directory: &Path, depth: usize, reader: &mut Reader, tree: &mu
 }
 
 fn read_file(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Variables, Error> {
-    let place = Place::of_path(path);
+    let location = Location::of_path(path);
     let Some(text) = reader.read_decrypted(path)? else {
-        tree.unread.push(place.to_string());
-        return Ok(Variables::MayLieBeside);
+        tree.unread.push(location.to_string());
+        return Ok(Variables::InAdjacentFiles);
     };
-    format::read(&text, &files::extension(path), &place, tree)
+    format::read(&text, &files::extension(path), &location, tree)
 }

@@ -1,9 +1,10 @@
-//! What `ansible_ssh_common_args` and its kin say about reaching a host. Options that weaken checks are not taken.
+//! Reads connection settings from `ansible_ssh_common_args` and similar variables. Options that weaken checks are
+//! ignored.
 
 use crate::host_name;
 
 const FLAGS_WITH_A_VALUE: &str = "BDEFIJLOPQRSWbceilmopw";
-const ODD_PROXY: &str =
+const UNSUPPORTED_PROXY: &str =
     "has a ProxyCommand other than `ssh -W %h:%p HOST`, which joinctl does not run. Move it to your ssh_config";
 const BAD_JUMP: &str = "has a jump host that is not [user@]host[:port]";
 
@@ -24,7 +25,7 @@ impl SshArgs {
         let words = shlex::split(text).ok_or("has a quote that is not closed")?;
         let (options, operands) = split_options(&words)?;
         if !operands.is_empty() {
-            return Err("has a word that is not an ssh option. Quote a ProxyCommand as a whole");
+            return Err("has a word that is not an ssh option. Put quotes around the whole ProxyCommand");
         }
         options.iter().try_for_each(|(name, value)| self.apply(name, value))
     }
@@ -54,14 +55,17 @@ impl SshArgs {
             self.jump = Some("none".into());
             return Ok(());
         }
-        let words = shlex::split(command).filter(|_| !command.contains(['$', '`', ';', '|', '&'])).ok_or(ODD_PROXY)?;
-        let (program, arguments) = words.split_first().ok_or(ODD_PROXY)?;
+        if command.contains(['$', '`', ';', '|', '&']) {
+            return Err(UNSUPPORTED_PROXY);
+        }
+        let words = shlex::split(command).ok_or(UNSUPPORTED_PROXY)?;
+        let (program, arguments) = words.split_first().ok_or(UNSUPPORTED_PROXY)?;
         let (options, operands) = split_options(arguments)?;
         let forwards = options.iter().any(|(name, value)| name == "-W" && ["%h:%p", "[%h]:%p"].contains(value));
         let is_nested = options.iter().any(|(name, _)| name == "proxycommand");
-        let [destination] = operands[..] else { return Err(ODD_PROXY) };
+        let [destination] = operands[..] else { return Err(UNSUPPORTED_PROXY) };
         if program.rsplit('/').next() != Some("ssh") || !forwards || is_nested {
-            return Err(ODD_PROXY);
+            return Err(UNSUPPORTED_PROXY);
         }
         let mut proxy = Self::default();
         options.iter().try_for_each(|(name, value)| proxy.apply(name, value))?;
@@ -97,7 +101,8 @@ fn is_hop(hop: &str) -> bool {
 type Options<'a> = Vec<(String, &'a str)>;
 
 fn split_options(words: &[String]) -> Result<(Options<'_>, Vec<&str>), &'static str> {
-    let (mut options, mut operands) = (Vec::new(), Vec::new());
+    let mut options = Vec::new();
+    let mut operands = Vec::new();
     let mut words = words.iter().map(String::as_str);
     while let Some(word) = words.next() {
         let Some(flags) = word.strip_prefix('-') else {
@@ -107,8 +112,10 @@ fn split_options(words: &[String]) -> Result<(Options<'_>, Vec<&str>), &'static 
         let Some((at, flag)) = flags.char_indices().find(|(_, flag)| FLAGS_WITH_A_VALUE.contains(*flag)) else {
             continue;
         };
-        let attached = Some(&flags[at + 1..]).filter(|value| !value.is_empty());
-        let value = attached.or_else(|| words.next()).ok_or("has an ssh option without its value")?.trim();
+        let value = match &flags[at + 1..] {
+            "" => words.next().ok_or("has an ssh option without its value")?.trim(),
+            attached => attached.trim(),
+        };
         options.push(match flag {
             'o' => {
                 let (name, value) = value.split_once(['=', ' ', '\t']).ok_or("has an ssh option without its value")?;

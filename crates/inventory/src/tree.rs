@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 use crate::value::{Kind, Map, Value};
 use crate::{host_name, limits};
 
@@ -16,25 +16,25 @@ pub const UNGROUPED: GroupId = 1;
 
 pub struct Tree {
     /// By name, or by `name:port` for a line of a plain list that has a port.
-    pub hosts: IndexMap<String, Member>,
+    pub hosts: IndexMap<String, HostEntry>,
     pub groups: IndexMap<String, Group>,
     /// The inventory files that are encrypted, when there is no password.
     pub unread: Vec<String>,
     memberships: usize,
 }
 
-pub struct Member {
+pub struct HostEntry {
     pub name: String,
-    pub place: Place,
+    pub location: Location,
     /// Later ones win. The hosts of a range share theirs.
     pub variables: Vec<Arc<Map>>,
     /// Set for a host that has a group's name, as `bastion` in `[bastion]`. Ansible gives these to the group, so
     /// they lose to `group_vars`. Here they lose too, but do not spread to the group's other hosts.
-    pub namesake_variables: Vec<Arc<Map>>,
+    pub group_name_variables: Vec<Arc<Map>>,
     pub groups: IndexSet<GroupId>,
     pub is_listed_plainly: bool,
     /// Why the variables written next to its name cannot be read.
-    pub fault: Option<Error>,
+    pub error: Option<Error>,
     listed_user: Option<String>,
 }
 
@@ -43,11 +43,11 @@ pub struct Group {
     pub name: String,
     pub hosts: Vec<HostId>,
     pub children: Vec<GroupId>,
-    /// Each with the place that makes it a parent.
-    pub parents: IndexMap<GroupId, Place>,
+    /// Each parent, with the location where it lists this group as a child.
+    pub parents: IndexMap<GroupId, Location>,
     pub variables: Map,
     pub priority: Option<i64>,
-    /// The longest path from `all`, known after `close`.
+    /// The longest path from `all`, known after `finalize`.
     pub depth: usize,
 }
 
@@ -56,18 +56,18 @@ impl Tree {
         let mut tree = Self { hosts: IndexMap::new(), groups: IndexMap::new(), unread: Vec::new(), memberships: 0 };
         tree.ensure_group("all");
         tree.ensure_group("ungrouped");
-        tree.link(ALL, UNGROUPED, &Place::named("ungrouped"));
+        tree.link(ALL, UNGROUPED, &Location::named("ungrouped"));
         tree
     }
 
-    pub fn add_group(&mut self, name: &str, place: &Place) -> Result<GroupId, Error> {
+    pub fn add_group(&mut self, name: &str, location: &Location) -> Result<GroupId, Error> {
         let is_odd = |character: char| character.is_whitespace() || character.is_control() || "=]".contains(character);
-        if name.is_empty() || name.len() > limits::NAME_BYTES || name.contains(is_odd) {
-            return Err(place.error("a group's name must be one word"));
+        if name.is_empty() || name.len() > limits::MAX_NAME_BYTES || name.contains(is_odd) {
+            return Err(location.error("a group's name must be one word"));
         }
         let group = self.ensure_group(name);
-        if group >= limits::GROUPS {
-            return Err(place.error(format!("more than {} groups", limits::GROUPS)));
+        if group >= limits::MAX_GROUPS {
+            return Err(location.error(format!("the inventory has more than {} groups", limits::MAX_GROUPS)));
         }
         Ok(group)
     }
@@ -77,16 +77,16 @@ impl Tree {
         self.groups.get_index_of(name).unwrap_or_else(|| self.groups.insert_full(name.to_owned(), new()).0)
     }
 
-    pub fn add_child(&mut self, parent: GroupId, child: GroupId, place: &Place) -> Result<(), Error> {
+    pub fn add_child(&mut self, parent: GroupId, child: GroupId, location: &Location) -> Result<(), Error> {
         if child == ALL {
-            return Err(place.error("the group all cannot be a child"));
+            return Err(location.error("the group all cannot be a child"));
         }
-        self.link(parent, child, place);
+        self.link(parent, child, location);
         Ok(())
     }
 
-    fn link(&mut self, parent: GroupId, child: GroupId, place: &Place) {
-        if self.groups[child].parents.insert(parent, place.clone()).is_none() {
+    fn link(&mut self, parent: GroupId, child: GroupId, location: &Location) {
+        if self.groups[child].parents.insert(parent, location.clone()).is_none() {
             self.groups[parent].children.push(child);
         }
     }
@@ -98,8 +98,8 @@ impl Tree {
 
     pub fn set_group_variable(&mut self, group: GroupId, name: &str, value: Value) -> Result<(), Error> {
         if name == "ansible_group_priority" {
-            let priority = value.kind.spelling().ok().and_then(|text| text.parse().ok());
-            let not_a_number = || value.place.error("ansible_group_priority must be a whole number");
+            let priority = value.kind.as_text().ok().and_then(|text| text.parse().ok());
+            let not_a_number = || value.location.error("ansible_group_priority must be a whole number");
             self.groups[group].priority = Some(priority.ok_or_else(not_a_number)?);
         } else {
             self.groups[group].variables.insert(name.to_owned(), value);
@@ -113,22 +113,22 @@ impl Tree {
         port: Option<u16>,
         group: GroupId,
         variables: &Result<Arc<Map>, Error>,
-        place: &Place,
+        location: &Location,
     ) -> Result<(), Error> {
-        let (id, is_new) = self.ensure_host(name, name, place)?;
+        let (id, is_new) = self.ensure_host(name, name, location)?;
         let host = &mut self.hosts[id];
         host.is_listed_plainly = false;
         // Ansible takes `host:port` only where the host is first named.
-        if let Some(port) = port.filter(|_| is_new) {
-            host.variables.push(one_variable("ansible_port", &port.to_string(), place));
+        if is_new && let Some(port) = port {
+            host.variables.push(one_variable("ansible_port", &port.to_string(), location));
         }
         match variables {
-            Err(fault) => _ = host.fault.get_or_insert_with(|| fault.clone()),
+            Err(error) => _ = host.error.get_or_insert_with(|| error.clone()),
             Ok(variables) if variables.is_empty() => {}
-            Ok(variables) if self.groups.contains_key(name) => host.namesake_variables.push(variables.clone()),
+            Ok(variables) if self.groups.contains_key(name) => host.group_name_variables.push(variables.clone()),
             Ok(variables) => host.variables.push(variables.clone()),
         }
-        self.join(id, group, place)
+        self.add_to_group(id, group, location)
     }
 
     /// Two ports of one address are two machines, as behind a NAT.
@@ -137,54 +137,54 @@ impl Tree {
         name: &str,
         user: Option<&str>,
         port: Option<u16>,
-        place: &Place,
+        location: &Location,
     ) -> Result<(), Error> {
         let key = match port {
             Some(port) if name.contains(':') => format!("[{name}]:{port}"),
             Some(port) => format!("{name}:{port}"),
             None => name.to_owned(),
         };
-        let (id, is_new) = self.ensure_host(&key, name, place)?;
+        let (id, is_new) = self.ensure_host(&key, name, location)?;
         let host = &mut self.hosts[id];
         if let Some(user) = user {
             if host.listed_user.replace(user.to_owned()).is_some_and(|earlier| earlier != user) {
-                return Err(place.error(format!("{key} is listed with another user at {}", host.place)));
+                return Err(location.error(format!("{key} is listed with another user at {}", host.location)));
             }
-            host.variables.push(one_variable("ansible_ssh_user", user, place));
+            host.variables.push(one_variable("ansible_ssh_user", user, location));
         }
-        if let Some(port) = port.filter(|_| is_new) {
-            host.variables.push(one_variable("ansible_ssh_port", &port.to_string(), place));
+        if is_new && let Some(port) = port {
+            host.variables.push(one_variable("ansible_ssh_port", &port.to_string(), location));
         }
-        self.join(id, UNGROUPED, place)
+        self.add_to_group(id, UNGROUPED, location)
     }
 
-    fn ensure_host(&mut self, key: &str, name: &str, place: &Place) -> Result<(HostId, bool), Error> {
+    fn ensure_host(&mut self, key: &str, name: &str, location: &Location) -> Result<(HostId, bool), Error> {
         if !host_name::is_host(name) {
-            return Err(place.error(host_name::NOT_A_HOST));
+            return Err(location.error(host_name::NOT_A_HOST));
         }
         if let Some(id) = self.hosts.get_index_of(key) {
             return Ok((id, false));
         }
-        if self.hosts.len() == limits::HOSTS {
-            return Err(place.error(format!("more than {} hosts", limits::HOSTS)));
+        if self.hosts.len() == limits::MAX_HOSTS {
+            return Err(location.error(format!("the inventory has more than {} hosts", limits::MAX_HOSTS)));
         }
-        let host = Member {
+        let host = HostEntry {
             name: name.to_owned(),
-            place: place.clone(),
+            location: location.clone(),
             variables: Vec::new(),
-            namesake_variables: Vec::new(),
+            group_name_variables: Vec::new(),
             groups: IndexSet::new(),
             is_listed_plainly: true,
-            fault: None,
+            error: None,
             listed_user: None,
         };
         Ok((self.hosts.insert_full(key.to_owned(), host).0, true))
     }
 
-    pub fn join(&mut self, host: HostId, group: GroupId, place: &Place) -> Result<(), Error> {
+    pub fn add_to_group(&mut self, host: HostId, group: GroupId, location: &Location) -> Result<(), Error> {
         self.memberships += 1;
-        if self.memberships > limits::MEMBERSHIPS {
-            return Err(too_many_memberships(place));
+        if self.memberships > limits::MAX_MEMBERSHIPS {
+            return Err(too_many_memberships(location));
         }
         if self.hosts[host].groups.insert(group) {
             self.groups[group].hosts.push(host);
@@ -192,21 +192,21 @@ impl Tree {
         Ok(())
     }
 
-    /// A group under `all`, for use after `close`.
+    /// A group under `all`, for use after `finalize`.
     pub fn ensure_top_group(&mut self, name: &str) -> GroupId {
         let group = self.ensure_group(name);
         if self.groups[group].parents.is_empty() {
-            self.link(ALL, group, &Place::named(name));
+            self.link(ALL, group, &Location::named(name));
             self.groups[group].depth = 1;
         }
         group
     }
 
-    /// Settles `all`, `ungrouped` and the depths, once every source is read.
-    pub fn close(&mut self) -> Result<(), Error> {
+    /// Computes `all`, `ungrouped` and the depths. Call it after every source has been read.
+    pub fn finalize(&mut self) -> Result<(), Error> {
         for group in UNGROUPED..self.groups.len() {
             if self.groups[group].parents.is_empty() {
-                self.link(ALL, group, &Place::named("all"));
+                self.link(ALL, group, &Location::named("all"));
             }
         }
         self.groups[UNGROUPED].hosts.clear();
@@ -229,8 +229,10 @@ impl Tree {
             for child in self.groups[parent].children.clone() {
                 let group = &mut self.groups[child];
                 group.depth = group.depth.max(depth);
-                if let Some(place) = group.parents.get(&parent).filter(|_| depth > limits::NESTING) {
-                    return Err(place.error(format!("groups nest deeper than {}", limits::NESTING)));
+                if depth > limits::MAX_NESTING
+                    && let Some(location) = group.parents.get(&parent)
+                {
+                    return Err(location.error(format!("groups nest deeper than {} levels", limits::MAX_NESTING)));
                 }
                 parents_left[child] -= 1;
                 if parents_left[child] == 0 {
@@ -239,15 +241,15 @@ impl Tree {
             }
         }
         // A group that was never reached lies on a cycle or below one, so climbing from it finds the cycle.
-        let mut climbed = HashSet::new();
+        let mut visited = HashSet::new();
         let mut at = parents_left.iter().position(|left| *left > 0);
         while let Some(id) = at {
             let group = &self.groups[id];
-            let Some((parent, place)) = group.parents.iter().find(|(parent, _)| parents_left[**parent] > 0) else {
+            let Some((parent, location)) = group.parents.iter().find(|(parent, _)| parents_left[**parent] > 0) else {
                 break;
             };
-            if !climbed.insert(id) {
-                return Err(place.error(format!("the group {} is among its own children", group.name)));
+            if !visited.insert(id) {
+                return Err(location.error(format!("the group {} is among its own children", group.name)));
             }
             at = Some(*parent);
         }
@@ -256,13 +258,14 @@ impl Tree {
 
     pub fn hosts_under(&self, name: &str) -> IndexSet<HostId> {
         let members = |group: GroupId| (&self.groups[group].hosts[..], &self.groups[group].children[..]);
-        self.groups.get_index_of(name).map(|group| descend(group, members)).unwrap_or_default()
+        self.groups.get_index_of(name).map(|group| collect_hosts(group, members)).unwrap_or_default()
     }
 }
 
 /// A group's hosts in Ansible's order: its own, then its children's, level by level.
-pub fn descend<'a>(top: GroupId, members: impl Fn(GroupId) -> (&'a [HostId], &'a [GroupId])) -> IndexSet<HostId> {
-    let (mut groups, mut hosts) = (IndexSet::from([top]), IndexSet::new());
+pub fn collect_hosts<'a>(top: GroupId, members: impl Fn(GroupId) -> (&'a [HostId], &'a [GroupId])) -> IndexSet<HostId> {
+    let mut groups = IndexSet::from([top]);
+    let mut hosts = IndexSet::new();
     let mut next = 0;
     while let Some(group) = groups.get_index(next) {
         let (own, children) = members(*group);
@@ -273,10 +276,10 @@ pub fn descend<'a>(top: GroupId, members: impl Fn(GroupId) -> (&'a [HostId], &'a
     hosts
 }
 
-pub fn too_many_memberships(place: &Place) -> Error {
-    place.error(format!("hosts belong to groups more than {} times", limits::MEMBERSHIPS))
+pub fn too_many_memberships(location: &Location) -> Error {
+    location.error(format!("the inventory has more than {} group memberships", limits::MAX_MEMBERSHIPS))
 }
 
-fn one_variable(name: &str, text: &str, place: &Place) -> Arc<Map> {
-    Arc::new(Map::from([(name.to_owned(), Value::new(Kind::Verbatim(text.into()), place))]))
+fn one_variable(name: &str, text: &str, location: &Location) -> Arc<Map> {
+    Arc::new(Map::from([(name.to_owned(), Value::new(Kind::Unsafe(text.into()), location))]))
 }

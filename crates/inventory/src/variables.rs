@@ -1,4 +1,4 @@
-//! Which definition of a variable a host sees.
+//! Variable precedence: which definition of a variable applies to a host.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 
 use crate::error::Error;
 use crate::files::Reader;
-use crate::tree::{self, ALL, GroupId, HostId, Member, Tree};
+use crate::tree::{self, ALL, GroupId, HostEntry, HostId, Tree};
 use crate::value::{Kind, Map, Value};
 use crate::vars_files::{Loaded, VarsFiles};
 use crate::vault::Vault;
@@ -22,26 +22,26 @@ pub struct Variables {
     pub tree: Tree,
     pub vault: Vault,
     directories: Vec<PathBuf>,
-    stacks: Vec<Stack>,
+    by_host: Vec<HostLayers>,
     group_members: Mutex<HashMap<GroupId, Kind>>,
     work: AtomicUsize,
 }
 
-/// All that applies to one host.
-struct Stack {
+/// The groups and variables that apply to one host.
+struct HostLayers {
     groups: Vec<GroupId>,
-    /// From the weakest to the strongest.
+    /// From the lowest precedence to the highest.
     layers: Vec<Arc<Map>>,
     unread: Vec<String>,
-    fault: Option<Error>,
+    error: Option<Error>,
 }
 
-impl Stack {
+impl HostLayers {
     fn push(&mut self, loaded: Option<&Loaded>) {
         let Some(loaded) = loaded else { return };
         self.layers.push(loaded.variables.clone());
         self.unread.extend(loaded.unread.iter().take(MAX_UNREAD.saturating_sub(self.unread.len())).cloned());
-        self.fault = self.fault.take().or_else(|| loaded.fault.clone());
+        self.error = self.error.take().or_else(|| loaded.error.clone());
     }
 }
 
@@ -53,52 +53,52 @@ impl Variables {
         let mut group_files = open("group_vars")?;
         let mut host_files = open("host_vars")?;
         let inline: Vec<_> = tree.groups.values().map(|group| Arc::new(group.variables.clone())).collect();
-        let mut stacks = Vec::new();
+        let mut by_host = Vec::new();
         let mut memberships = 0;
         for host in tree.hosts.values() {
             let groups = groups_by_precedence(&tree, host, &mut memberships)?;
-            let mut stack = Stack {
+            let mut host_layers = HostLayers {
                 groups: groups.iter().copied().collect(),
                 layers: groups.iter().map(|group| inline[*group].clone()).collect(),
                 unread: tree.unread.iter().take(MAX_UNREAD).cloned().collect(),
-                fault: host.fault.clone(),
+                error: host.error.clone(),
             };
-            stack.layers.extend(host.namesake_variables.iter().cloned());
+            host_layers.layers.extend(host.group_name_variables.iter().cloned());
             for files in &mut group_files {
-                stack.push(files.of("all", &mut reader));
+                host_layers.push(files.of("all", &mut reader));
             }
             for files in &mut group_files {
                 for group in groups.iter().filter(|group| **group != ALL) {
-                    stack.push(files.of(&tree.groups[*group].name, &mut reader));
+                    host_layers.push(files.of(&tree.groups[*group].name, &mut reader));
                 }
             }
-            stack.layers.extend(host.variables.iter().cloned());
+            host_layers.layers.extend(host.variables.iter().cloned());
             for files in &mut host_files {
-                stack.push(files.of(&host.name, &mut reader));
+                host_layers.push(files.of(&host.name, &mut reader));
             }
-            stack.layers.retain(|layer| !layer.is_empty());
-            stacks.push(stack);
+            host_layers.layers.retain(|layer| !layer.is_empty());
+            by_host.push(host_layers);
         }
-        Ok(Self { tree, vault: reader.vault, directories, stacks, group_members: Mutex::default(), work: 0.into() })
+        Ok(Self { tree, vault: reader.vault, directories, by_host, group_members: Mutex::default(), work: 0.into() })
     }
 
     pub fn find(&self, host: HostId, name: &str) -> Option<&Value> {
-        let layers = &self.stacks[host].layers;
-        self.spend(layers.len());
+        let layers = &self.by_host[host].layers;
+        self.add_work(layers.len());
         layers.iter().rev().find_map(|layer| layer.get(name))
     }
 
     /// The encrypted files that apply to the host and could not be opened. Each could set any of its variables.
     pub fn unread(&self, host: HostId) -> &[String] {
-        &self.stacks[host].unread
+        &self.by_host[host].unread
     }
 
-    pub fn fault(&self, host: HostId) -> Option<&Error> {
-        self.stacks[host].fault.as_ref()
+    pub fn error(&self, host: HostId) -> Option<&Error> {
+        self.by_host[host].error.as_ref()
     }
 
     pub fn group_names(&self, host: HostId) -> Vec<&str> {
-        let groups = self.stacks[host].groups.iter().filter(|group| **group != ALL);
+        let groups = self.by_host[host].groups.iter().filter(|group| **group != ALL);
         let mut names: Vec<_> = groups.map(|group| self.tree.groups[*group].name.as_str()).collect();
         names.sort_unstable();
         names
@@ -109,33 +109,33 @@ impl Variables {
         let group = self.tree.groups.get_index_of(name)?;
         let list = || {
             let hosts = self.tree.hosts_under(name).into_iter().map(|host| &self.tree.hosts[host]);
-            self.spend(self.tree.groups.len() + hosts.len() * size_of::<Value>());
-            Kind::List(hosts.map(|host| Value::new(Kind::Verbatim(host.name.as_str().into()), &host.place)).collect())
+            self.add_work(self.tree.groups.len() + hosts.len() * size_of::<Value>());
+            Kind::List(hosts.map(|host| Value::new(Kind::Unsafe(host.name.as_str().into()), &host.location)).collect())
         };
         Some(lock(&self.group_members).entry(group).or_insert_with(list).clone())
     }
 
     /// The file that first names the host. A listing is not the file that Ansible read, and gives `None`.
     pub fn file_of(&self, host: HostId) -> Option<PathBuf> {
-        let file = self.tree.hosts[host].place.file();
+        let file = self.tree.hosts[host].location.file();
         let is_original = file.is_file() && self.directories.iter().any(|directory| file.starts_with(directory));
         std::path::absolute(file).ok().filter(|_| is_original)
     }
 
     /// False once resolving has cost more than its limit.
-    pub fn spend(&self, work: usize) -> bool {
-        self.work.fetch_add(work, Ordering::Relaxed) + work <= limits::RESOLVING_WORK
+    pub fn add_work(&self, work: usize) -> bool {
+        self.work.fetch_add(work, Ordering::Relaxed) + work <= limits::MAX_TOTAL_WORK
     }
 }
 
-fn groups_by_precedence(tree: &Tree, host: &Member, memberships: &mut usize) -> Result<IndexSet<GroupId>, Error> {
+fn groups_by_precedence(tree: &Tree, host: &HostEntry, memberships: &mut usize) -> Result<IndexSet<GroupId>, Error> {
     let mut groups = host.groups.clone();
     let mut next = 0;
     while let Some(group) = groups.get_index(next) {
         let parents = &tree.groups[*group].parents;
         *memberships += parents.len();
-        if *memberships > limits::MEMBERSHIPS {
-            return Err(tree::too_many_memberships(&host.place));
+        if *memberships > limits::MAX_MEMBERSHIPS {
+            return Err(tree::too_many_memberships(&host.location));
         }
         groups.extend(parents.keys());
         next += 1;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 use crate::files::{self, Reader};
 use crate::value::{Map, yaml};
 
@@ -23,8 +23,8 @@ pub struct Loaded {
     pub variables: Arc<Map>,
     /// The files that are encrypted, when there is no password.
     pub unread: Vec<String>,
-    /// It concerns only the hosts that these variables apply to.
-    pub fault: Option<Error>,
+    /// This error affects only the hosts that these variables apply to.
+    pub error: Option<Error>,
 }
 
 impl VarsFiles {
@@ -48,7 +48,7 @@ impl VarsFiles {
     pub fn of(&mut self, name: &str, reader: &mut Reader) -> Option<&Loaded> {
         if let Some((_, path)) = self.paths.remove(name) {
             let mut loaded = Loaded::default();
-            loaded.fault = load(&path, 0, reader, &mut loaded).err();
+            loaded.error = load(&path, 0, reader, &mut loaded).err();
             self.loaded.insert(name.to_owned(), loaded);
         }
         self.loaded.get(name)
@@ -64,12 +64,12 @@ fn load(path: &Path, depth: usize, reader: &mut Reader, loaded: &mut Loaded) -> 
             }
         }
     } else if path.is_file() {
-        let place = Place::of_path(path);
+        let location = Location::of_path(path);
         let Some(text) = reader.read_decrypted(path)? else {
-            loaded.unread.push(place.to_string());
+            loaded.unread.push(location.to_string());
             return Ok(());
         };
-        let found = yaml::parse(&text, &place)?.as_map("a file of variables")?;
+        let found = yaml::parse(&text, &location)?.as_map("a file of variables")?;
         Arc::make_mut(&mut loaded.variables).extend(Arc::unwrap_or_clone(found));
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 use crate::tree::{GroupId, Tree};
 use crate::value::{Kind, Map, Value};
 
@@ -20,7 +20,7 @@ pub fn read(groups: &Map, tree: &mut Tree) -> Result<(), Error> {
     let meta = groups.get("_meta").map(|meta| meta.as_map("`_meta`")).transpose()?.unwrap_or_default();
     let hostvars = meta.get("hostvars").map(|all| all.as_map("`hostvars`")).transpose()?.unwrap_or_default();
     for (name, body) in groups.iter().filter(|(name, _)| *name != "_meta") {
-        let group = tree.add_group(name, &body.place)?;
+        let group = tree.add_group(name, &body.location)?;
         if matches!(body.kind, Kind::List(_)) {
             read_hosts(body, group, &hostvars, tree)?;
             continue;
@@ -29,13 +29,13 @@ pub fn read(groups: &Map, tree: &mut Tree) -> Result<(), Error> {
             match key.as_str() {
                 "hosts" => read_hosts(section, group, &hostvars, tree)?,
                 "children" => {
-                    for (name, place) in names(section)? {
-                        let child = tree.add_group(name, place)?;
-                        tree.add_child(group, child, place)?;
+                    for (name, location) in names(section)? {
+                        let child = tree.add_group(name, location)?;
+                        tree.add_child(group, child, location)?;
                     }
                 }
                 "vars" => tree.set_group_variables(group, section)?,
-                _ => return Err(section.place.error("a group holds only `hosts`, `children` and `vars`")),
+                _ => return Err(section.location.error("a group may contain only `hosts`, `children` and `vars`")),
             }
         }
     }
@@ -43,25 +43,25 @@ pub fn read(groups: &Map, tree: &mut Tree) -> Result<(), Error> {
 }
 
 fn read_hosts(list: &Value, group: GroupId, hostvars: &Map, tree: &mut Tree) -> Result<(), Error> {
-    for (name, place) in names(list)? {
+    for (name, location) in names(list)? {
         let variables = hostvars.get(name).map_or(Ok(Arc::default()), |found| found.as_map("a host's variables"));
-        tree.add_host(name, None, group, &variables, place)?;
+        tree.add_host(name, None, group, &variables, location)?;
     }
     Ok(())
 }
 
-fn names(list: &Value) -> Result<Vec<(&str, &Place)>, Error> {
+fn names(list: &Value) -> Result<Vec<(&str, &Location)>, Error> {
     let items = match &list.kind {
         Kind::List(items) => &items[..],
         Kind::Null => &[],
-        _ => return Err(list.place.error("`hosts` and `children` must be lists in all groups, or in none")),
+        _ => return Err(list.location.error("`hosts` and `children` must be lists in all groups, or in none")),
     };
     let mut names = Vec::new();
     for item in items {
-        let (Kind::Text(name) | Kind::Verbatim(name) | Kind::Number(name)) = &item.kind else {
-            return Err(item.place.error("this must be a name"));
+        let (Kind::Text(name) | Kind::Unsafe(name) | Kind::Number(name)) = &item.kind else {
+            return Err(item.location.error("this item must be the name of a host or a group"));
         };
-        names.push((&**name, &item.place));
+        names.push((&**name, &item.location));
     }
     Ok(names)
 }

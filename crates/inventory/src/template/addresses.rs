@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use minijinja::{Environment, Error, Value};
 
-use super::engine::refusal;
+use super::engine::template_error;
 
 pub fn add(environment: &mut Environment) {
     for prefix in ["", "ansible.utils.", "ansible.netcommon."] {
@@ -17,7 +17,9 @@ pub fn add(environment: &mut Environment) {
 
 fn network(text: &str) -> Result<IpNet, Error> {
     let address = |_| text.parse::<IpAddr>().map(IpNet::from);
-    text.parse().or_else(address).map_err(|_| refusal("gives an address filter something that is not an IP address"))
+    text.parse()
+        .or_else(address)
+        .map_err(|_| template_error("passes a value that is not an IP address to an address filter"))
 }
 
 fn offset(address: IpAddr, by: i64) -> Result<String, Error> {
@@ -29,7 +31,7 @@ fn offset(address: IpAddr, by: i64) -> Result<String, Error> {
             address.to_bits().checked_add_signed(by.into()).map(|bits| Ipv6Addr::from_bits(bits).to_string())
         }
     };
-    moved.ok_or_else(|| refusal("works out an IP address that is out of range"))
+    moved.ok_or_else(|| template_error("computes an IP address that is out of range"))
 }
 
 /// A negative position counts from the end.
@@ -38,7 +40,7 @@ fn nthhost(text: &str, position: i64) -> Result<String, Error> {
     let found =
         if position < 0 { offset(within.broadcast(), position + 1) } else { offset(within.network(), position) }?;
     if !within.contains(&network(&found)?) {
-        return Err(refusal("works out an IP address that is outside its network"));
+        return Err(template_error("computes an IP address that is outside its network"));
     }
     Ok(found)
 }
@@ -52,6 +54,10 @@ fn ipaddr(text: &str, query: Option<Value>) -> Result<Value, Error> {
         ("netmask", _) => within.netmask().to_string().into(),
         ("prefix", _) => within.prefix_len().into(),
         (_, Ok(position)) => format!("{}/{}", nthhost(text, position)?, within.prefix_len()).into(),
-        _ => return Err(refusal("asks ipaddr for something other than address, network, netmask, prefix or a number")),
+        _ => {
+            return Err(template_error(
+                "asks ipaddr for something other than address, network, netmask, prefix or a number",
+            ));
+        }
     })
 }

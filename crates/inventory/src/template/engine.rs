@@ -8,12 +8,13 @@ use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
 use super::objects::Missing;
-use super::{addresses, filters, patterns};
+use super::{addresses, filters, regexes, versions};
 use crate::limits;
 
-/// The same engine with more and more fuel.
-pub static BY_FUEL: LazyLock<[Environment<'static>; 3]> =
-    LazyLock::new(|| [limits::TEMPLATE_FUEL / 100, limits::TEMPLATE_FUEL / 10, limits::TEMPLATE_FUEL].map(environment));
+/// Copies of the engine, with increasing fuel limits.
+pub static BY_FUEL: LazyLock<[Environment<'static>; 3]> = LazyLock::new(|| {
+    [limits::MAX_TEMPLATE_FUEL / 100, limits::MAX_TEMPLATE_FUEL / 10, limits::MAX_TEMPLATE_FUEL].map(environment)
+});
 
 /// The values that a template has printed.
 #[derive(Default)]
@@ -21,18 +22,18 @@ pub struct Printed(pub Vec<Value>);
 
 /// Marks a message as joinctl's own, which quotes no value. It continues a sentence that starts with a variable's name.
 #[derive(Debug)]
-pub struct Refusal(pub &'static str);
+pub struct TemplateError(pub &'static str);
 
-impl fmt::Display for Refusal {
+impl fmt::Display for TemplateError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(self.0)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for TemplateError {}
 
-pub fn refusal(why: &'static str) -> Error {
-    Error::from(ErrorKind::InvalidOperation).with_source(Refusal(why))
+pub fn template_error(why: &'static str) -> Error {
+    Error::from(ErrorKind::InvalidOperation).with_source(TemplateError(why))
 }
 
 pub fn is_function(name: &str) -> bool {
@@ -40,7 +41,7 @@ pub fn is_function(name: &str) -> bool {
 }
 
 /// A filter's or a test's short name, and its full one.
-pub fn spellings(name: &str) -> [String; 2] {
+pub fn with_builtin_prefix(name: &str) -> [String; 2] {
     [name.to_owned(), format!("ansible.builtin.{name}")]
 }
 
@@ -49,7 +50,7 @@ pub fn defined(value: Value) -> Result<Value, Error> {
     if value.is_undefined() || Missing::is(&value) { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
 }
 
-/// A list's items or a mapping's keys, paid for with fuel.
+/// A list's items or a mapping's keys. Each one costs fuel.
 pub fn items(state: &State, value: &Value) -> Result<Vec<Value>, Error> {
     let paid = |item: Result<Value, Error>| state.consume_fuel(1).and(item).and_then(defined);
     defined(value.clone())?.try_iter()?.checked().map(paid).collect()
@@ -58,7 +59,7 @@ pub fn items(state: &State, value: &Value) -> Result<Vec<Value>, Error> {
 fn environment(fuel: u64) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_fuel(Some(fuel));
-    environment.set_recursion_limit(2 * limits::NESTING);
+    environment.set_recursion_limit(2 * limits::MAX_NESTING);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     if let Ok(syntax) = SyntaxConfig::builder().trim_blocks(true).build() {
@@ -76,7 +77,8 @@ fn environment(fuel: u64) -> Environment<'static> {
     environment.remove_global("debug");
     environment.add_function("lookup", lookup);
     filters::add(&mut environment);
-    patterns::add(&mut environment);
+    regexes::add(&mut environment);
+    versions::add(&mut environment);
     addresses::add(&mut environment);
     environment
 }
@@ -85,7 +87,9 @@ fn method(state: &mut State, value: &Value, name: &str, arguments: &[Value]) -> 
     if let (ValueKind::Seq, "index", [wanted]) = (value.kind(), name, arguments) {
         let position = value.try_iter()?.position(|item| item == *wanted);
         state.consume_fuel(position.or(value.len()).unwrap_or_default() as u64 / 16)?;
-        return position.map(Value::from).ok_or_else(|| refusal("uses index() for an item that is not in the list"));
+        return position
+            .map(Value::from)
+            .ok_or_else(|| template_error("uses index() for an item that is not in the list"));
     }
     minijinja_contrib::pycompat::unknown_method_callback(state, value, name, arguments)
 }
@@ -95,15 +99,15 @@ fn lookup(state: &State, plugin: &str, name: &str, options: Kwargs) -> Result<Va
     options.assert_all_used()?;
     match plugin.strip_prefix("ansible.builtin.").unwrap_or(plugin) {
         "env" if name.starts_with("JOINCTL_") => {
-            Err(refusal("refers to joinctl's own environment, which holds secrets"))
+            Err(template_error("refers to joinctl's own environment, which holds secrets"))
         }
         "env" => Ok(std::env::var(name).ok().map(Value::from).or(fallback).unwrap_or_else(|| "".into())),
         "vars" => {
             let found = state.lookup(name).unwrap_or_default();
             Ok(fallback.filter(|_| Missing::handle(&found)).unwrap_or(found))
         }
-        _ => {
-            Err(refusal("uses a Jinja lookup other than env and vars, which joinctl does not run. Write the value out"))
-        }
+        _ => Err(template_error(
+            "uses a Jinja lookup other than env and vars, which joinctl does not run. Replace the lookup with its value",
+        )),
     }
 }

@@ -7,16 +7,16 @@ use indexmap::IndexMap;
 use minijinja::value::{Kwargs, Rest, StringInput, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
-use super::engine::{defined, items, refusal, spellings};
+use super::engine::{defined, items, template_error, with_builtin_prefix};
 use super::objects::{Missing, to_jinja};
-use crate::error::Place;
+use crate::error::Location;
 use crate::value::yaml;
 use crate::{home, limits};
 
 pub fn add(environment: &mut Environment) {
     macro_rules! filters {
         ($($name:literal => $filter:expr,)*) => {
-            $(for name in spellings($name) {
+            $(for name in with_builtin_prefix($name) {
                 environment.add_filter(name, $filter);
             })*
         };
@@ -34,8 +34,8 @@ pub fn add(environment: &mut Environment) {
         "items2dict" => items2dict,
         "flatten" => |state: &State, list: Value, levels: Option<usize>| flatten(state, &list, levels, 0),
         "union" => union,
-        "intersect" => |state: &State, left: Value, right: Value| sift(state, &left, &right, |is_in| is_in),
-        "difference" => |state: &State, left: Value, right: Value| sift(state, &left, &right, |is_in| !is_in),
+        "intersect" => |state: &State, left: Value, right: Value| filter_by_membership(state, &left, &right, |is_in| is_in),
+        "difference" => |state: &State, left: Value, right: Value| filter_by_membership(state, &left, &right, |is_in| !is_in),
         "from_json" => from_yaml,
         "from_yaml" => from_yaml,
         "b64encode" => |text: Cow<str>| BASE64_STANDARD.encode(&*text),
@@ -98,7 +98,7 @@ fn extract(state: &State, key: Value, container: Value, more: Option<Value>) -> 
 
 fn entries(state: &State, map: &Value) -> Result<IndexMap<Value, Value>, Error> {
     if defined(map.clone())?.kind() != ValueKind::Map {
-        return Err(refusal("gives something other than a mapping to a filter that needs one"));
+        return Err(template_error("passes a value that is not a mapping to a filter that needs a mapping"));
     }
     items(state, map)?.into_iter().map(|key| Ok((key.clone(), map.get_item(&key)?))).collect()
 }
@@ -106,7 +106,7 @@ fn entries(state: &State, map: &Value) -> Result<IndexMap<Value, Value>, Error> 
 fn combine(state: &State, arguments: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let arguments = arguments.into_values();
     let (maps, options): (&[Value], Kwargs) = from_args(&arguments)?;
-    let levels = if options.get::<Option<bool>>("recursive")? == Some(true) { limits::NESTING } else { 0 };
+    let levels = if options.get::<Option<bool>>("recursive")? == Some(true) { limits::MAX_NESTING } else { 0 };
     options.assert_all_used()?;
     let maps = flatten(state, &Value::from(maps), Some(1), 0)?;
     maps.iter().try_fold(Value::from_pairs::<_, Value, Value>([]), |base, over| merge(state, &base, over, levels))
@@ -146,7 +146,9 @@ fn flatten(state: &State, list: &Value, levels: Option<usize>, depth: usize) -> 
     for item in items(state, list)? {
         match item.kind() {
             ValueKind::None => {}
-            ValueKind::Seq | ValueKind::Iterable if depth < levels.unwrap_or(usize::MAX).min(2 * limits::NESTING) => {
+            ValueKind::Seq | ValueKind::Iterable
+                if depth < levels.unwrap_or(usize::MAX).min(2 * limits::MAX_NESTING) =>
+            {
                 flat.extend(flatten(state, &item, levels, depth + 1)?);
             }
             _ => flat.push(item),
@@ -161,7 +163,12 @@ fn has(state: &State, list: &[Value], item: &Value) -> Result<bool, Error> {
 }
 
 /// The distinct items of `left`, chosen by whether they are in `right`.
-fn sift(state: &State, left: &Value, right: &Value, keep: fn(bool) -> bool) -> Result<Vec<Value>, Error> {
+fn filter_by_membership(
+    state: &State,
+    left: &Value,
+    right: &Value,
+    keep: fn(bool) -> bool,
+) -> Result<Vec<Value>, Error> {
     let right = items(state, right)?;
     let mut kept = Vec::new();
     for item in items(state, left)? {
@@ -174,31 +181,35 @@ fn sift(state: &State, left: &Value, right: &Value, keep: fn(bool) -> bool) -> R
 
 fn union(state: &State, left: Value, right: Value) -> Result<Vec<Value>, Error> {
     let both = Value::from([items(state, &left)?, items(state, &right)?].concat());
-    sift(state, &both, &Value::from(Vec::<Value>::new()), |_| true)
+    filter_by_membership(state, &both, &Value::from(Vec::<Value>::new()), |_| true)
 }
 
 fn is_subset(state: &State, part: &Value, all: &Value) -> Result<bool, Error> {
-    Ok(sift(state, part, all, |is_in| !is_in)?.is_empty())
+    Ok(filter_by_membership(state, part, all, |is_in| !is_in)?.is_empty())
 }
 
 fn from_yaml(state: &State, value: Value) -> Result<Value, Error> {
     let Some(text) = value.as_str() else { return defined(value) };
-    let invalid = || refusal("gives from_json or from_yaml a text that it cannot read");
+    let invalid = || template_error("passes text to from_json or from_yaml that joinctl cannot parse");
     // Without aliases the result is no larger than the text.
-    if text.len() > limits::TEXT_BYTES || (text.contains('&') && text.contains('*')) {
+    if text.len() > limits::MAX_TEXT_BYTES || (text.contains('&') && text.contains('*')) {
         return Err(invalid());
     }
     state.consume_fuel(text.len() as u64)?;
-    to_jinja(&yaml::parse(text, &Place::named("")).map_err(|_| invalid())?.kind).map_err(refusal)
+    to_jinja(&yaml::parse(text, &Location::named("")).map_err(|_| invalid())?.kind).map_err(template_error)
 }
 
 fn b64decode(text: &str) -> Result<String, Error> {
     let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok();
-    bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| refusal("gives b64decode no text in base64"))
+    bytes
+        .and_then(|bytes| String::from_utf8(bytes).ok())
+        .ok_or_else(|| template_error("passes a value to b64decode that is not base64-encoded text"))
 }
 
 fn quote(text: Cow<str>) -> Result<String, Error> {
-    shlex::try_quote(&text).map(Cow::into_owned).map_err(|_| refusal("quotes a text with a NUL byte in it"))
+    shlex::try_quote(&text)
+        .map(Cow::into_owned)
+        .map_err(|_| template_error("passes text with a NUL byte to the quote filter"))
 }
 
 fn dirname(path: &str) -> String {

@@ -4,8 +4,9 @@ mod addresses;
 mod engine;
 mod filters;
 mod objects;
-mod patterns;
+mod regexes;
 mod render;
+mod versions;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -20,46 +21,46 @@ use crate::value::{Kind, Map, Value};
 use crate::variables::Variables;
 use crate::{limits, lock};
 
-/// What one step counts towards the limits on work, beside its bytes.
-const STEP: usize = 64;
+/// The fixed cost of one evaluation step, in bytes of work.
+const STEP_COST: usize = 64;
 /// The value of Ansible's `omit`.
 const OMIT: &str = "__omit_place_holder__";
 
 pub enum Resolved {
     Unset,
-    /// With nothing left to render.
+    /// A fully rendered value.
     Value(Value),
-    /// It needs a vault password, and there is none. Says where it is set.
+    /// The value needs a vault password that was not given. Holds the value's location.
     Encrypted(String),
 }
 
-/// `consulted` gains the other hosts whose variables were read.
+/// Adds the other hosts whose variables were read to `hosts_read`.
 pub fn resolve(
     variables: &Arc<Variables>,
     host: HostId,
     name: &str,
-    consulted: &mut IndexSet<HostId>,
+    hosts_read: &mut IndexSet<HostId>,
 ) -> Result<Resolved, Error> {
-    let Some(Value { kind, place }) = variables.find(host, name) else { return Ok(Resolved::Unset) };
+    let Some(Value { kind, location }) = variables.find(host, name) else { return Ok(Resolved::Unset) };
     let evaluation = Arc::new(Evaluation {
         variables: variables.clone(),
         rendered: Mutex::default(),
-        consulted: Mutex::default(),
+        hosts_read: Mutex::default(),
         work: AtomicUsize::new(0),
     });
     let outcome = Scope { evaluation: evaluation.clone(), host, depth: 0 }.resolve(kind);
-    let others = std::mem::take(&mut *lock(&evaluation.consulted));
-    consulted.extend(&others);
+    let others = std::mem::take(&mut *lock(&evaluation.hosts_read));
+    hosts_read.extend(&others);
     let may_be_encrypted = others.iter().chain([&host]).any(|host| !variables.unread(*host).is_empty());
-    let refusal = |why: String| place.error(format!("{name} of {} {why}", variables.tree.hosts[host].name));
+    let template_error = |why: String| location.error(format!("{name} of {} {why}", variables.tree.hosts[host].name));
     match outcome {
-        Ok(kind) if kind.spelling() == Ok(OMIT) => Ok(Resolved::Unset),
-        Ok(kind) => Ok(Resolved::Value(Value::new(kind, place))),
+        Ok(kind) if kind.as_text() == Ok(OMIT) => Ok(Resolved::Unset),
+        Ok(kind) => Ok(Resolved::Value(Value::new(kind, location))),
         Err(Failure::Undefined(missing)) if !may_be_encrypted => {
-            Err(refusal(format!("needs {missing}, which the inventory does not set")))
+            Err(template_error(format!("needs {missing}, which the inventory does not set")))
         }
-        Err(Failure::Undefined(_) | Failure::Encrypted) => Ok(Resolved::Encrypted(format!("{name} at {place}"))),
-        Err(Failure::Refused(why)) => Err(refusal(why)),
+        Err(Failure::Undefined(_) | Failure::Encrypted) => Ok(Resolved::Encrypted(format!("{name} at {location}"))),
+        Err(Failure::Invalid(why)) => Err(template_error(why)),
     }
 }
 
@@ -69,22 +70,22 @@ enum Failure {
     Undefined(String),
     Encrypted,
     /// Continues a sentence that starts with the variable's name.
-    Refused(String),
+    Invalid(String),
 }
 
 impl From<&str> for Failure {
     fn from(why: &str) -> Self {
-        Self::Refused(why.to_owned())
+        Self::Invalid(why.to_owned())
     }
 }
 
 type Outcome = Result<Kind, Failure>;
 
-/// Of one variable of one host.
+/// The state of evaluating one variable of one host.
 struct Evaluation {
     variables: Arc<Variables>,
     rendered: Mutex<HashMap<(HostId, Arc<str>), Outcome>>,
-    consulted: Mutex<IndexSet<HostId>>,
+    hosts_read: Mutex<IndexSet<HostId>>,
     work: AtomicUsize,
 }
 
@@ -105,44 +106,44 @@ impl Scope {
         Self { host, ..self.clone() }
     }
 
-    fn spend(&self, bytes: usize) -> Result<(), Failure> {
-        if self.evaluation.work.fetch_add(STEP + bytes, Ordering::Relaxed) > limits::WORK_PER_VALUE {
+    fn add_work(&self, bytes: usize) -> Result<(), Failure> {
+        if self.evaluation.work.fetch_add(STEP_COST + bytes, Ordering::Relaxed) > limits::MAX_WORK_PER_VALUE {
             return Err("takes too much work to evaluate".into());
         }
-        if !self.variables().spend(STEP + bytes) {
-            return Err("makes the variables of all hosts expand too far".into());
+        if !self.variables().add_work(STEP_COST + bytes) {
+            return Err("exceeds the limit on the expanded size of all hosts' variables".into());
         }
         Ok(())
     }
 
-    fn admit(&self, text: &str) -> Result<(), Failure> {
-        if text.len() > limits::TEXT_BYTES {
-            return Err(Failure::Refused(format!("is longer than {} bytes", limits::TEXT_BYTES)));
+    fn check_size(&self, text: &str) -> Result<(), Failure> {
+        if text.len() > limits::MAX_TEXT_BYTES {
+            return Err(Failure::Invalid(format!("is longer than {} bytes", limits::MAX_TEXT_BYTES)));
         }
-        self.spend(text.len())
+        self.add_work(text.len())
     }
 
     fn deeper(&self) -> Result<Self, Failure> {
-        if self.depth > 2 * limits::NESTING {
+        if self.depth > 2 * limits::MAX_NESTING {
             return Err("refers to itself, or through too many other variables".into());
         }
         Ok(Self { depth: self.depth + 1, ..self.clone() })
     }
 
-    /// With every item of a list or a mapping.
+    /// Evaluates the value, including every item of a list or a mapping.
     fn resolve(&self, kind: &Kind) -> Outcome {
-        let inner = |value: &Value| Ok::<_, Failure>(Value::new(self.deeper()?.resolve(&value.kind)?, &value.place));
-        match self.open(kind)? {
+        let inner = |value: &Value| Ok::<_, Failure>(Value::new(self.deeper()?.resolve(&value.kind)?, &value.location));
+        match self.evaluate_scalar(kind)? {
             Kind::List(items) => Ok(Kind::List(items.iter().map(inner).collect::<Result<_, _>>()?)),
             Kind::Map(map) => {
                 let mut resolved = Map::new();
                 for (key, value) in map.iter() {
-                    self.admit(key)?;
+                    self.check_size(key)?;
                     if key.contains("{{") {
                         return Err("has a template in a key, where Ansible does not render it".into());
                     }
                     let value = inner(value)?;
-                    if value.kind.spelling() != Ok(OMIT) {
+                    if value.kind.as_text() != Ok(OMIT) {
                         resolved.insert(key.clone(), value);
                     }
                 }
@@ -153,8 +154,8 @@ impl Scope {
     }
 
     /// Renders or decrypts a scalar. The items of a list or a mapping stay as they are until they are used.
-    fn open(&self, kind: &Kind) -> Outcome {
-        self.admit(if let Kind::Text(text) | Kind::Verbatim(text) = kind { text } else { "" })?;
+    fn evaluate_scalar(&self, kind: &Kind) -> Outcome {
+        self.check_size(if let Kind::Text(text) | Kind::Unsafe(text) = kind { text } else { "" })?;
         match kind {
             Kind::Text(text) if ["{{", "{%", "{#"].iter().any(|opening| text.contains(opening)) => {
                 let key = (self.host, text.clone());
@@ -166,50 +167,50 @@ impl Scope {
                 outcome
             }
             Kind::Encrypted(text) => {
-                let plain = self.variables().vault.open(text).map_err(Failure::Refused)?.ok_or(Failure::Encrypted)?;
-                self.admit(&plain)?;
-                Ok(Kind::Verbatim(plain))
+                let plain = self.variables().vault.open(text).map_err(Failure::Invalid)?.ok_or(Failure::Encrypted)?;
+                self.check_size(&plain)?;
+                Ok(Kind::Unsafe(plain))
             }
             Kind::Unusable(why) => Err((*why).into()),
             other => Ok(other.clone()),
         }
     }
 
-    /// As it is written, or `None` if the host has no such variable.
+    /// The variable before rendering, or `None` if the host has no such variable.
     fn variable(&self, name: &str) -> Result<Option<Kind>, Failure> {
         if name.starts_with("ansible_") && (name.contains("pass") || name.ends_with("private_key")) {
             return Err("refers to a secret, which joinctl never takes from an inventory".into());
         }
         let variables = self.variables();
-        let member = &variables.tree.hosts[self.host];
-        lock(&self.evaluation.consulted).insert(self.host);
-        if let Some(fault) = variables.fault(self.host) {
-            return Err(Failure::Refused(format!("needs the variables of {}: {fault}", member.name)));
+        let entry = &variables.tree.hosts[self.host];
+        lock(&self.evaluation.hosts_read).insert(self.host);
+        if let Some(error) = variables.error(self.host) {
+            return Err(Failure::Invalid(format!("needs the variables of {}: {error}", entry.name)));
         }
-        let text = |text: &str| Kind::Verbatim(text.into());
+        let text = |text: &str| Kind::Unsafe(text.into());
         let file = || variables.file_of(self.host);
         let found = match name {
-            "inventory_hostname" => Some(text(&member.name)),
-            "inventory_hostname_short" => Some(text(short(&member.name))),
+            "inventory_hostname" => Some(text(&entry.name)),
+            "inventory_hostname_short" => Some(text(short_name(&entry.name))),
             "inventory_file" => file().map(|file| text(&file.to_string_lossy())),
             "inventory_dir" => file().and_then(|file| Some(text(&file.parent()?.to_string_lossy()))),
             "group_names" => {
                 let names = variables.group_names(self.host);
-                self.spend(names.len() * STEP)?;
-                Some(Kind::List(names.into_iter().map(|name| Value::new(text(name), &member.place)).collect()))
+                self.add_work(names.len() * STEP_COST)?;
+                Some(Kind::List(names.into_iter().map(|name| Value::new(text(name), &entry.location)).collect()))
             }
             "omit" => Some(text(OMIT)),
             _ => variables.find(self.host, name).map(|value| value.kind.clone()),
         };
         // Taking a default here would differ from Ansible.
         if found.is_none() && is_set_by_ansible(name) {
-            return Err(Failure::Refused(format!("needs {name}, which only a run of Ansible knows")));
+            return Err(Failure::Invalid(format!("needs {name}, which Ansible sets only while it runs")));
         }
         Ok(found)
     }
 }
 
-fn short(host_name: &str) -> &str {
+fn short_name(host_name: &str) -> &str {
     if host_name.parse::<IpAddr>().is_ok() { host_name } else { host_name.split('.').next().unwrap_or(host_name) }
 }
 

@@ -15,7 +15,7 @@ use crate::value::{Kind, Map, Value};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Undefined {
     Fails,
-    /// As a `Missing`.
+    /// An undefined value becomes a `Missing`.
     IsTracked,
 }
 
@@ -35,7 +35,7 @@ impl Context {
     }
 
     pub fn root(self: &Arc<Self>) -> Jinja {
-        self.view(self.scope.host, Subject::Root)
+        self.view(self.scope.host, ViewKind::Root)
     }
 
     pub fn check_failure(&self) -> Result<(), Failure> {
@@ -48,16 +48,16 @@ impl Context {
         used.map_or(Ok(()), |missing| Err(Failure::Undefined(missing.name.clone())))
     }
 
-    fn view(self: &Arc<Self>, host: HostId, subject: Subject) -> Jinja {
-        Jinja::from_object(View { context: self.clone(), host, subject })
+    fn view(self: &Arc<Self>, host: HostId, kind: ViewKind) -> Jinja {
+        Jinja::from_object(View { context: self.clone(), host, kind })
     }
 
-    /// Only a word that the template spells out is known not to be a value.
-    fn spelled<'a>(&self, name: &'a str) -> Option<&'a str> {
-        Some(name).filter(|name| !name.is_empty() && self.source.contains(name))
+    /// Returns the name if it appears in the template. Any other name may be a secret value, and must not be shown.
+    fn literal_name<'a>(&self, name: &'a str) -> Option<&'a str> {
+        if !name.is_empty() && self.source.contains(name) { Some(name) } else { None }
     }
 
-    fn settle(&self, found: Result<Jinja, Failure>) -> Option<Jinja> {
+    fn record_failure(&self, found: Result<Jinja, Failure>) -> Option<Jinja> {
         match found {
             Ok(value) => Some(value),
             Err(Failure::Undefined(_)) if self.undefined == Undefined::Fails => None,
@@ -74,7 +74,7 @@ impl Context {
     }
 }
 
-/// Stands for an undefined value. The template fails unless `default`, `defined` or their like has taken each one.
+/// An undefined value. The template fails unless `default`, `defined` or a similar filter handles each one.
 #[derive(Debug)]
 pub struct Missing {
     name: String,
@@ -88,8 +88,9 @@ impl Missing {
 
     /// Whether the value is undefined, which is then no longer a failure.
     pub fn handle(value: &Jinja) -> bool {
-        let missing = value.downcast_object_ref::<Self>();
-        missing.inspect(|missing| missing.is_handled.store(true, Ordering::Relaxed)).is_some() || value.is_undefined()
+        let Some(missing) = value.downcast_object_ref::<Self>() else { return value.is_undefined() };
+        missing.is_handled.store(true, Ordering::Relaxed);
+        true
     }
 }
 
@@ -99,7 +100,7 @@ impl Object for Missing {
     }
 }
 
-enum Subject {
+enum ViewKind {
     /// A host's variables, and `hostvars` and `vars`.
     Root,
     Host,
@@ -113,7 +114,7 @@ struct View {
     context: Arc<Context>,
     /// Whose variables the templates among these values refer to.
     host: HostId,
-    subject: Subject,
+    kind: ViewKind,
 }
 
 impl fmt::Debug for View {
@@ -128,23 +129,23 @@ impl View {
     }
 
     fn convert(&self, kind: &Kind) -> Result<Jinja, Failure> {
-        Ok(match self.scope().open(kind)? {
-            Kind::Map(map) => self.context.view(self.host, Subject::Map(map)),
-            Kind::List(items) => self.context.view(self.host, Subject::List(items)),
+        Ok(match self.scope().evaluate_scalar(kind)? {
+            Kind::Map(map) => self.context.view(self.host, ViewKind::Map(map)),
+            Kind::List(items) => self.context.view(self.host, ViewKind::List(items)),
             scalar => to_jinja(&scalar)?,
         })
     }
 
     fn variable(&self, name: &str) -> Result<Jinja, Failure> {
-        let spelled = self.context.spelled(name);
+        let literal_name = self.context.literal_name(name);
         match (name, self.scope().variable(name)) {
-            ("hostvars", _) => Ok(self.context.view(self.host, Subject::Hostvars)),
-            ("groups", _) => Ok(self.context.view(self.host, Subject::Groups)),
-            ("vars", _) => Ok(self.context.view(self.host, Subject::Host)),
+            ("hostvars", _) => Ok(self.context.view(self.host, ViewKind::Hostvars)),
+            ("groups", _) => Ok(self.context.view(self.host, ViewKind::Groups)),
+            ("vars", _) => Ok(self.context.view(self.host, ViewKind::Host)),
             (_, Ok(Some(kind))) => self.convert(&kind),
-            (_, Ok(None)) => Err(Failure::Undefined(spelled.unwrap_or("a variable with a computed name").into())),
-            (_, Err(Failure::Refused(why))) if spelled.is_none() && !name.is_empty() => {
-                Err(Failure::Refused(why.replace(name, "a variable with a computed name")))
+            (_, Ok(None)) => Err(Failure::Undefined(literal_name.unwrap_or("a variable with a computed name").into())),
+            (_, Err(Failure::Invalid(why))) if literal_name.is_none() && !name.is_empty() => {
+                Err(Failure::Invalid(why.replace(name, "a variable with a computed name")))
             }
             (_, Err(failure)) => Err(failure),
         }
@@ -153,20 +154,20 @@ impl View {
     fn find(&self, key: &Jinja) -> Result<Jinja, Failure> {
         let scope = self.scope();
         let name = key.to_string();
-        scope.spend(name.len())?;
+        scope.add_work(name.len())?;
         let absent = |what: &str| {
-            let spelled = self.context.spelled(&name);
-            Failure::Undefined(spelled.map_or_else(|| format!("a {what}"), |name| format!("the {what} {name}")))
+            let literal_name = self.context.literal_name(&name);
+            Failure::Undefined(literal_name.map_or_else(|| format!("a {what}"), |name| format!("the {what} {name}")))
         };
-        match &self.subject {
-            Subject::Root | Subject::Host => self.variable(&name),
-            Subject::Hostvars => {
+        match &self.kind {
+            ViewKind::Root | ViewKind::Host => self.variable(&name),
+            ViewKind::Hostvars => {
                 let host = scope.variables().tree.hosts.get_index_of(&name).ok_or_else(|| absent("host"))?;
-                Ok(self.context.view(host, Subject::Host))
+                Ok(self.context.view(host, ViewKind::Host))
             }
-            Subject::Groups => self.convert(&scope.variables().hosts_of(&name).ok_or_else(|| absent("group"))?),
-            Subject::Map(map) => self.convert(&map.get(&name).ok_or_else(|| absent("key"))?.kind),
-            Subject::List(items) => {
+            ViewKind::Groups => self.convert(&scope.variables().hosts_of(&name).ok_or_else(|| absent("group"))?),
+            ViewKind::Map(map) => self.convert(&map.get(&name).ok_or_else(|| absent("key"))?.kind),
+            ViewKind::List(items) => {
                 self.convert(&key.as_usize().and_then(|index| items.get(index)).ok_or_else(|| absent("item"))?.kind)
             }
         }
@@ -175,35 +176,36 @@ impl View {
 
 impl Object for View {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
-        if matches!(self.subject, Subject::List(_)) { ObjectRepr::Seq } else { ObjectRepr::Map }
+        if matches!(self.kind, ViewKind::List(_)) { ObjectRepr::Seq } else { ObjectRepr::Map }
     }
 
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
-        if matches!(self.subject, Subject::Root) && key.as_str().is_some_and(engine::is_function) {
+        if matches!(self.kind, ViewKind::Root) && key.as_str().is_some_and(engine::is_function) {
             return None;
         }
         // `hostvars[absent] | default(...)` has only one undefined value.
         if Missing::is(key) {
             return Some(key.clone());
         }
-        self.context.settle(self.find(key))
+        self.context.record_failure(self.find(key))
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         let scope = self.scope();
         let tree = &scope.variables().tree;
-        let keys: Vec<Jinja> = match &self.subject {
-            Subject::List(items) => return Enumerator::Seq(items.len()),
-            Subject::Map(map) => map.keys().map(Jinja::from).collect(),
-            Subject::Hostvars => tree.hosts.keys().map(Jinja::from).collect(),
-            Subject::Groups => tree.groups.keys().map(Jinja::from).collect(),
-            Subject::Root | Subject::Host => {
-                self.context.settle(Err("uses all the variables of a host. Name the one that is meant".into()));
+        let keys: Vec<Jinja> = match &self.kind {
+            ViewKind::List(items) => return Enumerator::Seq(items.len()),
+            ViewKind::Map(map) => map.keys().map(Jinja::from).collect(),
+            ViewKind::Hostvars => tree.hosts.keys().map(Jinja::from).collect(),
+            ViewKind::Groups => tree.groups.keys().map(Jinja::from).collect(),
+            ViewKind::Root | ViewKind::Host => {
+                self.context
+                    .record_failure(Err("uses all the variables of a host. Refer to one variable by its name".into()));
                 Vec::new()
             }
         };
-        if let Err(failure) = scope.spend(keys.len() * size_of::<Jinja>()) {
-            self.context.settle(Err(failure));
+        if let Err(failure) = scope.add_work(keys.len() * size_of::<Jinja>()) {
+            self.context.record_failure(Err(failure));
             return Enumerator::Empty;
         }
         Enumerator::Values(keys)
@@ -211,12 +213,12 @@ impl Object for View {
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
         let tree = &self.context.scope.variables().tree;
-        match &self.subject {
-            Subject::List(items) => Some(items.len()),
-            Subject::Map(map) => Some(map.len()),
-            Subject::Hostvars => Some(tree.hosts.len()),
-            Subject::Groups => Some(tree.groups.len()),
-            Subject::Root | Subject::Host => None,
+        match &self.kind {
+            ViewKind::List(items) => Some(items.len()),
+            ViewKind::Map(map) => Some(map.len()),
+            ViewKind::Hostvars => Some(tree.hosts.len()),
+            ViewKind::Groups => Some(tree.groups.len()),
+            ViewKind::Root | ViewKind::Host => None,
         }
     }
 
@@ -233,7 +235,7 @@ pub fn to_jinja(kind: &Kind) -> Result<Jinja, &'static str> {
         Kind::Null => Jinja::from(()),
         Kind::Bool(truth) => Jinja::from(*truth),
         Kind::Number(_) => {
-            let number = kind.spelling()?;
+            let number = kind.as_text()?;
             let float = |_| number.parse::<f64>().map(Jinja::from);
             number.parse::<i64>().map(Jinja::from).or_else(float).map_err(|_| "has a number that is out of range")?
         }
@@ -242,6 +244,6 @@ pub fn to_jinja(kind: &Kind) -> Result<Jinja, &'static str> {
             let pairs = map.iter().map(|(key, value)| Ok((key, to_jinja(&value.kind)?)));
             Jinja::from_pairs(pairs.collect::<Result<Vec<_>, &str>>()?)
         }
-        text => Jinja::from(text.spelling()?),
+        text => Jinja::from(text.as_text()?),
     })
 }

@@ -8,7 +8,7 @@ use minijinja::{Error, ErrorKind, Value as Jinja};
 use super::engine::{self, Printed};
 use super::objects::{Context, Missing, Undefined};
 use super::{Failure, Outcome, Scope};
-use crate::error::Place;
+use crate::error::Location;
 use crate::limits;
 use crate::value::{self, Kind, Map, Value, python};
 
@@ -27,60 +27,60 @@ pub fn render(scope: &Scope, text: &str) -> Outcome {
 /// The engine does not say how much fuel a failed run has used. Starting small keeps its cost close to the truth.
 fn run(scope: &Scope, source: &str, undefined: Undefined) -> Outcome {
     for environment in engine::BY_FUEL.iter() {
-        let template = environment.template_from_str(source).map_err(|error| explain(&error, source))?;
+        let template = environment.template_from_str(source).map_err(|error| to_failure(&error, source))?;
         let context = Context::new(scope.clone(), source, undefined);
         let (fuel, outcome) = match template.render_captured(context.root()) {
             Ok(done) => {
                 let printed = done.state().get_extension::<Printed>().map_or(&[][..], |printed| &printed.0);
-                (done.state().fuel_levels().map(|(used, _)| used), Ok(typed(scope, done.output(), printed)))
+                (done.state().fuel_levels().map(|(used, _)| used), Ok(to_native_type(scope, done.output(), printed)))
             }
             Err(error) => (environment.fuel(), Err(error)),
         };
-        scope.spend(usize::try_from(fuel.unwrap_or_default()).unwrap_or_default() * FUEL_COST)?;
+        scope.add_work(usize::try_from(fuel.unwrap_or_default()).unwrap_or_default() * FUEL_COST)?;
         context.check_failure()?;
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel) {
             continue;
         }
         context.check_missing()?;
-        return outcome.unwrap_or_else(|error| Err(explain(&error, source)));
+        return outcome.unwrap_or_else(|error| Err(to_failure(&error, source)));
     }
     Err("takes too much work to evaluate".into())
 }
 
 /// A value that stands alone keeps its type, and text that spells a list or a mapping becomes one.
-fn typed(scope: &Scope, output: &str, printed: &[Jinja]) -> Outcome {
-    scope.admit(output)?;
-    let place = &scope.variables().tree.hosts[scope.host].place;
-    let values = printed.iter().map(|value| from_jinja(scope, value, place)).collect::<Result<Vec<_>, _>>()?;
+fn to_native_type(scope: &Scope, output: &str, printed: &[Jinja]) -> Outcome {
+    scope.check_size(output)?;
+    let location = &scope.variables().tree.hosts[scope.host].location;
+    let values = printed.iter().map(|value| from_jinja(scope, value, location)).collect::<Result<Vec<_>, _>>()?;
     if let ([value], [kind]) = (printed, &values[..])
         && value.to_string().trim() == output.trim()
         && (value.kind() != ValueKind::String || output.trim_end_matches('\n') == value.to_string())
     {
         return Ok(kind.clone());
     }
-    let literal = output.trim().starts_with(['[', '{']).then(|| python::parse(output.trim(), place).kind);
+    let literal = output.trim().starts_with(['[', '{']).then(|| python::parse(output.trim(), location).kind);
     Ok(match literal {
-        Some(kind @ (Kind::List(_) | Kind::Map(_))) => value::verbatim(&kind),
-        _ => Kind::Verbatim(output.into()),
+        Some(kind @ (Kind::List(_) | Kind::Map(_))) => value::mark_unsafe(&kind),
+        _ => Kind::Unsafe(output.into()),
     })
 }
 
-fn from_jinja(scope: &Scope, value: &Jinja, place: &Place) -> Outcome {
+fn from_jinja(scope: &Scope, value: &Jinja, location: &Location) -> Outcome {
     if value.is_undefined() || Missing::is(value) {
         return Err(undefined());
     }
-    let inner = |item: &Jinja| Ok::<_, Failure>(Value::new(from_jinja(&scope.deeper()?, item, place)?, place));
+    let inner = |item: &Jinja| Ok::<_, Failure>(Value::new(from_jinja(&scope.deeper()?, item, location)?, location));
     let unusable = |_| Failure::from("has a template whose result is not data");
-    scope.admit(value.as_str().unwrap_or_default())?;
+    scope.check_size(value.as_str().unwrap_or_default())?;
     Ok(match value.kind() {
         ValueKind::None => Kind::Null,
         ValueKind::Bool => Kind::Bool(value.is_true()),
         ValueKind::Number => Kind::Number(value.to_string().into()),
-        ValueKind::String => Kind::Verbatim(value.to_string().into()),
+        ValueKind::String => Kind::Unsafe(value.to_string().into()),
         ValueKind::Map => {
             let mut map = Map::new();
             for key in value.try_iter().map_err(unusable)? {
-                map.insert(inner(&key)?.kind.spelling()?.to_owned(), inner(&value.get_item(&key).map_err(unusable)?)?);
+                map.insert(inner(&key)?.kind.as_text()?.to_owned(), inner(&value.get_item(&key).map_err(unusable)?)?);
             }
             Kind::Map(Arc::new(map))
         }
@@ -92,18 +92,18 @@ fn undefined() -> Failure {
     Failure::Undefined("a key or an item".into())
 }
 
-fn explain(error: &Error, source: &str) -> Failure {
-    if let Some(engine::Refusal(why)) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref()) {
+fn to_failure(error: &Error, source: &str) -> Failure {
+    if let Some(engine::TemplateError(why)) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref()) {
         return (*why).into();
     }
     let unknown = |what: &str| {
-        // Only a word that the template spells out is known not to be a value.
+        // Show the name only if it appears in the template. Any other name may be a secret value.
         let name = error.detail().and_then(|detail| detail.strip_suffix(" is unknown")?.rsplit(' ').next());
-        let name = name.filter(|name| source.contains(name) && name.len() <= limits::NAME_BYTES);
+        let name = name.filter(|name| source.contains(name) && name.len() <= limits::MAX_NAME_BYTES);
         let what = name.map_or_else(|| format!("a Jinja {what}"), |name| format!("the Jinja {what} {name}"));
-        format!("uses {what}, which joinctl does not have. Write the value out")
+        format!("uses {what}, which joinctl does not support. Replace the template with its value")
     };
-    Failure::Refused(match error.kind() {
+    Failure::Invalid(match error.kind() {
         ErrorKind::UndefinedError => return undefined(),
         ErrorKind::UnknownFilter => unknown("filter"),
         ErrorKind::UnknownTest => unknown("test"),

@@ -7,26 +7,26 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
 
 pub type Map = IndexMap<String, Value>;
 
 #[derive(Debug, Clone)]
 pub struct Value {
     pub kind: Kind,
-    pub place: Place,
+    pub location: Location,
 }
 
 #[derive(Debug, Clone)]
 pub enum Kind {
     Null,
     Bool(bool),
-    /// As it was spelled.
+    /// The number as it was written.
     Number(Arc<str>),
     /// May hold a template.
     Text(Arc<str>),
-    /// Marked unsafe, or rendered already: braces in it mean nothing.
-    Verbatim(Arc<str>),
+    /// Text that is marked `!unsafe` or is already rendered. It is never treated as a template.
+    Unsafe(Arc<str>),
     List(Arc<[Value]>),
     Map(Arc<Map>),
     /// A `!vault` value, which is decrypted only when it is used.
@@ -36,42 +36,42 @@ pub enum Kind {
 }
 
 impl Value {
-    pub fn new(kind: Kind, place: &Place) -> Self {
-        Self { kind, place: place.clone() }
+    pub fn new(kind: Kind, location: &Location) -> Self {
+        Self { kind, location: location.clone() }
     }
 
     pub fn as_map(&self, what: &str) -> Result<Arc<Map>, Error> {
         match &self.kind {
             Kind::Map(map) => Ok(map.clone()),
             Kind::Null => Ok(Arc::default()),
-            _ => Err(self.place.error(format!("{what} must be a mapping of `name: value`"))),
+            _ => Err(self.location.error(format!("{what} must be a mapping of `name: value`"))),
         }
     }
 }
 
 impl Kind {
     /// A scalar as Ansible would print it, but empty for null.
-    pub fn spelling(&self) -> Result<&str, &'static str> {
+    pub fn as_text(&self) -> Result<&str, &'static str> {
         match self {
             Self::Null => Ok(""),
             Self::Bool(true) => Ok("True"),
             Self::Bool(false) => Ok("False"),
             Self::Number(number) if is_printed_as_written(number) => Ok(number),
-            Self::Number(_) => Err("is a number that Ansible would respell, as it turns 1.10 into 1.1. Quote it"),
-            Self::Text(text) | Self::Verbatim(text) if text.contains('\u{fffd}') => Err("is not valid UTF-8"),
-            Self::Text(text) | Self::Verbatim(text) => Ok(text),
-            Self::List(_) | Self::Map(_) => Err("has a list or a mapping where one value belongs"),
+            Self::Number(_) => Err("is a number that Ansible would rewrite, for example 1.10 as 1.1. Quote it"),
+            Self::Text(text) | Self::Unsafe(text) if text.contains('\u{fffd}') => Err("is not valid UTF-8"),
+            Self::Text(text) | Self::Unsafe(text) => Ok(text),
+            Self::List(_) | Self::Map(_) => Err("has a list or a mapping where a single value is expected"),
             Self::Encrypted(_) => Err("is encrypted with Ansible Vault"),
             Self::Unusable(why) => Err(why),
         }
     }
 }
 
-/// The same value, in which no text is a template.
-pub fn verbatim(kind: &Kind) -> Kind {
-    let inner = |value: &Value| Value::new(verbatim(&value.kind), &value.place);
+/// The same value, with all its text marked as not a template.
+pub fn mark_unsafe(kind: &Kind) -> Kind {
+    let inner = |value: &Value| Value::new(mark_unsafe(&value.kind), &value.location);
     match kind {
-        Kind::Text(text) => Kind::Verbatim(text.clone()),
+        Kind::Text(text) => Kind::Unsafe(text.clone()),
         Kind::List(items) => Kind::List(items.iter().map(inner).collect()),
         Kind::Map(map) => Kind::Map(Arc::new(map.iter().map(|(key, value)| (key.clone(), inner(value))).collect())),
         other => other.clone(),

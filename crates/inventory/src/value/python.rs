@@ -1,32 +1,35 @@
 //! An INI value: a Python literal if it is one, and otherwise text.
 
 use super::{Kind, Map, Value, is_number};
-use crate::error::Place;
+use crate::error::Location;
 use crate::limits;
 
-pub fn parse(text: &str, place: &Place) -> Value {
-    let mut parser = Parser { rest: text, place };
-    let literal = if text.len() <= limits::TEXT_BYTES { parser.literal(0) } else { None };
+pub fn parse(text: &str, location: &Location) -> Value {
+    let mut parser = Parser { rest: text, location };
+    let literal = if text.len() <= limits::MAX_TEXT_BYTES { parser.literal(0) } else { None };
     let rest = parser.rest.trim_start();
     literal
         .filter(|_| rest.is_empty() || rest.starts_with('#'))
-        .unwrap_or_else(|| Value::new(Kind::Text(text.into()), place))
+        .unwrap_or_else(|| Value::new(Kind::Text(text.into()), location))
 }
 
 struct Parser<'a> {
     rest: &'a str,
-    place: &'a Place,
+    location: &'a Location,
 }
 
 impl Parser<'_> {
     fn literal(&mut self, depth: usize) -> Option<Value> {
-        let kind = if depth > limits::NESTING {
+        if depth > limits::MAX_NESTING {
             return None;
-        } else if self.take("{") {
+        }
+        let kind = if self.take("{") {
             let mut map = Map::new();
             self.each_until("}", |parser| {
-                let key = parser.literal(depth + 1)?.kind.spelling().ok()?.to_owned();
-                parser.take(":").then_some(())?;
+                let key = parser.literal(depth + 1)?.kind.as_text().ok()?.to_owned();
+                if !parser.take(":") {
+                    return None;
+                }
                 map.insert(key, parser.literal(depth + 1)?);
                 Some(())
             })?;
@@ -42,7 +45,7 @@ impl Parser<'_> {
         } else {
             self.word()?
         };
-        Some(Value::new(kind, self.place))
+        Some(Value::new(kind, self.location))
     }
 
     fn each_until(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
@@ -57,7 +60,9 @@ impl Parser<'_> {
 
     fn take(&mut self, token: &str) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn string(&mut self, quote: char) -> Option<Kind> {
@@ -78,7 +83,11 @@ impl Parser<'_> {
             }
         }
         self.rest = characters.as_str();
-        Some(if has_rare_escape { Kind::Unusable("has a backslash escape") } else { Kind::Text(text.into()) })
+        Some(if has_rare_escape {
+            Kind::Unusable("has a backslash escape that joinctl does not support")
+        } else {
+            Kind::Text(text.into())
+        })
     }
 
     fn word(&mut self) -> Option<Kind> {

@@ -61,7 +61,7 @@ fn a_bastion_in_the_cluster_stays_and_is_reached_directly() {
 }
 
 #[test]
-fn bystanders_without_ssh_are_left_out() {
+fn unrelated_hosts_without_ssh_are_left_out() {
     assert_eq!(names(&read_text("localhost ansible_connection=local\na").unwrap().hosts), ["a"]);
     assert_eq!(names(&read_text("win ansible_connection=winrm\n[kube_node]\na").unwrap().hosts), ["a"]);
 }

@@ -24,7 +24,7 @@ fn addresses_and_ports_are_not_split() {
 }
 
 #[test]
-fn a_file_gives_one_term_a_line() {
+fn a_file_gives_one_term_per_line() {
     let inventory = read(&[fixture("kubespray")]).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     let limit = |content: &str| {

@@ -3,9 +3,9 @@
 
 mod against_ansible;
 mod connection;
+mod errors;
 mod formats;
 mod limit;
-mod refusals;
 mod templates;
 
 use std::fs;

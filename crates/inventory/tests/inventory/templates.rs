@@ -125,7 +125,7 @@ fn a_template_can_give_a_whole_mapping() {
 
 /// These filters are in the collection ansible.utils, so ansible-core cannot be asked.
 #[test]
-fn addresses_are_worked_out() {
+fn address_filters_compute_addresses() {
     for (template, expected) in [
         ("{{ '192.0.2.9/24' | ansible.utils.ipaddr('address') }}", "192.0.2.9"),
         ("{{ '192.0.2.0/24' | ipaddr(count) }}", "192.0.2.3/24"),
@@ -138,7 +138,7 @@ fn addresses_are_worked_out() {
 }
 
 #[test]
-fn what_is_unknown_is_an_error_that_quotes_no_value() {
+fn an_undefined_value_is_an_error_that_quotes_no_value() {
     for (template, problem) in [
         ("{{ 'a' ~ absent }}", "needs absent"),
         ("{{ absent | lower | default('d') }}", "needs absent"),
@@ -153,7 +153,7 @@ fn what_is_unknown_is_an_error_that_quotes_no_value() {
         ("{{ hostvars[secret].ip }}", "needs a host"),
         ("{{ vars[secret] }}", "computed name"),
         ("{{ vars['ansible_' ~ secret] }}", "computed name"),
-        ("{{ ansible_hostname is defined }}", "needs ansible_hostname, which only a run of Ansible knows"),
+        ("{{ ansible_hostname is defined }}", "needs ansible_hostname, which Ansible sets only while it runs"),
         ("{{ secret | password_hash }}", "the Jinja filter password_hash"),
         ("{{ words | select(secret) | list }}", "Jinja test"),
         ("{{ secret + 1 }}", "template that fails"),
@@ -170,8 +170,8 @@ fn what_is_unknown_is_an_error_that_quotes_no_value() {
         ("{{ node_labels.k }}", "refers to itself"),
     ] {
         let error = render(template).expect_err(template);
-        let is_placed = error.starts_with("host_vars/n1.example.json:1: node_labels of n1.example ");
-        assert!(is_placed && error.contains(problem) && !error.contains("hunter2"), "{template}: {error}");
+        let names_location = error.starts_with("host_vars/n1.example.json:1: node_labels of n1.example ");
+        assert!(names_location && error.contains(problem) && !error.contains("hunter2"), "{template}: {error}");
     }
 }
 

@@ -1,54 +1,52 @@
-//! Ansible's filters and tests with regular expressions, and its comparison of versions.
+//! Ansible's filters and tests that use regular expressions.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, State, Value};
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::engine::{refusal, spellings};
+use super::engine::{template_error, with_builtin_prefix};
 use crate::limits;
 
 const COMPILING_FUEL: u64 = 200;
-const COMPILED_BYTES: usize = 1 << 20;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 pub fn add(environment: &mut Environment) {
-    for name in spellings("regex_replace") {
+    for name in with_builtin_prefix("regex_replace") {
         environment.add_filter(name, replace);
     }
-    for name in spellings("regex_search") {
+    for name in with_builtin_prefix("regex_search") {
         environment.add_filter(name, search);
     }
-    for name in spellings("regex_findall") {
+    for name in with_builtin_prefix("regex_findall") {
         environment.add_filter(name, find_all);
     }
-    for name in spellings("match") {
+    for name in with_builtin_prefix("match") {
         environment.add_test(name, |state: &State, text: Cow<str>, pattern: &str, options: Kwargs| {
             Ok(compile(state, pattern, &text, &options)?.find(&text).is_some_and(|found| found.start() == 0))
         });
     }
-    for name in ["search", "regex"].into_iter().flat_map(spellings) {
+    for name in ["search", "regex"].into_iter().flat_map(with_builtin_prefix) {
         environment.add_test(name, |state: &State, text: Cow<str>, pattern: &str, options: Kwargs| {
             Ok(compile(state, pattern, &text, &options)?.is_match(&text))
         });
     }
-    for name in spellings("version") {
-        environment.add_test(name, is_version);
-    }
 }
 
 fn compile(state: &State, pattern: &str, text: &str, options: &Kwargs) -> Result<Regex, Error> {
-    if pattern.len().max(text.len()) > limits::TEXT_BYTES {
-        return Err(refusal("applies a regular expression to a text that is too long"));
+    if pattern.len().max(text.len()) > limits::MAX_TEXT_BYTES {
+        return Err(template_error("applies a regular expression to a text that is too long"));
     }
     state.consume_fuel(COMPILING_FUEL + (pattern.len() * text.len() / 64) as u64)?;
     let mut builder = RegexBuilder::new(pattern);
     builder.case_insensitive(options.get::<Option<bool>>("ignorecase")? == Some(true));
     builder.multi_line(options.get::<Option<bool>>("multiline")? == Some(true));
     options.assert_all_used()?;
-    let compiled = builder.size_limit(COMPILED_BYTES).build();
-    compiled.map_err(|_| refusal("has a regular expression that is not valid, or has look-around or a back-reference"))
+    let compiled = builder.size_limit(MAX_COMPILED_BYTES).build();
+    compiled.map_err(|_| {
+        template_error("has a regular expression that is not valid, or has look-around or a back-reference")
+    })
 }
 
 fn replace(
@@ -73,7 +71,7 @@ fn replace(
 
 /// Python's `\1`, `\g<name>` and `\\`.
 fn expand(state: &State, template: &str, captures: &Captures) -> Result<String, Error> {
-    let invalid = || refusal("refers to a group that its regular expression does not have");
+    let invalid = || template_error("refers to a group that its regular expression does not have");
     state.consume_fuel(1 + template.len() as u64 / 64)?;
     let mut expanded = String::new();
     let mut rest = template;
@@ -116,29 +114,4 @@ fn find_all(state: &State, text: Cow<str>, pattern: &str, options: Kwargs) -> Re
         Ok(if captures.len() <= 2 { group(captures.len() - 1) } else { (1..captures.len()).map(group).collect() })
     };
     regex.captures_iter(&text).map(found).collect()
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum VersionPart<'a> {
-    Number(u64),
-    Word(&'a [u8]),
-}
-
-fn version_parts(version: &str) -> Vec<VersionPart<'_>> {
-    let runs =
-        version.split('.').flat_map(|part| part.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()));
-    runs.map(|run| String::from_utf8_lossy(run).parse().map_or(VersionPart::Word(run), VersionPart::Number)).collect()
-}
-
-fn is_version(left: Cow<str>, right: Cow<str>, operator: Option<&str>) -> Result<bool, Error> {
-    let test = match operator.unwrap_or("eq") {
-        "<" | "lt" => Ordering::is_lt,
-        "<=" | "le" => Ordering::is_le,
-        ">" | "gt" => Ordering::is_gt,
-        ">=" | "ge" => Ordering::is_ge,
-        "==" | "=" | "eq" => Ordering::is_eq,
-        "!=" | "<>" | "ne" => Ordering::is_ne,
-        _ => return Err(refusal("compares versions with an unknown operator")),
-    };
-    Ok(test(version_parts(&left).cmp(&version_parts(&right))))
 }

@@ -4,16 +4,16 @@ use crate::read_text;
 
 const SECRET: &str = "hunter2";
 
-fn assert_refused(text: &str, place: &str, problem: &str) {
+fn assert_refused(text: &str, location: &str, problem: &str) {
     let error = read_text(text).map(|inventory| inventory.hosts.len()).unwrap_err();
-    assert!(error.starts_with(&format!("hosts{place}: ")) && error.contains(problem), "{error}");
+    assert!(error.starts_with(&format!("hosts{location}: ")) && error.contains(problem), "{error}");
     assert!(!error.contains(SECRET), "{error}");
 }
 
 #[test]
 fn bad_lines() {
-    for (text, place, problem) in [
-        ("a\nb c", ":2", "one [user@]host[:port] a line"),
+    for (text, location, problem) in [
+        ("a\nb c", ":2", "one [user@]host[:port] on each line"),
         ("root:hunter2@a", ":1", "not a user name"),
         ("a:70000", ":1", "port"),
         ("-oX", ":1", "not a host"),
@@ -21,15 +21,15 @@ fn bad_lines() {
         ("[x]\na ansible_password=my hunter2", ":2", "word 3 is not name=value"),
         ("[x]\na ansible_password='hunter2", ":2", "quote"),
         ("[x]\nansible_password=hunter2", ":2", "must follow a host"),
-        ("[x]\na[3:1]", ":2", "rising order"),
+        ("[x]\na[3:1]", ":2", "ascending order"),
         ("[x]\na[01:100]", ":2", "equally long"),
         ("[x]\na\n[y", ":3", "not closed"),
-        ("[x:var]", ":1", "a section is"),
+        ("[x:var]", ":1", "a section header must be"),
         ("[x]\na\n[y:vars]", ":3", "no section [y]"),
         ("[x:children]\ny", ":2", "no section [y]"),
         ("[x]\n[x:vars]\nhunter2", ":3", "name=value"),
         ("[x:children]\ny\n[y:children]\nx", ":4", "its own children"),
-        ("all:\n  host:\n    a:", ":2", "holds only"),
+        ("all:\n  host:\n    a:", ":2", "may contain only"),
         ("all:\n  hosts:\n    a: hunter2", ":3", "mapping"),
         ("all:\n  vars:\n    p: hunter2: x", ":3", "not valid YAML"),
         ("all:\n---\nx:", ":3", "second YAML document"),
@@ -38,7 +38,7 @@ fn bad_lines() {
         ("plugin: aws_ec2", ":1", "does not run"),
         ("$ANSIBLE_VAULT;1.1;AES256\n00", "", "encrypted"),
     ] {
-        assert_refused(text, place, problem);
+        assert_refused(text, location, problem);
     }
 }
 
@@ -54,7 +54,7 @@ fn bad_variables() {
         ("ansible_user: '{{ ansible_user }}'", "refers to itself"),
         ("ansible_user: '{{ ansible_password }}'", "secret"),
         ("ansible_user: \"{{ lookup('pipe', 'hunter2') }}\"", "Jinja"),
-        ("ip: \"{{ ansible_default_ipv4.address | default('192.0.2.1') }}\"", "only a run of Ansible"),
+        ("ip: \"{{ ansible_default_ipv4.address | default('192.0.2.1') }}\"", "Ansible sets only while it runs"),
         ("ip: 10.0.0.0/8", "not an IP address"),
         ("node_labels: a=b", "mapping"),
         ("node_labels: {v: 1.10}", "Quote it"),
@@ -75,7 +75,7 @@ fn bad_variables() {
 }
 
 #[test]
-fn keys_are_answered_with_the_right_flag() {
+fn an_ssh_key_gets_an_error_that_names_the_right_flag() {
     for key in [
         "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n",
         "Bag Attributes\n-----BEGIN ENCRYPTED PRIVATE KEY-----\nhunter2\n",
