@@ -10,7 +10,7 @@ fn blockers(log: &str) -> Vec<String> {
 }
 
 /// A wanted cause must be among the first `places` findings, and no other may be confirmed.
-fn misjudged(log: &str, wanted: &[&str], places: usize) -> Option<String> {
+fn wrong_diagnosis(log: &str, wanted: &[&str], places: usize) -> Option<String> {
     let findings = explain("log", log).findings;
     for finding in &findings {
         assert!(!finding.evidence.is_empty() && !finding.fix.is_empty());
@@ -28,7 +28,11 @@ fn public_reports() {
     for line in include_str!("data/cases.jsonl").lines() {
         let case: serde_json::Value = serde_json::from_str(line).unwrap();
         let wanted: Vec<_> = case["cause"].as_str().unwrap().split('|').collect();
-        wrong.extend(misjudged(case["log"].as_str().unwrap(), &wanted, if case["settled"] == true { 1 } else { 3 }));
+        wrong.extend(wrong_diagnosis(
+            case["log"].as_str().unwrap(),
+            &wanted,
+            if case["settled"] == true { 1 } else { 3 },
+        ));
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
@@ -41,7 +45,7 @@ fn two_wordings_of_every_cause() {
             include_str!("data/wordings.txt").lines().skip_while(|line| line.strip_prefix("== ") != Some(cause.name));
         let logs: Vec<_> = after_heading.skip(1).take_while(|line| !line.starts_with("== ")).collect();
         assert!(logs.len() >= 2, "{} needs two lines in wordings.txt", cause.name);
-        wrong.extend(logs.iter().filter_map(|log| misjudged(&log.replace("\\n", "\n"), &[cause.name], 1)));
+        wrong.extend(logs.iter().filter_map(|log| wrong_diagnosis(&log.replace("\\n", "\n"), &[cause.name], 1)));
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
@@ -92,7 +96,7 @@ fn an_error_counts_only_if_nothing_after_it_shows_recovery() {
 }
 
 #[test]
-fn success_elsewhere_mends_nothing() {
+fn success_elsewhere_is_not_a_recovery() {
     for log in [
         "dial tcp 192.0.2.7:10250: i/o timeout\nSuccessfully registered node a",
         "fatal: [a]: FAILED! => {\"stderr\": \"x\\n[ERROR Swap]: on\"}\nok: [b] => This node has joined the cluster",
@@ -103,7 +107,7 @@ fn success_elsewhere_mends_nothing() {
 }
 
 #[test]
-fn the_first_cause_outranks_the_loudest() {
+fn the_first_cause_outranks_the_most_frequent() {
     let loud = "[kubelet-check] It seems like the kubelet isn't running or healthy.\n".repeat(500);
     let findings = explain("log", &format!("running with swap on is not supported\n{loud}")).findings;
     assert_eq!((findings.len(), &*findings[0].cause), (1, "host.swap-on"));
@@ -123,7 +127,7 @@ fn a_rare_fault_is_found_among_repeats() {
 }
 
 #[test]
-fn silence_is_never_confirmed_and_names_its_link() {
+fn a_timeout_is_never_confirmed_and_names_its_link() {
     for (address, link) in [
         ("192.0.2.7:22", Link::Ssh),
         ("192.0.2.10:6443", Link::Api),

@@ -18,8 +18,8 @@ const KUBERNETES: &str = include_str!("data/firewall/stock-kubernetes.iptables")
 const DOCKER: &str = include_str!("data/firewall/stock-docker.iptables");
 const CALICO: &str = include_str!("data/firewall/stock-calico.iptables");
 
-fn packet(way: Direction, protocol: Protocol, from: &str, to: &str, port: u16) -> Packet {
-    Packet::new(way, protocol, from.parse().unwrap(), to.parse().unwrap(), Some(port))
+fn packet(direction: Direction, protocol: Protocol, from: &str, to: &str, port: u16) -> Packet {
+    Packet::new(direction, protocol, from.parse().unwrap(), to.parse().unwrap(), Some(port))
 }
 
 fn inbound(protocol: Protocol, port: u16) -> Packet {
@@ -116,7 +116,7 @@ fn nat_rules_are_quoted() {
 }
 
 #[test]
-fn ufw_is_answered_in_its_own_terms() {
+fn a_ufw_rule_gets_a_ufw_command() {
     let ufw = Firewall::parse(&Dumps { iptables_nft: UFW, ..Dumps::default() });
     let allow = |packet| stopped(&ufw, &packet).allow.unwrap();
     assert_eq!(stopped(&ufw, &inbound(Tcp, 179)).manager, Manager::Ufw);
@@ -145,7 +145,7 @@ fn firewalld_names_the_zone() {
 }
 
 #[test]
-fn a_doubt_decides_nothing_unless_both_branches_agree() {
+fn an_uncertain_match_is_unsure_unless_both_branches_agree() {
     let packet = inbound(Tcp, 80);
     for doubt in ["-m set --match-set a src", "-m limit --limit 1/sec", "-i eth0", "-p tcp -m tcp --sport 40000"] {
         assert!(is_unsure(&input_rules("ACCEPT", &format!("-A INPUT {doubt} -j DROP")), &packet), "{doubt}");
@@ -157,7 +157,7 @@ fn a_doubt_decides_nothing_unless_both_branches_agree() {
 }
 
 #[test]
-fn rules_that_cannot_be_read_are_no_pass() {
+fn unreadable_rules_give_an_unsure_verdict() {
     let packet = inbound(Tcp, 22);
     assert!(is_unsure(&nft(&FIREWALLD_JSON[..9000], ""), &packet));
     assert!(is_unsure(&nft("", FIREWALLD_TEXT), &packet));

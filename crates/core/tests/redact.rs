@@ -124,7 +124,7 @@ fn needed() -> Vec<String> {
 }
 
 #[test]
-fn each_secret_goes_and_nothing_else() {
+fn only_secrets_are_redacted() {
     let wrong: Vec<_> = planted()
         .into_iter()
         .map(|(text, secret)| (redact::text(&text.replace('§', &secret)), text.replace('§', redact::MARK)))
@@ -141,7 +141,7 @@ fn what_diagnosis_needs_stays() {
 }
 
 #[test]
-fn secrets_go_from_json_inside_json() {
+fn secrets_in_nested_json_are_redacted() {
     for (text, secret) in planted() {
         let wrap = |text: String| json!({"MESSAGE": json!({"log": text}).to_string()}).to_string() + "\n{}\n";
         assert_eq!(redact::text(&wrap(text.replace('§', &secret))), wrap(text.replace('§', redact::MARK)));
@@ -170,7 +170,7 @@ fn json_is_read_by_its_structure() {
 }
 
 #[test]
-fn a_key_goes_from_a_journal_that_has_a_record_for_each_line() {
+fn a_key_split_over_journal_records_is_redacted() {
     let journal = |text: String| text.lines().map(|line| format!("{}\n", json!({"MESSAGE": line}))).collect::<String>();
     let key = pem("PRIVATE KEY");
     assert_eq!(redact::text(&journal(key.clone())), journal(key.replace(KEY_LINE, redact::MARK)));
@@ -178,7 +178,7 @@ fn a_key_goes_from_a_journal_that_has_a_record_for_each_line() {
 
 /// Work that grew with the square of the length would not finish on these.
 #[test]
-fn floods_of_near_misses_end() {
+fn many_near_matches_finish_in_time() {
     for piece in
         ["key=", "key=\"", "://a:1/@", " a:1,@b", "\\", "-----BEGIN PRIVATE KEY-----", "token: |\n ", "basic a"]
     {
@@ -187,7 +187,7 @@ fn floods_of_near_misses_end() {
     }
 }
 
-fn soup() -> impl Strategy<Value = String> {
+fn token_sequence() -> impl Strategy<Value = String> {
     let whole = planted().into_iter().map(|(text, secret)| text.replace('§', &secret)).chain(needed());
     let bits =
         ["password", "token", "key", "--", "=", ":", ": ", "\"", "'", "\\", "\n", " ", "{", "}", "@", "://", "é"];
@@ -205,14 +205,14 @@ proptest! {
     })]
 
     #[test]
-    fn a_second_pass_changes_nothing(text in soup()) {
+    fn a_second_pass_changes_nothing(text in token_sequence()) {
         let clean = redact::text(&text);
         prop_assert!(text.contains(char::REPLACEMENT_CHARACTER) || !clean.contains(char::REPLACEMENT_CHARACTER));
         prop_assert_eq!(redact::text(&clean), clean);
     }
 
     #[test]
-    fn json_stays_json(key in soup(), text in soup()) {
+    fn json_stays_json(key in token_sequence(), text in token_sequence()) {
         let clean = redact::text(&json!({key: [text, 1], "token": text}).to_string());
         prop_assert!(serde_json::from_str::<Value>(&clean).is_ok(), "{clean}");
     }

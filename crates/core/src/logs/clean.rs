@@ -1,4 +1,4 @@
-//! Undoes what terminals, JSON and chat programs do to a line, so that patterns see the program's own words.
+//! Removes the escapes, colours and quoting that terminals, JSON and chat programs add to a log line.
 
 use memchr::{memchr, memchr2, memmem};
 
@@ -10,7 +10,7 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    /// Emits each non-blank line that `raw` holds: more than one where it has escaped line breaks.
+    /// Emits each non-blank line of `raw`. There are several if `raw` contains escaped line breaks.
     pub fn clean(&mut self, raw: &[u8], emit: &mut impl FnMut(&[u8])) {
         let mut text = journal_message(raw, &mut self.message).unwrap_or(raw);
         if memchr(b'\\', text).is_some() {

@@ -1,4 +1,5 @@
-//! Every wording of the catalogue behind one multi-string search. A regex is compiled when a line first needs it.
+//! Matches a line against every pattern of the catalogue. A search for literal words picks the regexes to try, and each
+//! regex is compiled on first use.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{LazyLock, OnceLock};
@@ -16,55 +17,62 @@ pub fn compile(regex: &str) -> Option<Regex> {
     RegexBuilder::new(regex).unicode(false).case_insensitive(true).build().ok()
 }
 
-struct LazyRegex(&'static str, OnceLock<Option<Regex>>);
+struct LazyRegex {
+    source: &'static str,
+    compiled: OnceLock<Option<Regex>>,
+}
 
 impl LazyRegex {
     fn new(source: &'static str) -> Self {
-        Self(source, OnceLock::new())
+        Self { source, compiled: OnceLock::new() }
     }
 
     fn find(&self, text: &[u8]) -> Option<usize> {
-        self.1.get_or_init(|| compile(self.0)).as_ref()?.shortest_match(text)
+        self.compiled.get_or_init(|| compile(self.source)).as_ref()?.shortest_match(text)
     }
 }
 
-/// Something to look for: a fault, or a line that gives a fault context or shows its end.
-pub struct Wording {
+/// One regex to look for. It matches a fault, the context that a pattern requires, or a recovery.
+pub struct Matcher {
     regex: LazyRegex,
     unless: Option<LazyRegex>,
     /// The causes that it points to. Empty for context and recovery.
-    pub suspects: Vec<(&'static Cause, &'static Pattern)>,
+    pub causes: Vec<(&'static Cause, &'static Pattern)>,
 }
 
-impl Wording {
-    /// Where a match ends.
+impl Matcher {
+    /// Returns the offset at which the match ends.
     pub fn find(&self, text: &[u8]) -> Option<usize> {
-        self.regex.find(text).filter(|_| self.unless.as_ref().is_none_or(|unless| unless.find(text).is_none()))
+        let end = self.regex.find(text)?;
+        let is_excluded = self.unless.as_ref().is_some_and(|unless| unless.find(text).is_some());
+        if is_excluded { None } else { Some(end) }
     }
 
-    /// Whether it could match the halves of two unrelated lines that were joined.
-    pub fn has_gap(&self) -> bool {
-        self.regex.0.contains(".*")
+    /// Whether the regex could match across two unrelated lines that were joined.
+    pub fn has_wildcard(&self) -> bool {
+        self.regex.source.contains(".*")
     }
 }
 
 pub struct Index {
-    pub wordings: Vec<Wording>,
+    pub matchers: Vec<Matcher>,
     ids: HashMap<(&'static str, Option<&'static str>), usize>,
     search: Search,
-    wordings_of_word: Vec<Vec<usize>>,
+    matchers_by_word: Vec<Vec<usize>>,
 }
 
 impl Index {
     fn new() -> Self {
-        let (mut wordings, mut ids) = (Vec::new(), HashMap::new());
-        let mut add = |regex, unless: Option<_>, suspect: Option<_>| {
+        let mut matchers = Vec::new();
+        let mut ids = HashMap::new();
+        let mut add = |regex, unless: Option<_>, cause_and_pattern: Option<_>| {
             let id = *ids.entry((regex, unless)).or_insert_with(|| {
-                let (regex, unless) = (LazyRegex::new(regex), unless.map(LazyRegex::new));
-                wordings.push(Wording { regex, unless, suspects: Vec::new() });
-                wordings.len() - 1
+                let regex = LazyRegex::new(regex);
+                let unless = unless.map(LazyRegex::new);
+                matchers.push(Matcher { regex, unless, causes: Vec::new() });
+                matchers.len() - 1
             });
-            wordings[id].suspects.extend(suspect);
+            matchers[id].causes.extend(cause_and_pattern);
         };
         let mut context = vec![recovery::JOINED, harmless::CAUTION, harmless::NOISE];
         context.extend(recovery::BY_LINK.map(|(_, regex)| regex));
@@ -78,30 +86,30 @@ impl Index {
         context.into_iter().for_each(|regex| add(regex, None, None));
 
         let mut by_word = BTreeMap::<_, Vec<_>>::new();
-        for (id, wording) in wordings.iter().enumerate() {
-            for word in literals::required(wording.regex.0) {
+        for (id, matcher) in matchers.iter().enumerate() {
+            for word in literals::required(matcher.regex.source) {
                 by_word.entry(word).or_default().push(id);
             }
         }
-        let (words, wordings_of_word) = by_word.into_iter().unzip();
-        Self { wordings, ids, search: Search::new(words), wordings_of_word }
+        let (words, matchers_by_word) = by_word.into_iter().unzip();
+        Self { matchers, ids, search: Search::new(words), matchers_by_word }
     }
 
-    /// The id of a context or recovery wording.
+    /// The id of a context or recovery regex.
     pub fn id(&self, regex: &'static str) -> Option<usize> {
         self.ids.get(&(regex, None)).copied()
     }
 
-    /// The ids, in order, of the wordings that may match.
+    /// Fills `ids` with the matchers whose literal words are in `text`, in ascending order.
     pub fn candidates(&self, text: &[u8], scratch: &mut Vec<u8>, ids: &mut Vec<usize>) {
         ids.clear();
-        self.search.find(text, scratch, |word| self.wordings_of_word[word].iter().for_each(|&id| ids.push(id)));
+        self.search.find(text, scratch, |word| self.matchers_by_word[word].iter().for_each(|&id| ids.push(id)));
         ids.sort_unstable();
         ids.dedup();
     }
 
     pub fn keep_matching(&self, text: &[u8], ids: &mut Vec<usize>) {
-        ids.retain(|&id| self.wordings.get(id).is_some_and(|wording| wording.find(text).is_some()));
+        ids.retain(|&id| self.matchers.get(id).is_some_and(|matcher| matcher.find(text).is_some()));
     }
 }
 
@@ -112,28 +120,32 @@ mod tests {
 
     #[test]
     fn every_regex_compiles_and_has_words_to_search_for() {
-        let mut faults = Vec::new();
-        for wording in &INDEX.wordings {
-            let sources = [Some(&wording.regex), wording.unless.as_ref()].into_iter().flatten();
-            faults.extend(
-                sources.filter(|regex| compile(regex.0).is_none()).map(|regex| format!("invalid: {}", regex.0)),
+        let mut problems = Vec::new();
+        for matcher in &INDEX.matchers {
+            let sources = [Some(&matcher.regex), matcher.unless.as_ref()].into_iter().flatten();
+            problems.extend(
+                sources
+                    .filter(|regex| compile(regex.source).is_none())
+                    .map(|regex| format!("invalid: {}", regex.source)),
             );
-            for word in literals::required(wording.regex.0).iter().filter(|word| word.len() < search::SHORTEST) {
-                faults.push(format!(
+            for word in
+                literals::required(matcher.regex.source).iter().filter(|word| word.len() < search::MIN_WORD_BYTES)
+            {
+                problems.push(format!(
                     "{:?} is too short to search for: {}",
                     String::from_utf8_lossy(word),
-                    wording.regex.0
+                    matcher.regex.source
                 ));
             }
         }
-        assert!(faults.is_empty(), "{}", faults.join("\n"));
+        assert!(problems.is_empty(), "{}", problems.join("\n"));
     }
 
     #[test]
     fn the_search_hides_no_match() {
         let mut ids = Vec::new();
         for line in include_str!("../../tests/data/wordings.txt").lines().map(str::as_bytes) {
-            let mut all: Vec<usize> = (0..INDEX.wordings.len()).collect();
+            let mut all: Vec<usize> = (0..INDEX.matchers.len()).collect();
             INDEX.keep_matching(line, &mut all);
             INDEX.candidates(line, &mut Vec::new(), &mut ids);
             INDEX.keep_matching(line, &mut ids);

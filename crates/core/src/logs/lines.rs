@@ -1,11 +1,11 @@
-//! Splits text into numbered lines of bounded length. Of the journal's export format it passes on only the messages.
+//! Splits text into numbered lines of bounded length. From the journal's export format, only messages are kept.
 
 use memchr::{memchr_iter, memchr2};
 
 /// A longer line is read in pieces of this size.
-const PIECE: usize = 32 * 1024;
-/// Pieces share this much, so that no wording is cut in two.
-const OVERLAP: usize = 1024;
+const MAX_PIECE_BYTES: usize = 32 * 1024;
+/// Consecutive pieces overlap by this much, so that no match is cut in two.
+const OVERLAP_BYTES: usize = 1024;
 
 pub fn starts_export(text: &[u8]) -> bool {
     text.starts_with(b"__CURSOR=") || text.starts_with(b"__REALTIME_TIMESTAMP=")
@@ -51,13 +51,13 @@ impl Splitter {
             self.ended_lines += 1;
         }
         let Some((&ending, rest)) = rest.split_first() else {
-            self.hold(line, emit);
+            self.buffer(line, emit);
             return rest;
         };
-        if self.partial.is_empty() && line.len() <= PIECE {
+        if self.partial.is_empty() && line.len() <= MAX_PIECE_BYTES {
             self.end_line(line, emit);
         } else {
-            self.hold(line, emit);
+            self.buffer(line, emit);
             self.finish(emit);
         }
         self.after_carriage_return = ending == b'\r';
@@ -68,12 +68,12 @@ impl Splitter {
         rest
     }
 
-    fn hold(&mut self, text: &[u8], emit: &mut impl FnMut(u64, &[u8])) {
-        for chunk in text.chunks(PIECE) {
+    fn buffer(&mut self, text: &[u8], emit: &mut impl FnMut(u64, &[u8])) {
+        for chunk in text.chunks(MAX_PIECE_BYTES) {
             self.partial.extend_from_slice(chunk);
-            while let Some((piece, [_, ..])) = self.partial.split_at_checked(PIECE) {
+            while let Some((piece, [_, ..])) = self.partial.split_at_checked(MAX_PIECE_BYTES) {
                 emit(self.ended_lines + 1, piece);
-                self.partial.drain(..PIECE - OVERLAP);
+                self.partial.drain(..MAX_PIECE_BYTES - OVERLAP_BYTES);
             }
         }
     }
@@ -114,7 +114,7 @@ impl Splitter {
         let (data, rest) = text.split_at(text.len().min(usize::try_from(field.left).unwrap_or(usize::MAX)));
         field.left -= data.len() as u64;
         if field.is_message {
-            self.hold(data, emit);
+            self.buffer(data, emit);
         }
         if field.left == 0 {
             emit(self.ended_lines + 1, &std::mem::take(&mut self.partial));

@@ -1,4 +1,4 @@
-//! Which link a line is about, by its port, URL or program.
+//! Infers which network link a log line is about, from its port, URL or program.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 use crate::causes::{self, Cause};
 
 /// The first that matches wins, so ports come before names.
-const SIGNS: [(Link, &str); 15] = [
+const LINK_PATTERNS: [(Link, &str); 15] = [
     (Link::ReturnProxy, r":3714[01]\b|return.proxy"),
     (Link::Kubelet, r":10250\b"),
     (Link::EtcdPeer, r":2380\b"),
@@ -31,15 +31,15 @@ const SIGNS: [(Link, &str); 15] = [
 ];
 
 static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
-    RegexSetBuilder::new(SIGNS.map(|(_, regex)| regex)).unicode(false).case_insensitive(true).build().ok()
+    RegexSetBuilder::new(LINK_PATTERNS.map(|(_, regex)| regex)).unicode(false).case_insensitive(true).build().ok()
 });
 
-/// Whether the cause can cut any link, so that only the line can say which.
+/// Whether the cause can break any link, so that the link must be inferred from the line.
 pub fn applies_to(cause: &Cause) -> bool {
     matches!(CauseFamily::of(cause.name), Some(CauseFamily::Net | CauseFamily::Dns | CauseFamily::Tls))
         && cause.name != causes::dns::resolv_conf_missing::CAUSE.name
 }
 
 pub fn infer(text: &[u8]) -> Option<Link> {
-    SIGNS.get(SET.as_ref()?.matches(text).iter().next()?).map(|(link, _)| *link)
+    LINK_PATTERNS.get(SET.as_ref()?.matches(text).iter().next()?).map(|(link, _)| *link)
 }

@@ -1,4 +1,4 @@
-//! Finds words that a regex cannot match without. Parsing every regex in earnest would take most of the start-up time.
+//! Finds the literal words that every match of a regex contains. A full regex parser would slow the start-up.
 
 use std::iter::Peekable;
 use std::str::Bytes;
@@ -8,14 +8,16 @@ const LONG_ENOUGH: usize = 10;
 
 type Words = Vec<Vec<u8>>;
 
-/// Every match holds at least one of these, in some letter case.
+/// Every match contains at least one of the returned words, ignoring case.
 pub fn required(regex: &str) -> Words {
     alternatives(&mut regex.bytes().peekable())
 }
 
 /// Reads to the end of the group. Each alternative gives its best run of plain text, or the words of its best group.
 fn alternatives(bytes: &mut Peekable<Bytes>) -> Words {
-    let (mut found, mut best, mut run) = (Words::new(), vec![Vec::new()], Vec::new());
+    let mut found = Words::new();
+    let mut best = vec![Vec::new()];
+    let mut run = Vec::new();
     loop {
         let byte = bytes.next().unwrap_or(b')');
         let mut group = None;
@@ -36,13 +38,13 @@ fn alternatives(bytes: &mut Peekable<Bytes>) -> Words {
             _ => Some(byte),
         };
         let is_optional = matches!(bytes.peek(), Some(b'?' | b'*' | b'{'));
-        if let Some(byte) = plain.filter(|_| !is_optional) {
+        if !is_optional && let Some(byte) = plain {
             run.push(byte.to_ascii_lowercase());
             continue;
         }
         let ended_run = (!run.is_empty()).then(|| vec![std::mem::take(&mut run)]);
         for words in ended_run.into_iter().chain(group.filter(|_| !is_optional)) {
-            if worth(&words) >= worth(&best) {
+            if selectivity(&words) >= selectivity(&best) {
                 best = words;
             }
         }
@@ -54,7 +56,7 @@ fn alternatives(bytes: &mut Peekable<Bytes>) -> Words {
     }
 }
 
-fn worth(words: &Words) -> (usize, bool, usize) {
+fn selectivity(words: &Words) -> (usize, bool, usize) {
     let shortest = words.iter().map(Vec::len).min().unwrap_or_default();
     (shortest.min(LONG_ENOUGH), words.len() == 1, shortest)
 }

@@ -1,20 +1,20 @@
-//! The cause from text alone.
+//! Finds causes in log text.
 //!
-//! Bytes are decoded, split into lines, cleaned and matched against the patterns of [`crate::causes`]. Lines that match
-//! alike share one sighting, so memory does not grow with the log. `ranking` then weighs the sightings.
+//! The text is split into lines, cleaned and matched against the patterns of [`crate::causes`]. Lines that match the
+//! same patterns share one group, so memory does not grow with the log. `ranking` then turns the groups into findings.
 
 mod clean;
 
+mod cache;
+mod groups;
 mod index;
 mod lines;
 mod link;
 mod literals;
-mod notes;
 mod quote;
 mod ranking;
-mod repeats;
 mod search;
-mod sightings;
+mod tail;
 mod text_check;
 mod wrapped;
 
@@ -45,7 +45,8 @@ impl Scanner {
         self.text_check.problem()
     }
 
-    /// The report: `broken` when there is a blocker, else `unknown`, since no log shows that a host works now.
+    /// The status is `broken` if there is a blocker. Otherwise it is `unknown`: a log cannot show that a host works
+    /// now.
     pub fn finish(self, name: &str) -> HostReport {
         let Self { mut text_check, mut splitter, mut reader } = self;
         let mut report = HostReport { host: name.to_owned(), ..HostReport::default() };
@@ -55,16 +56,16 @@ impl Scanner {
         }
         text_check.finish(&mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
         splitter.finish(&mut |number, line| reader.read(number, line));
-        reader.paragraph.flush(&mut reader.sightings);
+        reader.wrapped_line.flush(&mut reader.groups);
 
-        (report.findings, report.notes) = ranking::decide(&reader.sightings);
+        (report.findings, report.notes) = ranking::decide(&reader.groups);
         if report.blockers().next().is_some() {
             report.status = Status::Broken;
         } else if reader.tail.is_empty() {
             report.unchecked.push(Unchecked { what: "the log".into(), reason: "it is empty".into() });
         }
         if report.blockers().all(|finding| finding.confidence == Confidence::Possible) {
-            report.notes.extend(reader.tail.repeated_errors(ranking::joined_at(&reader.sightings)));
+            report.notes.extend(reader.tail.repeated_errors(ranking::joined_at(&reader.groups)));
         }
         report
     }
@@ -77,35 +78,35 @@ pub fn explain(name: &str, text: &str) -> HostReport {
     scanner.finish(name)
 }
 
-/// Where a cleaned line stands in the log.
+/// The position of a cleaned line in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     /// Orders the parts of a line that holds escaped line breaks.
     order: u64,
     line: u64,
-    /// The line states an outcome, so a success further down is another host's, or an older event.
-    outcome: bool,
+    /// The line states a final result, so a later success belongs to another host or to an older event.
+    is_final_result: bool,
 }
 
 #[derive(Default)]
 struct LineReader {
     cleaner: clean::Cleaner,
-    paragraph: wrapped::Paragraph,
-    sightings: sightings::Sightings,
-    tail: notes::Tail,
+    wrapped_line: wrapped::WrappedLine,
+    groups: groups::MatchGroups,
+    tail: tail::Tail,
     order: u64,
 }
 
 impl LineReader {
     fn read(&mut self, number: u64, raw: &[u8]) {
-        let mut outcome = false;
+        let mut is_final_result = false;
         self.cleaner.clean(raw, &mut |text| {
             self.order += 1;
-            outcome |= [&b"fatal: ["[..], b"Ready "].iter().any(|start| text.starts_with(start));
-            let place = Position { order: self.order, line: number, outcome };
-            self.paragraph.push(place, text, &mut self.sightings);
-            self.sightings.read(place, text);
-            self.tail.push(place, text);
+            is_final_result |= [&b"fatal: ["[..], b"Ready "].iter().any(|start| text.starts_with(start));
+            let position = Position { order: self.order, line: number, is_final_result };
+            self.wrapped_line.push(position, text, &mut self.groups);
+            self.groups.read(position, text);
+            self.tail.push(position, text);
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a cleaned line fit for a report: no secrets, and of bounded length.
+//! Prepares a cleaned line for a report: masks secrets and limits the length.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use super::index;
 
 const MAX_BYTES: usize = 500;
 
-/// Each alternative is what stays, in a group, and then the secret.
+/// In each alternative, the capture groups are kept and the rest is the secret.
 static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
     index::compile(concat!(
         r"(\b[a-z0-9]{6}\.)[a-z0-9]{16}\b",
@@ -38,6 +38,7 @@ pub fn around(line: &[u8], focus: usize) -> String {
     let text = String::from_utf8_lossy(&masked);
     let end = text.floor_char_boundary(focus.saturating_add(MAX_BYTES / 4).max(MAX_BYTES));
     let start = text.ceil_char_boundary(end.saturating_sub(MAX_BYTES));
-    let cut = |is_cut| if is_cut { "…" } else { "" };
-    format!("{}{}{}", cut(start > 0), text.get(start..end).unwrap_or_default(), cut(end < text.len()))
+    let before = if start > 0 { "…" } else { "" };
+    let after = if end < text.len() { "…" } else { "" };
+    format!("{before}{}{after}", text.get(start..end).unwrap_or_default())
 }

@@ -1,4 +1,5 @@
-//! Weighs the sightings: drops what the log recovers from, folds symptoms under their root and ranks the rest.
+//! Turns matched lines into findings: drops errors that were resolved, folds symptoms under their root cause, and ranks
+//! the rest.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -6,33 +7,33 @@ use std::collections::HashMap;
 use joinctl_model::link::Link;
 use joinctl_model::report::{CauseFamily, Confidence, Evidence, Finding, Fix, Severity};
 
+use super::groups::{MatchGroup, MatchGroups};
 use super::index::INDEX;
-use super::sightings::{Sighting, Sightings};
 use super::{Position, link};
 use crate::causes::{Cause, Pattern, PatternRole, harmless, recovery};
 
-/// From these odds a cause accounts for the causes that name it in `explained_by`.
-const STRONG: u8 = 70;
-/// The odds of a merely possible cause of a failure, once the log has also warned of it.
-const FOREWARNED: u8 = 65;
+/// A cause needs at least these odds to explain the causes that list it in `explained_by`.
+const ROOT_CAUSE_ODDS: u8 = 70;
+/// A possible cause gets at least these odds if the log also has a warning about it.
+const ODDS_AFTER_WARNING: u8 = 65;
 const MAX_QUOTES: usize = 4;
 const MAX_NOTES: usize = 3;
 
-/// One cause that a sighting may mean.
+/// A cause that may explain a group of matched lines.
 #[derive(Clone, Copy)]
-struct Suspect<'a> {
+struct Candidate<'a> {
     cause: &'static Cause,
     pattern: &'static Pattern,
     odds: u8,
     role: PatternRole,
-    seen: &'a Sighting,
+    group: &'a MatchGroup,
 }
 
-impl Suspect<'_> {
+impl Candidate<'_> {
     fn link(&self) -> Option<Link> {
         match CauseFamily::of(self.cause.name) {
             Some(CauseFamily::Ssh) => Some(Link::Ssh),
-            _ if link::applies_to(self.cause) => self.pattern.link.or(self.seen.link),
+            _ if link::applies_to(self.cause) => self.pattern.link.or(self.group.link),
             Some(CauseFamily::Packages | CauseFamily::Tunnel | CauseFamily::Runtime | CauseFamily::Etcd) => {
                 self.pattern.link
             }
@@ -41,123 +42,134 @@ impl Suspect<'_> {
     }
 
     fn rank(&self) -> (bool, Reverse<u8>, Position) {
-        (self.role == PatternRole::Warning, Reverse(self.odds), self.seen.first)
+        (self.role == PatternRole::Warning, Reverse(self.odds), self.group.first)
     }
 
     fn is_vague(&self) -> bool {
         self.role == PatternRole::Symptom || self.odds < Pattern::LIKELY
     }
 
-    fn accounts_for(&self, other: &Suspect) -> bool {
+    fn explains(&self, other: &Candidate) -> bool {
         if self.role != PatternRole::Fault {
             return false;
         }
-        let is_root = self.odds >= STRONG && other.cause.explained_by.contains(&self.cause.name);
+        let is_root = self.odds >= ROOT_CAUSE_ODDS && other.cause.explained_by.contains(&self.cause.name);
         is_root || (other.role != PatternRole::Fault && other.is_vague() && self.odds >= Pattern::LIKELY)
     }
 }
 
-/// Remembers where each context and recovery wording was last seen.
+/// Caches the last position of each context and recovery regex.
 struct Context<'a> {
-    sightings: &'a Sightings,
+    groups: &'a MatchGroups,
     last: HashMap<&'static str, Option<Position>>,
 }
 
 impl<'a> Context<'a> {
     fn last(&mut self, regex: &'static str) -> Option<Position> {
-        *self.last.entry(regex).or_insert_with(|| self.sightings.last(regex))
+        *self.last.entry(regex).or_insert_with(|| self.groups.last(regex))
     }
 
-    /// What the sighting may mean, the most likely first.
-    fn suspects(&mut self, seen: &'a Sighting) -> Vec<Suspect<'a>> {
-        let mut suspects = Vec::new();
-        if seen.has(harmless::NOISE) {
-            return suspects;
+    /// The causes that may explain the group, most likely first.
+    fn candidates(&mut self, group: &'a MatchGroup) -> Vec<Candidate<'a>> {
+        let mut candidates = Vec::new();
+        if group.has(harmless::NOISE) {
+            return candidates;
         }
-        let caution = seen.has(harmless::CAUTION);
-        for wording in seen.wordings.iter().filter_map(|&id| INDEX.wordings.get(id)) {
-            let ceiling = if seen.joined_to.is_some() && wording.has_gap() { Pattern::SURE - 1 } else { Pattern::SURE };
-            for &(cause, pattern) in &wording.suspects {
+        let is_warning = group.has(harmless::CAUTION);
+        for matcher in group.matchers.iter().filter_map(|&id| INDEX.matchers.get(id)) {
+            let max_odds =
+                if group.joined_to.is_some() && matcher.has_wildcard() { Pattern::SURE - 1 } else { Pattern::SURE };
+            for &(cause, pattern) in &matcher.causes {
                 if pattern.given.is_none_or(|given| self.last(given).is_some()) {
-                    let role = if caution { PatternRole::Warning } else { pattern.role };
-                    suspects.push(Suspect { cause, pattern, odds: pattern.odds.min(ceiling), role, seen });
+                    let role = if is_warning { PatternRole::Warning } else { pattern.role };
+                    candidates.push(Candidate { cause, pattern, odds: pattern.odds.min(max_odds), role, group });
                 }
             }
         }
-        suspects.sort_by_key(Suspect::rank);
-        if let Some(&lead) = suspects.first() {
-            let is_rival = |other: &Suspect| match lead.odds {
+        candidates.sort_by_key(Candidate::rank);
+        if let Some(&top) = candidates.first() {
+            let is_alternative = |other: &Candidate| match top.odds {
                 Pattern::SURE => other.odds == Pattern::SURE,
-                _ => other.pattern.regex == lead.pattern.regex || !lead.accounts_for(other),
+                _ => other.pattern.regex == top.pattern.regex || !top.explains(other),
             };
-            suspects.retain(is_rival);
+            candidates.retain(is_alternative);
         }
-        suspects
+        candidates
     }
 
-    /// The later line that shows the fault to be over.
-    fn recovery(&mut self, lead: &Suspect) -> Option<Position> {
-        let link = lead.pattern.link.or(lead.link());
+    /// The first later line that shows that the fault was resolved.
+    fn recovery(&mut self, top: &Candidate) -> Option<Position> {
+        let link = top.pattern.link.or(top.link());
         let by_link = recovery::BY_LINK.iter().filter(|(of, _)| Some(*of) == link).map(|(_, regex)| *regex);
-        let signs = lead.cause.recovered_by.iter().copied().chain(by_link).chain([recovery::JOINED]);
-        let last = lead.seen.last;
-        signs.filter_map(|regex| self.last(regex)).filter(|place| place.order > last.order && !last.outcome).min()
+        let regexes = top.cause.recovered_by.iter().copied().chain(by_link).chain([recovery::JOINED]);
+        let last = top.group.last;
+        regexes
+            .filter_map(|regex| self.last(regex))
+            .filter(|position| position.order > last.order && !last.is_final_result)
+            .min()
     }
 }
 
-pub fn joined_at(sightings: &Sightings) -> Option<Position> {
-    sightings.last(recovery::JOINED)
+pub fn joined_at(groups: &MatchGroups) -> Option<Position> {
+    groups.last(recovery::JOINED)
 }
 
-/// The findings, and notes on the faults that were over by the end of the log.
-pub fn decide(sightings: &Sightings) -> (Vec<Finding>, Vec<String>) {
-    let mut context = Context { sightings, last: HashMap::new() };
-    let (mut open, mut notes) = (Vec::new(), Vec::new());
-    for seen in sightings.all() {
-        let suspects = context.suspects(seen);
-        let Some(&lead) = suspects.first() else { continue };
-        match context.recovery(&lead) {
-            None => open.push((lead, suspects)),
-            Some(over) if lead.role == PatternRole::Fault && notes.len() < MAX_NOTES => {
-                notes.push(format!("Line {} was over by line {}: {}", seen.first.line, over.line, seen.quote));
+/// Returns the findings, and notes about the faults that were resolved before the end of the log.
+pub fn decide(groups: &MatchGroups) -> (Vec<Finding>, Vec<String>) {
+    let mut context = Context { groups, last: HashMap::new() };
+    let mut unresolved = Vec::new();
+    let mut notes = Vec::new();
+    for group in groups.all() {
+        let candidates = context.candidates(group);
+        let Some(&top) = candidates.first() else { continue };
+        match context.recovery(&top) {
+            None => unresolved.push((top, candidates)),
+            Some(recovery) if top.role == PatternRole::Fault && notes.len() < MAX_NOTES => {
+                notes.push(format!(
+                    "The error on line {} was resolved by line {}: {}",
+                    group.first.line, recovery.line, group.quote
+                ));
             }
             Some(_) => {}
         }
     }
-    open.sort_by_key(|(lead, _)| lead.rank());
+    unresolved.sort_by_key(|(top, _)| top.rank());
 
-    let mut leads: Vec<Suspect> = Vec::new();
-    for (lead, _) in &open {
-        if !leads.iter().any(|known| std::ptr::eq(known.pattern, lead.pattern) && known.role == lead.role) {
-            leads.push(*lead);
+    let mut top_candidates: Vec<Candidate> = Vec::new();
+    for (top, _) in &unresolved {
+        if !top_candidates.iter().any(|known| std::ptr::eq(known.pattern, top.pattern) && known.role == top.role) {
+            top_candidates.push(*top);
         }
     }
-    let (mut standing, mut folded) = (Vec::new(), Vec::new());
-    for (lead, suspects) in open {
-        match root_of(lead, &leads) {
-            Some(root) => folded.push((root, lead.seen)),
-            None => standing.extend(suspects),
+    let mut remaining = Vec::new();
+    let mut folded = Vec::new();
+    for (top, candidates) in unresolved {
+        match root_of(top, &top_candidates) {
+            Some(root) => folded.push((root, top.group)),
+            None => remaining.extend(candidates),
         }
     }
-    let warnings =
-        standing.iter().filter(|suspect| suspect.role == PatternRole::Warning && suspect.odds >= Pattern::LIKELY);
+    let warnings = remaining
+        .iter()
+        .filter(|candidate| candidate.role == PatternRole::Warning && candidate.odds >= Pattern::LIKELY);
     let warned: Vec<_> = warnings.map(|warning| warning.cause.name).collect();
-    for suspect in standing.iter_mut().filter(|suspect| suspect.role != PatternRole::Warning) {
-        if warned.contains(&suspect.cause.name) {
-            suspect.odds = suspect.odds.max(FOREWARNED);
+    for candidate in remaining.iter_mut().filter(|candidate| candidate.role != PatternRole::Warning) {
+        if warned.contains(&candidate.cause.name) {
+            candidate.odds = candidate.odds.max(ODDS_AFTER_WARNING);
         }
     }
-    standing.sort_by_key(Suspect::rank);
-    (findings(&standing, &folded), notes)
+    remaining.sort_by_key(Candidate::rank);
+    (findings(&remaining, &folded), notes)
 }
 
-/// The cause at the far end of the chain that accounts for `suspect`.
-fn root_of(suspect: Suspect, leads: &[Suspect]) -> Option<&'static str> {
-    let chain = std::iter::successors(Some(suspect), |last| leads.iter().find(|lead| lead.accounts_for(last)).copied());
-    chain.skip(1).take(leads.len()).last().map(|root| root.cause.name)
+/// Follows the causes that explain `candidate` to the root cause.
+fn root_of(candidate: Candidate, top_candidates: &[Candidate]) -> Option<&'static str> {
+    let chain =
+        std::iter::successors(Some(candidate), |last| top_candidates.iter().find(|top| top.explains(last)).copied());
+    chain.skip(1).take(top_candidates.len()).last().map(|root| root.cause.name)
 }
 
-fn findings(ranked: &[Suspect], folded: &[(&str, &Sighting)]) -> Vec<Finding> {
+fn findings(ranked: &[Candidate], folded: &[(&str, &MatchGroup)]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for best in ranked {
         let cause = best.cause;
@@ -165,33 +177,36 @@ fn findings(ranked: &[Suspect], folded: &[(&str, &Sighting)]) -> Vec<Finding> {
             continue;
         }
         let is_warning = best.role == PatternRole::Warning;
-        let own = || ranked.iter().filter(|suspect| suspect.cause.name == cause.name);
-        let has_rival =
-            ranked.iter().any(|other| std::ptr::eq(other.seen, best.seen) && other.cause.name != cause.name);
+        let own = || ranked.iter().filter(|candidate| candidate.cause.name == cause.name);
+        let has_alternative =
+            ranked.iter().any(|other| std::ptr::eq(other.group, best.group) && other.cause.name != cause.name);
         // Text cannot show that a second fault is independent of the first, so only the first is ever confirmed.
         let confidence = match best.odds {
-            Pattern::SURE if findings.is_empty() && !is_warning && !has_rival => Confidence::Confirmed,
+            Pattern::SURE if findings.is_empty() && !is_warning && !has_alternative => Confidence::Confirmed,
             Pattern::LIKELY.. => Confidence::Likely,
             _ => Confidence::Possible,
         };
-        let mut quoted: Vec<&Sighting> = own().map(|suspect| suspect.seen).take(MAX_QUOTES).collect();
-        quoted.sort_by_key(|seen| seen.first);
-        quoted.dedup_by_key(|seen| seen.first);
+        let mut quoted: Vec<&MatchGroup> = own().map(|candidate| candidate.group).take(MAX_QUOTES).collect();
+        quoted.sort_by_key(|group| group.first);
+        quoted.dedup_by_key(|group| group.first);
         let symptoms = folded.iter().filter(|(root, _)| *root == cause.name).take(MAX_QUOTES);
         findings.push(Finding {
             cause: cause.name.to_owned(),
-            link: own().filter(|suspect| suspect.odds == best.odds).filter_map(Suspect::link).min(),
+            link: own().filter(|candidate| candidate.odds == best.odds).filter_map(Candidate::link).min(),
             severity: if is_warning { Severity::Warning } else { Severity::Blocker },
             confidence,
             summary: cause.title.to_owned(),
-            evidence: quoted.iter().map(|seen| Evidence { from: lines(seen), text: seen.quote.clone() }).collect(),
+            evidence: quoted
+                .iter()
+                .map(|group| Evidence { from: describe_lines(group), text: group.quote.clone() })
+                .collect(),
             fix: vec![Fix {
                 on: "the affected machine".to_owned(),
                 text: cause.advice.to_owned(),
                 command: cause.command.map(str::to_owned),
                 ..Fix::default()
             }],
-            explains: symptoms.map(|(_, seen)| format!("{}: {}", lines(seen), seen.quote)).collect(),
+            explains: symptoms.map(|(_, group)| format!("{}: {}", describe_lines(group), group.quote)).collect(),
             path: None,
             check: (confidence != Confidence::Confirmed).then(|| cause.check.to_owned()),
             relations: Default::default(),
@@ -200,13 +215,13 @@ fn findings(ranked: &[Suspect], folded: &[(&str, &Sighting)]) -> Vec<Finding> {
     findings
 }
 
-fn lines(seen: &Sighting) -> String {
-    let first = match seen.joined_to {
-        Some(end) => format!("lines {}-{end}", seen.first.line),
-        None => format!("line {}", seen.first.line),
+fn describe_lines(group: &MatchGroup) -> String {
+    let first = match group.joined_to {
+        Some(end) => format!("lines {}-{end}", group.first.line),
+        None => format!("line {}", group.first.line),
     };
-    match seen.count {
+    match group.count {
         ..=1 => first,
-        count => format!("{first} ({count} times, to line {})", seen.last.line),
+        count => format!("{first} ({count} times, to line {})", group.last.line),
     }
 }

@@ -1,11 +1,10 @@
-//! Finds which of some thousand words a line holds, in any letter case.
+//! Finds which of several thousand words are in a line, ignoring case.
 //!
-//! An automaton for so many words takes longer to build than a pasted error takes to read, and then waits on memory
-//! for every byte. Here each word leaves a mark for a few of its bytes in a small bit set, and every second position
-//! of the line is looked up there.
+//! An Aho-Corasick automaton for so many words is slow to build, and misses the CPU cache on every byte. Here a few
+//! bytes of each word are hashed into a small bit set, which is checked at every second position of the line.
 
 /// The shortest word that can be found.
-pub const SHORTEST: usize = 5;
+pub const MIN_WORD_BYTES: usize = 5;
 const SLOTS: usize = 1 << 18;
 const BUCKETS: usize = 1 << 12;
 
@@ -29,17 +28,20 @@ fn slot(bytes: u64) -> usize {
 
 /// The slot of each run of 8 bytes in the word, or of 4 in a short word.
 fn slots_of(word: &[u8]) -> impl Iterator<Item = usize> {
-    let runs = word.windows(if word.len() > 8 { 8 } else { SHORTEST - 1 });
+    let runs = word.windows(if word.len() > 8 { 8 } else { MIN_WORD_BYTES - 1 });
     runs.map(|run| slot(run.iter().rfold(0, |bytes, &byte| bytes << 8 | u64::from(byte))))
 }
 
 impl Search {
     /// `words` are in lower case.
     pub fn new(words: Vec<Vec<u8>>) -> Self {
-        // What many wordings share ("failed to") is common in logs too, and makes a poor mark.
+        // Text that many patterns share ("failed to") is also common in logs, so it makes a poor filter.
         let mut uses = vec![0_u8; SLOTS / 4];
-        words.iter().flat_map(|word| slots_of(word)).for_each(|slot| uses[slot / 4] = uses[slot / 4].saturating_add(1));
-        let (mut marks, mut buckets) = (Box::new([0; SLOTS / 64]), vec![Vec::new(); BUCKETS]);
+        for slot in words.iter().flat_map(|word| slots_of(word)) {
+            uses[slot / 4] = uses[slot / 4].saturating_add(1);
+        }
+        let mut marks = Box::new([0; SLOTS / 64]);
+        let mut buckets = vec![Vec::new(); BUCKETS];
         for (id, word) in words.iter().enumerate() {
             let slots: Vec<_> = slots_of(word).enumerate().collect();
             // Of two neighbouring runs, one starts at an even position of the line.

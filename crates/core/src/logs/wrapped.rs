@@ -1,14 +1,14 @@
-//! Puts back together a line that a chat or a terminal wrapped.
+//! Rejoins a line that a chat program or a terminal wrapped.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::sightings::Sightings;
+use super::groups::MatchGroups;
 use super::{Position, index};
 
 /// People paste short texts. Past this many lines the log is a file, and joining would only cost time.
-const PASTED_LINES: u64 = 5000;
+const MAX_PASTED_LINES: u64 = 5000;
 const MAX_PARTS: usize = 24;
 const WIDTHS: std::ops::RangeInclusive<usize> = 16..=320;
 
@@ -22,30 +22,30 @@ static RECORD_START: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 #[derive(Default)]
-pub struct Paragraph {
+pub struct WrappedLine {
     parts: Vec<Vec<u8>>,
     first: Position,
     last: Position,
 }
 
-impl Paragraph {
-    pub fn push(&mut self, place: Position, text: &[u8], sightings: &mut Sightings) {
-        if place.order > PASTED_LINES {
-            return self.flush(sightings);
+impl WrappedLine {
+    pub fn push(&mut self, position: Position, text: &[u8], groups: &mut MatchGroups) {
+        if position.order > MAX_PASTED_LINES {
+            return self.flush(groups);
         }
-        let continues = place.line == self.last.line + 1
+        let continues = position.line == self.last.line + 1
             && self.parts.len() < MAX_PARTS
             && self.parts.last().is_some_and(|part| WIDTHS.contains(&part.len()))
             && !RECORD_START.as_ref().is_some_and(|start| start.is_match(text));
         if !continues {
-            self.flush(sightings);
-            self.first = place;
+            self.flush(groups);
+            self.first = position;
         }
         self.parts.push(text.to_vec());
-        self.last = place;
+        self.last = position;
     }
 
-    pub fn flush(&mut self, sightings: &mut Sightings) {
+    pub fn flush(&mut self, groups: &mut MatchGroups) {
         if self.parts.len() > 1 {
             // A chat breaks at a space. A terminal breaks anywhere, and then only a short line has lost a space.
             let width = self.parts.iter().map(Vec::len).max().unwrap_or_default();
@@ -57,7 +57,7 @@ impl Paragraph {
                 }
             }
             let readings = [self.parts.join(&b' '), unbroken, self.parts.concat()];
-            sightings.read_joined(self.first, self.last, &self.parts, &readings);
+            groups.read_joined(self.first, self.last, &self.parts, &readings);
         }
         self.parts.clear();
     }

@@ -92,7 +92,7 @@ impl BitXor for Bits {
     }
 }
 
-/// What a packet shows to a match.
+/// The value of a packet field, as a match sees it.
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
     Bits(Bits),
@@ -152,7 +152,7 @@ impl Pattern {
         }
     }
 
-    pub fn admits(&self, value: &Value) -> Truth {
+    pub fn matches(&self, value: &Value) -> Truth {
         match (self, value) {
             (Self::Range(first, last), _) => match value.bounds() {
                 (low, high) if high < *first || *last < low => Truth::No,
@@ -164,7 +164,7 @@ impl Pattern {
             (Self::NamePrefix(prefix), Value::Interface(seen)) => seen.starts_with(prefix).into(),
             (Self::NamePrefix(prefix), _) if prefix.is_empty() => Truth::Yes,
             (Self::Tuple(patterns), Value::Tuple(values)) if patterns.len() == values.len() => {
-                Truth::all(patterns.iter().zip(values).map(|(pattern, value)| pattern.admits(value)))
+                Truth::all(patterns.iter().zip(values).map(|(pattern, value)| pattern.matches(value)))
             }
             _ => Truth::Maybe,
         }

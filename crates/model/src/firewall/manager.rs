@@ -1,6 +1,6 @@
-//! Tells from its chains which program wrote a rule, since a change must be made through that program.
+//! Identifies the program that manages a rule, because a change must be made through that program.
 
-use super::model::{Backend, Table};
+use super::model::{Backend, ChainRule, Table};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Manager {
@@ -19,7 +19,8 @@ const KUBERNETES_CHAINS: [&str; 6] = ["KUBE-", "cali-", "CILIUM", "OLD_CILIUM", 
 const KUBERNETES_TABLES: [&str; 4] = ["kube-", "calico", "cilium", "flannel"];
 
 impl Manager {
-    pub(super) fn of(table: &Table, chain: &str, is_policy: bool, zone: Option<&str>) -> Self {
+    pub(super) fn of(table: &Table, chain: &str, rule: Option<&ChainRule>, zone: Option<&str>) -> Self {
+        let is_policy = rule.is_none();
         // A disabled ufw leaves its chains behind, empty.
         let has_rules = |name: &str| table.chains.get(name).is_some_and(|chain| !chain.rules.is_empty());
         let ufw_is_on = has_rules("ufw-before-input") || has_rules("ufw6-before-input");

@@ -12,9 +12,9 @@ mod model;
 mod nft;
 mod packet;
 mod port;
-mod scene;
 mod symbols;
 mod traversal;
+mod view;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -23,11 +23,11 @@ use self::model::{Backend, ChainRule, Family, Table};
 use self::nft::Listing;
 pub use self::packet::{Direction, Packet, Protocol, Traffic};
 pub use self::port::Port;
-use self::scene::PacketState;
 use self::traversal::Traversal;
+use self::view::PacketState;
 pub use ipnet::IpNet;
 
-/// A longer dump is not read, and makes every pass unsure.
+/// A longer dump is not read, so no packet is then sure to pass.
 pub const MAX_DUMP_BYTES: usize = 64 << 20;
 
 /// What the host printed. Any may be empty: a host can lack nft or iptables.
@@ -51,32 +51,32 @@ pub struct Dumps<'a> {
 pub enum Verdict {
     Passes,
     Stopped(Stop),
-    /// This may stop it, depending on something that the dumps do not show.
+    /// This rule may stop the packet, depending on something that the dumps do not show.
     Unsure(Stop),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stop {
     pub quote: String,
-    /// The sender is told, rather than left waiting.
+    /// The rule rejects the packet, so the sender gets an error instead of a timeout.
     pub rejects: bool,
     pub manager: Manager,
     /// The shell command that lets just this traffic past this rule; another table may still stop it.
-    /// None where a command would not hold, as in the chains that Kubernetes rewrites.
+    /// None if the change would not last, as in the chains that Kubernetes rewrites.
     pub allow: Option<String>,
-    site: Option<Box<allow::Site>>,
+    location: Option<Box<allow::DropLocation>>,
 }
 
 impl Stop {
     /// Like `allow`, for other traffic that goes the same way. None too for traffic of the other address family,
     /// and for traffic so wide that allowing it would switch the firewall off.
     pub fn allow_for(&self, traffic: &Traffic) -> Option<String> {
-        allow::command(self.site.as_ref()?, &self.manager, traffic)
+        allow::command(self.location.as_ref()?, &self.manager, traffic)
     }
 
     /// Stands for rules that could not be read or followed.
     fn unread(quote: String, manager: Manager) -> Self {
-        Self { quote, rejects: false, manager, allow: None, site: None }
+        Self { quote, rejects: false, manager, allow: None, location: None }
     }
 }
 
@@ -90,8 +90,8 @@ pub struct Firewall {
 impl Firewall {
     pub fn parse(dumps: &Dumps) -> Self {
         let mut firewall = Self::default();
-        let listing = Listing::parse(clean(dumps.nft_text).unwrap_or_default());
-        let json = clean(dumps.nft_json);
+        let listing = Listing::parse(trim_dump(dumps.nft_text).unwrap_or_default());
+        let json = trim_dump(dumps.nft_json);
         let native = json.and_then(|json| nft::parse(json, &listing));
         let json_is_unread = native.is_none();
         firewall.tables = native.unwrap_or_default();
@@ -102,12 +102,15 @@ impl Firewall {
             (dumps.iptables_legacy, Backend::IptablesLegacy, Family::Ip),
             (dumps.ip6tables_legacy, Backend::IptablesLegacy, Family::Ip6),
         ] {
-            let saved = clean(text).map_or_else(iptables::Saved::unread, |text| iptables::parse(text, backend, family));
-            if !saved.is_whole && (backend == Backend::IptablesLegacy || json_is_unread) {
+            let saved = trim_dump(text)
+                .map_or_else(iptables::SavedTables::unread, |text| iptables::parse(text, backend, family));
+            if !saved.is_complete && (backend == Backend::IptablesLegacy || json_is_unread) {
                 let quote = format!("{}: some of its rules could not be read", backend.program(family));
                 firewall.gaps.push((family, Stop::unread(quote, Manager::Iptables)));
             }
-            saved.tables.into_iter().for_each(|table| firewall.adopt(table));
+            for table in saved.tables {
+                firewall.add_iptables_table(table);
+            }
         }
 
         let is_read = |(family, name): (Family, &str)| {
@@ -128,13 +131,15 @@ impl Firewall {
     }
 
     /// nft lists iptables-nft's tables too, but without the options of their extensions, so the saved form wins.
-    fn adopt(&mut self, mut saved: Table) {
-        let is_twin = |table: &&mut Table| {
+    fn add_iptables_table(&mut self, mut saved: Table) {
+        let is_same_table = |table: &&mut Table| {
             table.backend == Backend::Nft && table.family == saved.family && table.name == saved.name
         };
-        if let Some(twin) = self.tables.iter_mut().find(is_twin).filter(|_| saved.is_in_nftables()) {
-            saved.awake = twin.awake;
-            for (name, listed) in &mut twin.chains {
+        if saved.is_in_nftables()
+            && let Some(nft_table) = self.tables.iter_mut().find(is_same_table)
+        {
+            saved.is_active = nft_table.is_active;
+            for (name, listed) in &mut nft_table.chains {
                 if let Some(chain) = saved.chains.get_mut(name) {
                     listed.base = None;
                     restore_native_rules(&mut chain.rules, &listed.rules);
@@ -153,12 +158,12 @@ impl Firewall {
     pub fn judge(&self, packet: &Packet) -> Verdict {
         let packet = packet.canonical();
         let mut traversal = Traversal::new(&self.tables, &packet);
-        let passed = !traversal.cross(self.start(&packet)).is_empty();
-        if traversal.gave_up() {
-            let quote = "the firewall's rules are too many or too tangled to follow".to_owned();
+        let passed = !traversal.traverse(self.initial_states(&packet)).is_empty();
+        if traversal.is_over_limit() {
+            let quote = "the firewall's rules are too many or too complex for joinctl to evaluate".to_owned();
             return Verdict::Unsure(Stop::unread(quote, Manager::Nftables));
         }
-        let gap = self.gaps.iter().find(|(family, _)| family.carries(packet.destination));
+        let gap = self.gaps.iter().find(|(family, _)| family.handles(packet.destination));
         match (traversal.stop(), gap) {
             (Some(stop), _) if !passed => Verdict::Stopped(stop),
             (Some(stop), _) => Verdict::Unsure(stop),
@@ -167,17 +172,13 @@ impl Firewall {
         }
     }
 
-    /// An answer inherits what the rules did to the connection's first packet.
-    fn start(&self, packet: &Packet) -> Vec<PacketState<'_>> {
+    /// A reply inherits the conntrack state of the connection's first packet.
+    fn initial_states(&self, packet: &Packet) -> Vec<PacketState<'_>> {
         let mut states = Vec::new();
         if packet.reply {
             let first = packet.answer();
-            states.extend(
-                Traversal::new(&self.tables, &first)
-                    .cross(vec![PacketState::default()])
-                    .iter()
-                    .map(PacketState::for_answer),
-            );
+            let passed = Traversal::new(&self.tables, &first).traverse(vec![PacketState::default()]);
+            states.extend(passed.iter().map(PacketState::for_reply));
         }
         if states.is_empty() {
             states.push(PacketState::default());
@@ -190,7 +191,7 @@ impl Firewall {
         let address = address.to_canonical();
         let anywhere = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         let packet = Packet::new(Direction::Out, Protocol::Tcp, anywhere, address, Some(port));
-        Traversal::new(&self.tables, &packet).diversions()
+        Traversal::new(&self.tables, &packet).dnat_rules()
     }
 }
 
@@ -205,6 +206,6 @@ fn restore_native_rules(saved: &mut Vec<ChainRule>, listed: &[ChainRule]) {
     }
 }
 
-fn clean(dump: &str) -> Option<&str> {
+fn trim_dump(dump: &str) -> Option<&str> {
     (dump.len() <= MAX_DUMP_BYTES).then(|| dump.trim_start_matches('\u{feff}').trim())
 }

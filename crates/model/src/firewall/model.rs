@@ -1,4 +1,4 @@
-//! Rules in one form, whichever program wrote them.
+//! One model for the rules of nftables and iptables.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -53,7 +53,7 @@ impl Family {
         }
     }
 
-    pub fn carries(self, address: IpAddr) -> bool {
+    pub fn handles(self, address: IpAddr) -> bool {
         self != if address.is_ipv4() { Self::Ip6 } else { Self::Ip }
     }
 }
@@ -64,30 +64,32 @@ pub struct Table {
     pub family: Family,
     pub name: String,
     /// No for a dormant table.
-    pub awake: Truth,
-    /// Only the process that made it may change it.
+    pub is_active: Truth,
+    /// The table has nft's `owner` flag: only the process that created it may change it.
     pub is_owned: bool,
     pub chains: BTreeMap<String, Chain>,
 }
 
 impl Table {
     pub fn new(backend: Backend, family: Family, name: &str) -> Self {
-        Self { backend, family, name: name.to_owned(), awake: Truth::Yes, is_owned: false, chains: BTreeMap::new() }
+        Self { backend, family, name: name.to_owned(), is_active: Truth::Yes, is_owned: false, chains: BTreeMap::new() }
     }
 
     pub fn is_in_nftables(&self) -> bool {
         self.backend != Backend::IptablesLegacy
     }
 
-    /// Quotes a rule, or with none the chain's policy.
+    /// Quotes the rule, or the chain's policy if there is no rule.
     pub fn quote(&self, chain: &str, rule: Option<&ChainRule>) -> String {
-        let (program, family, table) = (self.backend.program(self.family), self.family.name(), &self.name);
+        let program = self.backend.program(self.family);
+        let family = self.family.name();
+        let table = &self.name;
         match (self.backend, rule) {
-            (_, Some(ChainRule { place, text, is_from_nft: true, .. })) => {
-                format!("nft: table {family} {table}, chain {chain}, handle {place}: {text}")
+            (_, Some(ChainRule { number, text, is_from_nft: true, .. })) => {
+                format!("nft: table {family} {table}, chain {chain}, handle {number}: {text}")
             }
             (Backend::Nft, None) => format!("nft: table {family} {table}, chain {chain}: policy drop"),
-            (_, Some(ChainRule { place, text, .. })) => format!("{program}: {table} {chain}, rule {place}: {text}"),
+            (_, Some(ChainRule { number, text, .. })) => format!("{program}: {table} {chain}, rule {number}: {text}"),
             (_, None) => format!("{program}: {table} {chain} policy DROP"),
         }
     }
@@ -95,22 +97,22 @@ impl Table {
 
 #[derive(Clone, Debug, Default)]
 pub struct Chain {
-    pub base: Option<Base>,
+    pub base: Option<BaseChain>,
     pub rules: Vec<ChainRule>,
 }
 
-/// What makes a chain a base chain.
+/// The hook, priority and policy of a base chain.
 #[derive(Clone, Debug)]
-pub struct Base {
+pub struct BaseChain {
     pub hook: Hook,
     pub priority: i64,
     pub is_nat: bool,
     pub drops_by_policy: bool,
-    /// Which packets it sees: ingress and egress chains are tied to devices.
-    pub sees: Test,
+    /// Selects the packets that enter the chain. Ingress and egress chains are bound to devices.
+    pub applies: Match,
 }
 
-impl Base {
+impl BaseChain {
     /// The kernel runs every NAT chain from one fixed place, where their own priorities only order them.
     pub fn position(&self) -> i64 {
         match (self.is_nat, self.hook) {
@@ -150,18 +152,18 @@ impl Hook {
 #[derive(Clone, Debug)]
 pub struct ChainRule {
     /// The nft handle, or the iptables rule number.
-    pub place: u64,
+    pub number: u64,
     pub text: String,
     pub steps: Vec<Step>,
-    /// The place and the text are nft's.
+    /// The handle and the text come from nft, not from iptables-save.
     pub is_from_nft: bool,
-    /// Holds something that only nft can have written.
+    /// The rule uses a feature that iptables cannot have written.
     pub is_native: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    Test(Test),
+    Match(Match),
     SetMark(Expr),
     SetConnectionMark(Expr),
     NoTrack,
@@ -180,10 +182,10 @@ pub enum Action {
     Jump(String),
     Goto(String),
     /// DNAT or REDIRECT, to one of these.
-    Divert(Vec<Target>),
+    Dnat(Vec<Target>),
     Masquerade,
-    /// May accept, drop or go on: a queue to user space, or something that is not understood.
-    Opaque,
+    /// The packet may be accepted, be dropped or continue: a queue to user space, or an unsupported statement.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -200,20 +202,20 @@ impl Target {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change<T> {
-    Kept,
+    Unchanged,
     To(T),
     Unknown,
 }
 
 #[derive(Clone, Debug)]
-pub enum Test {
+pub enum Match {
     In(Expr, Arc<[Pattern]>),
-    Not(Box<Test>),
-    Any(Vec<Test>),
+    Not(Box<Match>),
+    Any(Vec<Match>),
     Always(Truth),
 }
 
-impl Test {
+impl Match {
     pub const UNKNOWN: Self = Self::Always(Truth::Maybe);
 
     pub fn is(expr: impl Into<Expr>, pattern: Pattern) -> Self {
@@ -225,7 +227,7 @@ impl Test {
     }
 
     pub fn has_any_bit(expr: impl Into<Expr>, bits: u128) -> Self {
-        Self::equals(expr.into().masked(bits), 0).negated_if(true)
+        Self::Not(Box::new(Self::equals(expr.into().masked(bits), 0)))
     }
 
     pub fn negated_if(self, negate: bool) -> Self {
@@ -238,7 +240,7 @@ pub enum Expr {
     Field(Field),
     Number(u128),
     /// A number from the first to the second, picked at random or by a hash.
-    Pick(u128, u128),
+    Generated(u128, u128),
     Bitwise(Operator, Box<Expr>, Box<Expr>),
     Tuple(Vec<Expr>),
     Unknown,

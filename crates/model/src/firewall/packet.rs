@@ -1,4 +1,4 @@
-//! What a firewall is asked about.
+//! The packets and traffic that a firewall is evaluated for.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -28,7 +28,7 @@ impl Protocol {
     }
 
     /// The name, for a protocol that has ports.
-    pub(super) fn with_ports(self) -> Option<&'static str> {
+    pub(super) fn name_if_it_has_ports(self) -> Option<&'static str> {
         match self.number() {
             6 => Some("tcp"),
             17 => Some("udp"),
@@ -50,7 +50,7 @@ pub struct Packet {
     /// None: unknown. It is then `lo` when an address is a loopback one or both are the same, and otherwise not `lo`.
     pub in_interface: Option<String>,
     pub out_interface: Option<String>,
-    /// The answer of an established connection, else its first packet.
+    /// True for a reply in an established connection, false for the connection's first packet.
     pub reply: bool,
     /// A Service packet whose addresses are given as they are after DNAT. To have the host's own rules translate a
     /// packet, give the Service's address and leave this false.
@@ -111,7 +111,7 @@ impl Packet {
     }
 
     /// Whether the host is talking to itself.
-    pub(super) fn is_looped(&self) -> bool {
+    pub(super) fn is_loopback(&self) -> bool {
         let interface = match self.direction {
             Direction::In => &self.in_interface,
             Direction::Out => &self.out_interface,
@@ -124,7 +124,7 @@ impl Packet {
     }
 }
 
-/// Packets to let through. None means any; the way is that of the [`Stop`](super::Stop) that is asked.
+/// The packets to allow. None means any. The direction comes from the [`Stop`](super::Stop).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     pub protocol: Option<Protocol>,
@@ -132,7 +132,7 @@ pub struct Traffic {
     pub destination: Option<IpNet>,
     pub source_port: Option<u16>,
     pub destination_port: Option<u16>,
-    /// Only answers of established connections.
+    /// Only replies in established connections.
     pub reply: bool,
 }
 
@@ -141,7 +141,7 @@ impl From<&Packet> for Traffic {
         let known = |address: IpAddr| (!address.is_unspecified()).then(|| address.to_canonical().into());
         Self {
             protocol: Some(packet.protocol),
-            // Whatever goes out is the host's own, and the address that it picks can change.
+            // An outgoing packet always comes from this host, and its source address can change.
             source: known(packet.source).filter(|_| packet.direction != Direction::Out),
             destination: known(packet.destination),
             source_port: packet.source_port,

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 
-use super::allow::Site;
+use super::allow::DropLocation;
 use super::logic::{Truth, covers};
-use super::model::{Action, Base, CONNTRACK_PRIORITY, ChainRule, Change, DNAT_PRIORITY, Hook, Step, Table};
-use super::scene::{PacketState, Scene};
+use super::model::{Action, BaseChain, CONNTRACK_PRIORITY, ChainRule, Change, DNAT_PRIORITY, Hook, Step, Table};
+use super::view::{PacketState, PacketView};
 use super::{Direction, Manager, Packet, Stop, manager};
 
-/// Past any of these the walk gives up, and the verdict is unsure.
+/// If a traversal exceeds any of these limits, it stops and the verdict is unsure.
 const MAX_WORK: usize = 4_000_000;
 const MAX_BRANCHES: usize = 512;
 const MAX_DEPTH: usize = 48;
@@ -18,28 +18,34 @@ const MASQUERADE_MARKERS: [&str; 2] = ["KUBE-MARK-MASQ", "mark-for-masquerade"];
 
 type States<'a> = Vec<PacketState<'a>>;
 
-/// A place in the rules.
+/// A rule, or a chain's policy, and the base chain from which the packet reached it.
 #[derive(Clone, Copy)]
-struct Place<'a, 'p> {
+struct Location<'a, 'p> {
     table: &'a Table,
     base_name: &'a str,
-    base: &'a Base,
-    scene: Scene<'p>,
+    base: &'a BaseChain,
+    view: PacketView<'p>,
     chain: &'a str,
-    /// None: the policy.
+    /// None for the chain's policy.
     rule: Option<&'a ChainRule>,
     depth: usize,
 }
 
-struct Hit<'a, 'p> {
-    place: Place<'a, 'p>,
+struct Blocked<'a, 'p> {
+    location: Location<'a, 'p>,
     state: PacketState<'a>,
-    rejects: bool,
+    verdict: Denial,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Denial {
+    Drop,
+    Reject,
 }
 
 /// Where the branches go after a rule.
 #[derive(Default)]
-struct Onward<'a> {
+struct Branches<'a> {
     next_rule: States<'a>,
     returned: States<'a>,
 }
@@ -49,36 +55,37 @@ pub struct Traversal<'a, 'p> {
     packet: &'p Packet,
     /// The branches that the current base chain has let through.
     accepted: States<'a>,
-    hit: Option<Hit<'a, 'p>>,
-    diversions: Vec<Place<'a, 'p>>,
+    blocked: Option<Blocked<'a, 'p>>,
+    dnat_rules: Vec<Location<'a, 'p>>,
     work: Cell<usize>,
 }
 
 impl<'a, 'p> Traversal<'a, 'p> {
     pub fn new(tables: &'a [Table], packet: &'p Packet) -> Self {
-        Self { tables, packet, accepted: Vec::new(), hit: None, diversions: Vec::new(), work: Cell::new(0) }
+        Self { tables, packet, accepted: Vec::new(), blocked: None, dnat_rules: Vec::new(), work: Cell::new(0) }
     }
 
-    pub fn gave_up(&self) -> bool {
+    pub fn is_over_limit(&self) -> bool {
         self.work.get() > MAX_WORK
     }
 
-    /// Returns the branches that get all the way.
-    pub fn cross(&mut self, states: States<'a>) -> States<'a> {
+    /// Returns the branches that pass every hook.
+    pub fn traverse(&mut self, states: States<'a>) -> States<'a> {
         use Hook::{Egress, Forward, Ingress, Input, Output, Postrouting, Prerouting};
         let packet = self.packet;
-        if packet.is_looped() {
+        if packet.is_loopback() {
             return self.hooks(&[Output, Postrouting, Egress, Ingress, Prerouting, Input], states);
         }
         if packet.direction == Direction::Out {
             return self.hooks(&[Output, Postrouting, Egress], states);
         }
-        let (mut delivered, mut forwarded) = (Vec::new(), Vec::new());
+        let mut delivered = Vec::new();
+        let mut forwarded = Vec::new();
         for state in self.hooks(&[Ingress, Prerouting], states) {
-            let is_local = match state.diverted.filter(|_| !packet.reply) {
+            let is_local = match state.dnat_target.filter(|_| !packet.reply) {
                 Some(target) if target.is_local => Truth::Yes,
                 // The dumps do not say whether the new address is one of this host's.
-                Some(target) if ![Change::Kept, Change::To(packet.destination)].contains(&target.address) => {
+                Some(target) if ![Change::Unchanged, Change::To(packet.destination)].contains(&target.address) => {
                     Truth::Maybe
                 }
                 _ => (packet.direction == Direction::In).into(),
@@ -96,85 +103,86 @@ impl<'a, 'p> Traversal<'a, 'p> {
     }
 
     /// Quotes the rules that divert the packet in the output hook.
-    pub fn diversions(mut self) -> Vec<String> {
-        for place in self.base_chains(Hook::Output).into_iter().filter(|place| place.base.is_nat) {
-            self.base_chain(place, vec![PacketState::default()]);
+    pub fn dnat_rules(mut self) -> Vec<String> {
+        for location in self.base_chains(Hook::Output).into_iter().filter(|location| location.base.is_nat) {
+            self.base_chain(location, vec![PacketState::default()]);
         }
-        let mut quotes: Vec<_> = self.diversions.iter().map(|at| at.table.quote(at.chain, at.rule)).collect();
+        let mut quotes: Vec<_> = self.dnat_rules.iter().map(|at| at.table.quote(at.chain, at.rule)).collect();
         quotes.dedup();
         quotes
     }
 
-    /// The rule to blame, if any branch was stopped.
+    /// The blocking rule, if any branch was stopped.
     pub fn stop(&self) -> Option<Stop> {
-        let Hit { place, state, rejects } = self.hit.as_ref()?;
-        let site = Site {
-            backend: place.table.backend,
-            family: place.table.family,
-            table: place.table.name.clone(),
-            base_chain: place.base_name.to_owned(),
-            hook: place.base.hook,
-            chain: place.chain.to_owned(),
-            rule: place.rule.map(|rule| rule.text.clone()),
-            is_tracked: place.scene.is_tracked(state),
+        let Blocked { location, state, verdict } = self.blocked.as_ref()?;
+        let drop_location = DropLocation {
+            backend: location.table.backend,
+            family: location.table.family,
+            table: location.table.name.clone(),
+            base_chain: location.base_name.to_owned(),
+            hook: location.base.hook,
+            chain: location.chain.to_owned(),
+            rule: location.rule.map(|rule| rule.text.clone()),
+            is_tracked: location.view.is_tracked(state),
             // An accept at the top of a NAT chain would also skip the translation.
-            takes_rules: !place.table.is_owned && !place.base.is_nat,
+            takes_rules: !location.table.is_owned && !location.base.is_nat,
         };
         let mut stop = Stop {
-            quote: place.table.quote(place.chain, place.rule),
-            rejects: *rejects,
-            manager: Manager::of(place.table, place.chain, place.rule.is_none(), state.zone),
+            quote: location.table.quote(location.chain, location.rule),
+            rejects: *verdict == Denial::Reject,
+            manager: Manager::of(location.table, location.chain, location.rule, state.zone),
             allow: None,
-            site: Some(Box::new(site)),
+            location: Some(Box::new(drop_location)),
         };
-        stop.allow = place.scene.traffic(state).and_then(|traffic| stop.allow_for(&traffic));
+        stop.allow = location.view.traffic(state).and_then(|traffic| stop.allow_for(&traffic));
         Some(stop)
     }
 
     fn hooks(&mut self, hooks: &[Hook], mut states: States<'a>) -> States<'a> {
         for hook in hooks {
-            for place in self.base_chains(*hook) {
-                states = self.base_chain(place, states);
+            for location in self.base_chains(*hook) {
+                states = self.base_chain(location, states);
             }
         }
         states
     }
 
-    fn base_chains(&self, hook: Hook) -> Vec<Place<'a, 'p>> {
+    fn base_chains(&self, hook: Hook) -> Vec<Location<'a, 'p>> {
         let packet = self.packet;
-        let mut places = Vec::new();
-        for table in self.tables.iter().filter(|table| table.family.carries(packet.destination)) {
+        let mut locations = Vec::new();
+        for table in self.tables.iter().filter(|table| table.family.handles(packet.destination)) {
             for (name, chain) in &table.chains {
                 if let Some(base) = chain.base.as_ref().filter(|base| base.hook == hook) {
-                    let scene = Scene { packet, hook, position: base.position() };
-                    places.push(Place { table, base_name: name, base, scene, chain: name, rule: None, depth: 0 });
+                    let view = PacketView { packet, hook, position: base.position() };
+                    locations.push(Location { table, base_name: name, base, view, chain: name, rule: None, depth: 0 });
                 }
             }
         }
-        places.sort_by_key(|place| (place.base.position(), place.base.priority));
-        places
+        locations.sort_by_key(|location| (location.base.position(), location.base.priority));
+        locations
     }
 
-    fn base_chain(&mut self, place: Place<'a, 'p>, states: States<'a>) -> States<'a> {
+    fn base_chain(&mut self, location: Location<'a, 'p>, states: States<'a>) -> States<'a> {
         let mut entering = Vec::new();
         for state in states {
-            let is_seen = self.sees(place, &state);
-            if is_seen != Truth::Yes {
+            let does_apply = self.applies(location, &state);
+            if does_apply != Truth::Yes {
                 self.accepted.push(state.clone());
             }
-            if is_seen != Truth::No {
+            if does_apply != Truth::No {
                 entering.push(state);
             }
         }
-        if self.packet.dnat && place.base.is_nat && place.scene.position == DNAT_PRIORITY {
+        if self.packet.dnat && location.base.is_nat && location.view.position == DNAT_PRIORITY {
             // The caller has done the translation, which may also have marked the packet.
-            let translated = self.marked_by_translation(place, entering);
+            let translated = self.marked_by_translation(location, entering);
             self.accepted.extend(translated);
         } else {
-            for state in self.chain(place, place.base_name, entering) {
-                match place.base.drops_by_policy {
-                    true => self.record(place, state, false),
-                    false => self.accepted.push(state),
+            for state in self.chain(location, location.base_name, entering) {
+                if location.base.drops_by_policy {
+                    self.record_block(location, state, Denial::Drop);
+                } else {
+                    self.accepted.push(state);
                 }
             }
         }
@@ -184,11 +192,11 @@ impl<'a, 'p> Traversal<'a, 'p> {
     }
 
     /// In iptables mode kube-proxy forwards what it has marked, so the mark decides whether a policy of DROP is reached.
-    fn marked_by_translation(&mut self, place: Place<'a, 'p>, entering: States<'a>) -> States<'a> {
+    fn marked_by_translation(&mut self, location: Location<'a, 'p>, entering: States<'a>) -> States<'a> {
         let markers: Vec<_> =
-            MASQUERADE_MARKERS.into_iter().filter(|name| place.table.chains.contains_key(*name)).collect();
+            MASQUERADE_MARKERS.into_iter().filter(|name| location.table.chains.contains_key(*name)).collect();
         let Some(service) = self.packet.service.filter(|_| !markers.is_empty()) else {
-            let marked = markers.into_iter().flat_map(|marker| self.chain(place, marker, entering.clone()));
+            let marked = markers.into_iter().flat_map(|marker| self.chain(location, marker, entering.clone()));
             return marked.chain(entering.clone()).collect();
         };
         let dialled = Packet {
@@ -198,30 +206,32 @@ impl<'a, 'p> Traversal<'a, 'p> {
             ..self.packet.clone()
         };
         let mut traversal = Traversal::new(self.tables, &dialled);
-        let states =
-            traversal.base_chain(Place { scene: Scene { packet: &dialled, ..place.scene }, ..place }, entering.clone());
-        self.spend(traversal.work.get());
+        let states = traversal.base_chain(
+            Location { view: PacketView { packet: &dialled, ..location.view }, ..location },
+            entering.clone(),
+        );
+        self.add_work(traversal.work.get());
         if states.is_empty() {
             return entering;
         }
-        states.into_iter().map(|state| PacketState { diverted: None, ..state }).collect()
+        states.into_iter().map(|state| PacketState { dnat_target: None, ..state }).collect()
     }
 
-    fn sees(&self, place: Place, state: &PacketState) -> Truth {
+    fn applies(&self, location: Location, state: &PacketState) -> Truth {
         // NAT chains see only a tracked connection's first packet, once, until one of them has translated it.
-        let is_translated = match place.base.hook {
-            Hook::Prerouting => state.diverted.is_some() || self.packet.is_looped(),
-            Hook::Output => state.diverted.is_some(),
+        let is_translated = match location.base.hook {
+            Hook::Prerouting => state.dnat_target.is_some() || self.packet.is_loopback(),
+            Hook::Output => state.dnat_target.is_some(),
             _ => state.is_masqueraded,
         };
-        if place.base.is_nat && (self.packet.reply || state.is_untracked || is_translated) {
+        if location.base.is_nat && (self.packet.reply || state.is_untracked || is_translated) {
             return Truth::No;
         }
-        place.table.awake.min(place.scene.decide(&place.base.sees, state, &self.work))
+        location.table.is_active.min(location.view.evaluate(&location.base.applies, state, &self.work))
     }
 
     /// Returns the branches that come back from the chain.
-    fn chain(&mut self, from: Place<'a, 'p>, name: &'a str, mut states: States<'a>) -> States<'a> {
+    fn chain(&mut self, from: Location<'a, 'p>, name: &'a str, mut states: States<'a>) -> States<'a> {
         let Some(chain) = from.table.chains.get(name).filter(|_| from.depth < MAX_DEPTH) else {
             self.work.set(usize::MAX);
             return Vec::new();
@@ -231,52 +241,58 @@ impl<'a, 'p> Traversal<'a, 'p> {
                 state.zone.get_or_insert(zone);
             }
         }
-        let mut onward = Onward::default();
+        let mut branches = Branches::default();
         for rule in &chain.rules {
             if states.is_empty() {
                 break;
             }
-            let place = Place { chain: name, rule: Some(rule), depth: from.depth + 1, ..from };
+            let location = Location { chain: name, rule: Some(rule), depth: from.depth + 1, ..from };
             for state in states.drain(..) {
-                self.rule(place, rule, state, &mut onward);
+                self.rule(location, rule, state, &mut branches);
             }
-            std::mem::swap(&mut states, &mut onward.next_rule);
+            std::mem::swap(&mut states, &mut branches.next_rule);
             self.merge(&mut states);
         }
-        states.append(&mut onward.returned);
+        states.append(&mut branches.returned);
         self.merge(&mut states);
         states
     }
 
-    fn rule(&mut self, place: Place<'a, 'p>, rule: &'a ChainRule, mut state: PacketState<'a>, onward: &mut Onward<'a>) {
-        if !self.spend(1 + rule.steps.len()) {
+    fn rule(
+        &mut self,
+        location: Location<'a, 'p>,
+        rule: &'a ChainRule,
+        mut state: PacketState<'a>,
+        branches: &mut Branches<'a>,
+    ) {
+        if !self.add_work(1 + rule.steps.len()) {
             return;
         }
-        let scene = place.scene;
+        let view = location.view;
         for step in &rule.steps {
             match step {
-                Step::Test(test) => match scene.decide(test, &state, &self.work) {
+                Step::Match(condition) => match view.evaluate(condition, &state, &self.work) {
                     Truth::Yes => {}
-                    Truth::Maybe => onward.next_rule.push(state.clone()),
+                    Truth::Maybe => branches.next_rule.push(state.clone()),
                     Truth::No => break,
                 },
-                Step::SetMark(expr) => state.mark = scene.value(expr, &state).bits(),
-                Step::SetConnectionMark(expr) => state.connection_mark = scene.value(expr, &state).bits(),
+                Step::SetMark(expr) => state.mark = view.value(expr, &state).bits(),
+                Step::SetConnectionMark(expr) => state.connection_mark = view.value(expr, &state).bits(),
                 Step::NoTrack => {
-                    let is_first_hook = scene.hook == Hook::Output || !self.packet.is_looped();
-                    let is_in_time = scene.hook == Hook::Ingress || scene.position < CONNTRACK_PRIORITY;
+                    let is_first_hook = view.hook == Hook::Output || !self.packet.is_loopback();
+                    let is_in_time = view.hook == Hook::Ingress || view.position < CONNTRACK_PRIORITY;
                     state.is_untracked |= is_first_hook && is_in_time;
                 }
-                Step::Act(action) => return self.act(place, action, state, onward),
+                Step::Act(action) => return self.apply(location, action, state, branches),
                 Step::Map(key, entries) => {
-                    self.spend(entries.len());
-                    let key = scene.value(key, &state);
+                    self.add_work(entries.len());
+                    let key = view.value(key, &state);
                     let mut is_found = covers(entries.iter().map(|(pattern, _)| pattern), &key);
                     for (pattern, action) in entries.iter() {
-                        let truth = pattern.admits(&key);
+                        let truth = pattern.matches(&key);
                         is_found |= truth == Truth::Yes;
-                        if truth != Truth::No && !self.gave_up() {
-                            self.act(place, action, state.clone(), onward);
+                        if truth != Truth::No && !self.is_over_limit() {
+                            self.apply(location, action, state.clone(), branches);
                         }
                     }
                     if is_found {
@@ -286,44 +302,50 @@ impl<'a, 'p> Traversal<'a, 'p> {
                 }
             }
         }
-        onward.next_rule.push(state);
+        branches.next_rule.push(state);
     }
 
-    fn act(&mut self, place: Place<'a, 'p>, action: &'a Action, state: PacketState<'a>, onward: &mut Onward<'a>) {
+    fn apply(
+        &mut self,
+        location: Location<'a, 'p>,
+        action: &'a Action,
+        state: PacketState<'a>,
+        branches: &mut Branches<'a>,
+    ) {
         match action {
             Action::Accept => self.accepted.push(state),
-            Action::Drop => self.record(place, state, false),
-            Action::Reject => self.record(place, state, true),
-            Action::Continue => onward.next_rule.push(state),
-            Action::Return => onward.returned.push(state),
-            Action::Jump(name) => onward.next_rule.extend(self.chain(place, name, vec![state])),
-            Action::Goto(name) => onward.returned.extend(self.chain(place, name, vec![state])),
+            Action::Drop => self.record_block(location, state, Denial::Drop),
+            Action::Reject => self.record_block(location, state, Denial::Reject),
+            Action::Continue => branches.next_rule.push(state),
+            Action::Return => branches.returned.push(state),
+            Action::Jump(name) => branches.next_rule.extend(self.chain(location, name, vec![state])),
+            Action::Goto(name) => branches.returned.extend(self.chain(location, name, vec![state])),
             Action::Masquerade => self.accepted.push(PacketState { is_masqueraded: true, ..state }),
-            Action::Divert(targets) => {
-                self.spend(targets.len());
-                if self.diversions.len() < MAX_BRANCHES {
-                    self.diversions.push(place);
+            Action::Dnat(targets) => {
+                self.add_work(targets.len());
+                if self.dnat_rules.len() < MAX_BRANCHES {
+                    self.dnat_rules.push(location);
                 }
-                let diverted =
-                    |target: &_| PacketState { diverted: Some(place.scene.resolve(*target)), ..state.clone() };
-                self.accepted.extend(targets.iter().map(diverted));
+                let dnat_target =
+                    |target: &_| PacketState { dnat_target: Some(location.view.resolve(*target)), ..state.clone() };
+                self.accepted.extend(targets.iter().map(dnat_target));
             }
-            Action::Opaque => {
-                self.record(place, state.clone(), false);
+            Action::Unknown => {
+                self.record_block(location, state.clone(), Denial::Drop);
                 self.accepted.push(state.clone());
-                onward.next_rule.push(state);
+                branches.next_rule.push(state);
             }
         }
     }
 
-    /// Keeps the last stop, which is the one that the packet meets when no doubtful rule before it matches.
-    fn record(&mut self, place: Place<'a, 'p>, state: PacketState<'a>, rejects: bool) {
-        self.hit = Some(Hit { place, state, rejects });
+    /// Keeps the last blocking rule. That is the one that applies if none of the uncertain rules before it matches.
+    fn record_block(&mut self, location: Location<'a, 'p>, state: PacketState<'a>, verdict: Denial) {
+        self.blocked = Some(Blocked { location, state, verdict });
     }
 
-    fn spend(&self, work: usize) -> bool {
+    fn add_work(&self, work: usize) -> bool {
         self.work.set(self.work.get().saturating_add(work));
-        !self.gave_up()
+        !self.is_over_limit()
     }
 
     fn merge(&self, states: &mut States<'a>) {
@@ -332,7 +354,7 @@ impl<'a, 'p> Traversal<'a, 'p> {
         if states.len() > MAX_BRANCHES {
             self.work.set(usize::MAX);
         }
-        if self.gave_up() {
+        if self.is_over_limit() {
             states.clear();
         }
     }

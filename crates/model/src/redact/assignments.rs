@@ -1,14 +1,14 @@
-//! Values that are given a secret's name, in flags, variables, YAML, TOML and pieces of JSON.
+//! Redacts values whose name marks them as secret, in flags, variables, YAML, TOML and fragments of JSON.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::names::{ENDING, Holds, holds, is_random};
-use super::{Editor, MARK, after, before, pattern};
+use super::names::{ENDING, SecretKind, is_random, secret_kind};
+use super::{MARK, Redactor, after, before, pattern};
 
-/// A value is judged by this much of it, so that reading those that are kept stays linear.
+/// Only this much of a value is examined, which keeps the time linear when values are not redacted.
 const PREVIEW_BYTES: usize = 200;
 const MAX_NAME_BYTES: usize = 80;
 
@@ -27,50 +27,50 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!("(?i)(?<ending>{ENDING})(?:{pair}|{assigned}|{argument})"))
 });
 
-/// What must be known of an assignment to find its value's end.
+/// The syntax of an assignment, which decides where its value ends.
 #[derive(Clone, Copy, Default)]
-struct Form {
-    takes_spaces: bool,
+struct Syntax {
+    allows_spaces: bool,
     /// Ends the value, as `&` does in a query.
     delimiter: Option<u8>,
     /// The name is a word of a sentence or of a path, as in `failed to get token: timed out`.
     is_prose: bool,
     /// `name:value`, which is also how images and users are written.
-    is_tight: bool,
+    has_no_space: bool,
     is_argument: bool,
-    /// JSON then needs quotes around what replaces a number.
+    /// The name is quoted, as in JSON, so the replacement for a number needs quotes too.
     has_quoted_name: bool,
 }
 
 pub fn redact(text: &[u8]) -> Vec<u8> {
-    let mut editor = Editor::new(text);
+    let mut redactor = Redactor::new(text);
     let mut from = 0;
     while let Some(groups) = CANDIDATE.captures_at(text, from) {
         let Some((whole, ending)) = groups.get(0).zip(groups.name("ending")) else { break };
         from = ending.end();
         let name_start = name_start(text, ending.start());
         let name = String::from_utf8_lossy(text.get(name_start..ending.end()).unwrap_or_default());
-        let Some(holds) = holds(&name) else { continue };
-        let lead = before(text, name_start, MAX_NAME_BYTES);
-        let form = match (groups.name("pair"), groups.name("assigned")) {
-            (Some(_), _) if !follows_name_field(lead) => continue,
-            (Some(pair), _) if pair.as_bytes().ends_with(b":") => Form { delimiter: Some(b','), ..Form::default() },
-            (Some(_), _) => Form { takes_spaces: true, ..Form::default() },
-            (_, Some(separator)) => form(lead, &name, separator.as_bytes()),
-            _ if name.starts_with('-') => Form { is_argument: true, ..Form::default() },
+        let Some(secret_kind) = secret_kind(&name) else { continue };
+        let prefix = before(text, name_start, MAX_NAME_BYTES);
+        let syntax = match (groups.name("pair"), groups.name("assigned")) {
+            (Some(_), _) if !follows_name_field(prefix) => continue,
+            (Some(pair), _) if pair.as_bytes().ends_with(b":") => Syntax { delimiter: Some(b','), ..Syntax::default() },
+            (Some(_), _) => Syntax { allows_spaces: true, ..Syntax::default() },
+            (_, Some(separator)) => syntax(prefix, &name, separator.as_bytes()),
+            _ if name.starts_with('-') => Syntax { is_argument: true, ..Syntax::default() },
             _ => continue,
         };
-        let Some(secret) = secret(text, whole.end(), name_start, holds, form) else { continue };
+        let Some(secret) = secret(text, whole.end(), name_start, secret_kind, syntax) else { continue };
         from = secret.end;
-        match groups.name("assigned").filter(|_| form.has_quoted_name && secret.start == whole.end()) {
+        match groups.name("assigned").filter(|_| syntax.has_quoted_name && secret.start == whole.end()) {
             Some(separator) => {
                 let quote = opening_quote(separator.as_bytes()).unwrap_or_default();
-                editor.replace(secret, &[quote, MARK.as_bytes(), quote].concat());
+                redactor.replace(secret, &[quote, MARK.as_bytes(), quote].concat());
             }
-            None => editor.hide(secret),
+            None => redactor.hide(secret),
         }
     }
-    editor.finish()
+    redactor.finish()
 }
 
 fn name_start(text: &[u8], ending: usize) -> usize {
@@ -80,75 +80,93 @@ fn name_start(text: &[u8], ending: usize) -> usize {
     start + usize::from(start < ending && before(text, start, 1) == b"\\")
 }
 
-fn follows_name_field(lead: &[u8]) -> bool {
+fn follows_name_field(prefix: &[u8]) -> bool {
     static NAME_FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)name[\\"']*:[ \t\\"']*$"#));
-    NAME_FIELD.is_match(lead)
+    NAME_FIELD.is_match(prefix)
 }
 
-fn form(lead: &[u8], name: &str, separator: &[u8]) -> Form {
+fn syntax(prefix: &[u8], name: &str, separator: &[u8]) -> Syntax {
     static LINE_START: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|\n|\\n|\]:)[ \t#>+-]*$"));
     let has_quoted_name = opening_quote(separator).is_some();
     let is_bare_colon = separator.starts_with(b":");
-    let starts_line = LINE_START.is_match(lead);
+    let starts_line = LINE_START.is_match(prefix);
     let is_word =
         name.bytes().all(|byte| byte.is_ascii_alphabetic()) && !name.bytes().skip(1).any(|b| b.is_ascii_uppercase());
-    let follows_word = matches!(lead, [.., last, b' '] if last.is_ascii_alphanumeric() || *last == b':');
-    Form {
-        takes_spaces: starts_line && !has_quoted_name && separator.ends_with(b" "),
-        delimiter: match lead.last() {
+    let follows_word = matches!(prefix, [.., last, b' '] if last.is_ascii_alphanumeric() || *last == b':');
+    Syntax {
+        allows_spaces: starts_line && !has_quoted_name && separator.ends_with(b" "),
+        delimiter: match prefix.last() {
             _ if has_quoted_name => Some(b','),
             Some(b'?' | b'&') => Some(b'&'),
             Some(b';') => Some(b';'),
             _ => None,
         },
-        is_prose: is_bare_colon && (lead.ends_with(b"/") || (is_word && follows_word && !starts_line)),
-        is_tight: separator == b":",
+        is_prose: is_bare_colon && (prefix.ends_with(b"/") || (is_word && follows_word && !starts_line)),
+        has_no_space: separator == b":",
         is_argument: false,
         has_quoted_name,
     }
 }
 
 /// Where the value that starts at `start` is, if it is a secret.
-fn secret(text: &[u8], start: usize, name_start: usize, holds: Holds, form: Form) -> Option<Range<usize>> {
+fn secret(
+    text: &[u8],
+    start: usize,
+    name_start: usize,
+    secret_kind: SecretKind,
+    syntax: Syntax,
+) -> Option<Range<usize>> {
     let rest = after(text, start);
     let preview = rest.get(..PREVIEW_BYTES).unwrap_or(rest);
     let shift = |range: Range<usize>| start + range.start..start + range.end;
-    if holds != Holds::SecretIfRandom
+    if secret_kind != SecretKind::SecretIfRandom
         && let Some(block) = block(rest, before(text, name_start, MAX_NAME_BYTES))
     {
-        // A key has been hidden line by line already, and its first line says what kind it was.
+        // A private key was already redacted line by line. Its first line stays, because it gives the type of key.
         let lines = rest.get(block.clone())?;
-        return (!lines.starts_with(b"-----BEGIN") && holds.hides(lines)).then(|| shift(block));
+        return (!lines.starts_with(b"-----BEGIN") && secret_kind.should_redact(lines)).then(|| shift(block));
     }
-    let seen = extent(preview, form);
-    let (value, tail) = (preview.get(seen.clone())?, after(preview, seen.end));
-    let is_quoted = seen.start > 0;
-    let is_secret = match () {
-        () if value.starts_with(b"-----BEGIN") => false,
-        () if is_quoted => true,
-        () if matches!(value.first(), Some(b'{' | b'[')) && (form.has_quoted_name || form.is_tight) => false,
-        () if matches!(value, b"{" | b"[" | b"|" | b">" | b"\\" | [b'=' | b'#', ..]) => false,
-        () if form.is_argument => !value.starts_with(b"-") && !PROSE.iter().any(|word| word.as_bytes() == value),
-        () if form.is_tight => holds == Holds::Password || is_random(value),
-        () if form.is_prose => {
-            let ends_line = matches!(tail.first(), None | Some(b'\r' | b'\n'));
-            let is_mixed = value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic);
-            (is_mixed && value.len() >= 6 && !value.ends_with(b":")) || (ends_line && holds == Holds::Password)
-        }
-        () => true,
-    };
-    (is_secret && holds.hides(value)).then(|| shift(extent(rest, form)))
+    let range = value_range(preview, syntax);
+    let value = preview.get(range.clone())?;
+    let tail = after(preview, range.end);
+    let is_quoted = range.start > 0;
+    let is_secret =
+        !value.starts_with(b"-----BEGIN") && (is_quoted || can_be_unquoted_secret(value, tail, secret_kind, syntax));
+    (is_secret && secret_kind.should_redact(value)).then(|| shift(value_range(rest, syntax)))
+}
+
+/// `tail` is the text after the value.
+fn can_be_unquoted_secret(value: &[u8], tail: &[u8], secret_kind: SecretKind, syntax: Syntax) -> bool {
+    let opens_collection =
+        matches!(value.first(), Some(b'{' | b'[')) && (syntax.has_quoted_name || syntax.has_no_space);
+    let is_punctuation = matches!(value, b"{" | b"[" | b"|" | b">" | b"\\" | [b'=' | b'#', ..]);
+    if opens_collection || is_punctuation {
+        return false;
+    }
+    if syntax.is_argument {
+        return !value.starts_with(b"-") && !PROSE.iter().any(|word| word.as_bytes() == value);
+    }
+    if syntax.has_no_space {
+        return secret_kind == SecretKind::Password || is_random(value);
+    }
+    if syntax.is_prose {
+        let ends_line = matches!(tail.first(), None | Some(b'\r' | b'\n'));
+        let is_mixed = value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic);
+        return (is_mixed && value.len() >= 6 && !value.ends_with(b":"))
+            || (ends_line && secret_kind == SecretKind::Password);
+    }
+    true
 }
 
 /// The lines of a YAML block or of a TOML multi-line string.
-fn block(rest: &[u8], lead: &[u8]) -> Option<Range<usize>> {
+fn block(rest: &[u8], prefix: &[u8]) -> Option<Range<usize>> {
     static YAML: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[|>][+-]?[ \t]{0,8}\r?\n"));
     if let Some(quotes) = [b"\"\"\"", b"'''"].into_iter().find(|quotes| rest.starts_with(*quotes)) {
         return Some(3..3 + after(rest, 3).windows(3).position(|window| window == quotes)?);
     }
     let start = YAML.find(rest)?.end();
     let indent = |line: &[u8]| line.iter().take_while(|byte| **byte == b' ').count();
-    let column = lead.iter().rev().take_while(|byte| **byte != b'\n').count();
+    let column = prefix.iter().rev().take_while(|byte| **byte != b'\n').count();
     let lines = after(rest, start).split_inclusive(|byte| *byte == b'\n');
     let length: usize = lines.take_while(|line| indent(line) > column).map(<[u8]>::len).sum();
     let body = rest.get(start..start + length)?;
@@ -162,12 +180,12 @@ fn opening_quote(text: &[u8]) -> Option<&[u8]> {
 }
 
 /// The value at the front of `rest`, without its quotes.
-fn extent(rest: &[u8], form: Form) -> Range<usize> {
-    let Some(quote) = opening_quote(rest) else { return 0..bare_length(rest, form) };
+fn value_range(rest: &[u8], syntax: Syntax) -> Range<usize> {
+    let Some(quote) = opening_quote(rest) else { return 0..bare_length(rest, syntax) };
     let inside = after(rest, quote.len());
     // In `"args": "--token=", …` the quote closes the string around the name.
     let closes_outer =
-        !form.has_quoted_name && [&b",\""[..], b", ", b"}", b"]"].iter().any(|next| inside.starts_with(next));
+        !syntax.has_quoted_name && [&b",\""[..], b", ", b"}", b"]"].iter().any(|next| inside.starts_with(next));
     quote.len()..quote.len() + if closes_outer { 0 } else { quoted_length(inside, quote) }
 }
 
@@ -190,13 +208,13 @@ fn quoted_length(inside: &[u8], quote: &[u8]) -> usize {
     inside.len()
 }
 
-fn bare_length(rest: &[u8], form: Form) -> usize {
+fn bare_length(rest: &[u8], syntax: Syntax) -> usize {
     let is_end = |index: &usize| match after(rest, *index) {
         [b'\r' | b'\n', ..] => true,
-        [b' ' | b'\t', ..] => !form.takes_spaces,
+        [b' ' | b'\t', ..] => !syntax.allows_spaces,
         [b'\\', b'n' | b'r' | b'"' | b'\\', ..] => true,
         [b'"' | b'\'', next, ..] => !next.is_ascii_alphanumeric(),
-        [byte, ..] => matches!(byte, b'"' | b'\'') || Some(*byte) == form.delimiter,
+        [byte, ..] => matches!(byte, b'"' | b'\'') || Some(*byte) == syntax.delimiter,
         [] => true,
     };
     let value = rest.get(..(0..rest.len()).find(is_end).unwrap_or(rest.len())).unwrap_or_default();

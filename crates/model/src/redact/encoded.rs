@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use regex::bytes::Regex;
 
-use super::{Editor, MAX_NESTING, after, before, nested_text, pattern};
+use super::{MAX_NESTING, Redactor, after, before, nested_text, pattern};
 
 /// Room for a large key with a journal's JSON around each of its lines.
 const MAX_KEY_BYTES: usize = 128 << 10;
@@ -21,7 +21,7 @@ static BLOB: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Hides a key line by line, so that the time stamps or JSON around its lines stay as they are.
 pub fn private_keys(text: &[u8]) -> Vec<u8> {
-    let mut editor = Editor::new(text);
+    let mut redactor = Redactor::new(text);
     for header in KEY_START.find_iter(text) {
         let rest = after(text, header.end());
         let rest = rest.get(..MAX_KEY_BYTES).unwrap_or(rest);
@@ -31,11 +31,11 @@ pub fn private_keys(text: &[u8]) -> Vec<u8> {
         for run in ESCAPE_OR_RUN.find_iter(body) {
             let is_escape = run.as_bytes().starts_with(b"\\") && !run.as_bytes().contains(&b'/');
             if !is_escape && (is_bare || looks_like_key_line(run.as_bytes())) {
-                editor.hide(header.end() + run.start()..header.end() + run.end());
+                redactor.hide(header.end() + run.start()..header.end() + run.end());
             }
         }
     }
-    editor.finish()
+    redactor.finish()
 }
 
 fn looks_like_key_line(run: &[u8]) -> bool {
@@ -44,9 +44,9 @@ fn looks_like_key_line(run: &[u8]) -> bool {
     is_dense && has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase)
 }
 
-/// Hides a blob whose decoded text holds a secret, so an encoded key goes and an encoded certificate stays.
+/// Redacts a blob whose decoded text contains a secret. So an encoded key is removed, and a certificate is kept.
 pub fn base64(text: &[u8], nesting: usize) -> Vec<u8> {
-    let mut editor = Editor::new(text);
+    let mut redactor = Redactor::new(text);
     for blob in BLOB.find_iter(text).filter(|_| nesting < MAX_NESTING) {
         let escape = usize::from(before(text, blob.start(), 1) == b"\\");
         let mut digits = after(blob.as_bytes(), escape).to_vec();
@@ -55,8 +55,8 @@ pub fn base64(text: &[u8], nesting: usize) -> Vec<u8> {
         let decoded = STANDARD_NO_PAD.decode(digits).unwrap_or_default();
         let inner = decoded.utf8_chunks().next().map(|chunk| chunk.valid()).unwrap_or_default();
         if inner.len() >= 24 && nested_text(inner, nesting + 1) != inner {
-            editor.hide(blob.start() + escape..blob.end());
+            redactor.hide(blob.start() + escape..blob.end());
         }
     }
-    editor.finish()
+    redactor.finish()
 }

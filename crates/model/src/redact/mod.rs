@@ -1,25 +1,25 @@
 //! Removes secrets before a report or a bundle is written, and keeps what diagnosis needs.
 //!
-//! A secret is found by its shape (a JWT, a private key) or by the name that it is given (`password=`). One with
+//! A secret is found by its format (a JWT, a private key) or by the name that it is given (`password=`). One with
 //! neither, such as a password alone on a line, cannot be told from other text.
 
 mod assignments;
 mod encoded;
+mod formats;
 mod names;
-mod shapes;
 mod structured;
 
 use std::ops::Range;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-/// What stands in a secret's place. It needs no quoting in JSON strings, YAML, URLs or a shell.
+/// The replacement for a secret. It needs no quoting in JSON strings, YAML, URLs or a shell.
 pub const MARK: &str = "REDACTED";
 
 /// How deep JSON inside JSON strings, and base64 inside base64, is opened.
 const MAX_NESTING: usize = 6;
 
-/// Text that is JSON, whole or a line at a time, stays JSON, though it is laid out anew where it held a secret.
+/// JSON and JSON Lines stay valid, but a document that contained a secret is reformatted.
 pub fn text(text: &str) -> String {
     nested_text(text, 0)
 }
@@ -50,7 +50,7 @@ fn plain(text: &str, nesting: usize) -> String {
     const MAX_ROUNDS: usize = 4;
     let mut text = text.as_bytes().to_vec();
     for _ in 0..MAX_ROUNDS {
-        let clean = assignments::redact(&shapes::redact(encoded::base64(&text, nesting)));
+        let clean = assignments::redact(&formats::redact(encoded::base64(&text, nesting)));
         if clean == text {
             break;
         }
@@ -78,13 +78,13 @@ fn after(text: &[u8], start: usize) -> &[u8] {
 }
 
 /// Copies a text from left to right, leaving out the secrets.
-struct Editor<'a> {
+struct Redactor<'a> {
     text: &'a [u8],
     clean: Vec<u8>,
     copied: usize,
 }
 
-impl<'a> Editor<'a> {
+impl<'a> Redactor<'a> {
     fn new(text: &'a [u8]) -> Self {
         Self { text, clean: Vec::with_capacity(text.len()), copied: 0 }
     }

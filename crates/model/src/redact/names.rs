@@ -1,4 +1,4 @@
-//! Which names hold secrets, and which values are none whatever their name.
+//! Decides which names mark a secret, and which values are never secret.
 
 use std::sync::LazyLock;
 
@@ -6,12 +6,12 @@ use regex::bytes::Regex;
 
 use super::pattern;
 
-/// How the name of a secret ends. `tokenFile`, `secretName` and `token-id` end otherwise.
+/// The endings of secret names. `tokenFile`, `secretName` and `token-id` do not match.
 pub const ENDING: &str = "(?:password|passwd|passphrase|pass|pwd|secret|token|key|psk|auth|authorization|credentials?)\
                           (?:[-_]?(?:data|value|b64|base64))?";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Holds {
+pub enum SecretKind {
     Password,
     Secret,
     /// `key` also names taints, labels and cache entries, so the value decides.
@@ -43,33 +43,40 @@ const SECRET_KEYS: [&str; 22] = [
     "admin",
 ];
 
-pub fn holds(name: &str) -> Option<Holds> {
+pub fn secret_kind(name: &str) -> Option<SecretKind> {
     static PARTS: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i){ENDING}$")));
     let (stem, ending) = name.split_at_checked(PARTS.find(name.as_bytes())?.start())?;
     let is_own_word = stem.ends_with(['-', '_', '.']) || ending.starts_with(char::is_uppercase) && !stem.is_empty();
     let is_variable = stem.ends_with('_') && !name.contains(char::is_lowercase);
-    let (stem, ending) = (stem.trim_end_matches(['-', '_', '.']).to_ascii_lowercase(), ending.to_ascii_lowercase());
+    let stem = stem.trim_end_matches(['-', '_', '.']).to_ascii_lowercase();
+    let ending = ending.to_ascii_lowercase();
     let is = |word| ending.starts_with(word);
     let follows = |words: &[&str]| words.iter().any(|word| stem.ends_with(word));
-    match () {
-        // sudoers' NOPASSWD, and the shell's OLDPWD.
-        () if matches!(stem.as_str(), "no" | "old") && (is("passwd") || is("pwd")) => None,
-        () if is("passw") || is("passphrase") => Some(Holds::Password),
-        () if is("pass") || is("pwd") => is_own_word.then_some(Holds::Password),
-        () if is("key") && follows(&["public", "pub", "host", "gpg", "topology"]) => None,
-        () if is("key") && (is_variable || follows(&SECRET_KEYS)) => Some(Holds::Secret),
-        () if is("key") || is("authorization") => Some(Holds::SecretIfRandom),
-        () => Some(Holds::Secret),
+    // NOPASSWD in sudoers and the shell's OLDPWD are not secrets.
+    if matches!(stem.as_str(), "no" | "old") && (is("passwd") || is("pwd")) {
+        None
+    } else if is("passw") || is("passphrase") {
+        Some(SecretKind::Password)
+    } else if is("pass") || is("pwd") {
+        is_own_word.then_some(SecretKind::Password)
+    } else if is("key") && follows(&["public", "pub", "host", "gpg", "topology"]) {
+        None
+    } else if is("key") && (is_variable || follows(&SECRET_KEYS)) {
+        Some(SecretKind::Secret)
+    } else if is("key") || is("authorization") {
+        Some(SecretKind::SecretIfRandom)
+    } else {
+        Some(SecretKind::Secret)
     }
 }
 
-impl Holds {
-    pub fn hides(self, value: &[u8]) -> bool {
+impl SecretKind {
+    pub fn should_redact(self, value: &[u8]) -> bool {
         !is_harmless(value, self) && (self != Self::SecretIfRandom || is_random(value))
     }
 }
 
-fn is_harmless(value: &[u8], holds: Holds) -> bool {
+fn is_harmless(value: &[u8], secret_kind: SecretKind) -> bool {
     static NO_VALUE: LazyLock<Regex> = LazyLock::new(|| {
         let setting = r"(?i:true|false|yes|no|null|nil|none)|\*+|\{\}|\[\]|";
         let hidden = r"(?:[a-z0-9]{6}\.|K10[0-9a-f]{64}::[\w.:-]*)?REDACTED";
@@ -79,7 +86,7 @@ fn is_harmless(value: &[u8], holds: Holds) -> bool {
     });
     static FILE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(?:[\w./-]+\.(?:key|pem|crt|pub|json|conf|ya?ml)|(?:/[a-z][a-z0-9_.-]*){2,})$"));
-    NO_VALUE.is_match(value) || (holds != Holds::Password && FILE.is_match(value))
+    NO_VALUE.is_match(value) || (secret_kind != SecretKind::Password && FILE.is_match(value))
 }
 
 pub fn is_random(value: &[u8]) -> bool {

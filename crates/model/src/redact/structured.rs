@@ -1,8 +1,8 @@
-//! Secrets in JSON, where a value's name is its key or its neighbour.
+//! Redacts secrets in JSON, where a value is named by its key, by a `name` field or by the flag before it.
 
 use serde_json::{Map, Value};
 
-use super::names::{Holds, holds};
+use super::names::{SecretKind, secret_kind};
 use super::{MARK, MAX_NESTING, encoded, into_string, nested_text};
 
 /// None when the text is not JSON.
@@ -54,8 +54,8 @@ fn array(items: &mut Vec<Value>, nesting: usize) -> bool {
     for item in items {
         is_changed |= redact(item, nesting);
         let is_flag = item.as_str().is_some_and(|word| word.starts_with('-') && !word.contains(' '));
-        is_changed |= flag.filter(|_| !is_flag).is_some_and(|holds| hide(item, holds));
-        flag = item.as_str().filter(|word| is_flag && !word.contains('=')).and_then(holds);
+        is_changed |= flag.filter(|_| !is_flag).is_some_and(|secret_kind| hide(item, secret_kind));
+        flag = item.as_str().filter(|word| is_flag && !word.contains('=')).and_then(secret_kind);
     }
     is_changed
 }
@@ -76,18 +76,18 @@ fn key_over_lines(items: &mut Vec<Value>) -> bool {
 
 fn object(fields: &mut Map<String, Value>, nesting: usize) -> bool {
     let text_of = |key| fields.get(key).and_then(Value::as_str);
-    let variable = text_of("name").or(text_of("Name")).and_then(holds);
+    let variable = text_of("name").or(text_of("Name")).and_then(secret_kind);
     // The items of a list of Secrets have no kind.
     let is_secret =
         text_of("kind").map_or(text_of("type").is_some() && fields.contains_key("metadata"), |kind| kind == "Secret");
     let mut is_changed = false;
     for (mut key, mut value) in std::mem::take(fields) {
         is_changed |= redact(&mut value, nesting);
-        let named = if key.eq_ignore_ascii_case("value") { variable } else { holds(&key) };
-        is_changed |= named.is_some_and(|holds| hide(&mut value, holds));
+        let named = if key.eq_ignore_ascii_case("value") { variable } else { secret_kind(&key) };
+        is_changed |= named.is_some_and(|secret_kind| hide(&mut value, secret_kind));
         if let Some(entries) = value.as_object_mut().filter(|_| is_secret && (key == "data" || key == "stringData")) {
             for (_, entry) in entries.iter_mut().filter(|(name, _)| !is_public_entry(name)) {
-                is_changed |= hide(entry, Holds::Password);
+                is_changed |= hide(entry, SecretKind::Password);
             }
         }
         let clean = nested_text(&key, nesting);
@@ -97,7 +97,7 @@ fn object(fields: &mut Map<String, Value>, nesting: usize) -> bool {
     is_changed
 }
 
-/// What a Secret holds that diagnosis needs: certificates, and all of a bootstrap token but its secret.
+/// The entries of a Secret that diagnosis needs: certificates, and the public parts of a bootstrap token.
 fn is_public_entry(name: &str) -> bool {
     matches!(name, "token-id" | "expiration" | "description" | "auth-extra-groups" | "namespace")
         || name.starts_with("usage-bootstrap-")
@@ -105,11 +105,13 @@ fn is_public_entry(name: &str) -> bool {
 }
 
 /// An object under a secret's name is a reference or a setting, and its own keys decide.
-fn hide(value: &mut Value, holds: Holds) -> bool {
+fn hide(value: &mut Value, secret_kind: SecretKind) -> bool {
     let is_secret = match value {
-        Value::String(text) => holds.hides(text.as_bytes()),
-        Value::Number(_) => holds == Holds::Password,
-        Value::Array(items) => return items.iter_mut().fold(false, |is_changed, item| hide(item, holds) | is_changed),
+        Value::String(text) => secret_kind.should_redact(text.as_bytes()),
+        Value::Number(_) => secret_kind == SecretKind::Password,
+        Value::Array(items) => {
+            return items.iter_mut().fold(false, |is_changed, item| hide(item, secret_kind) | is_changed);
+        }
         _ => false,
     };
     if is_secret {

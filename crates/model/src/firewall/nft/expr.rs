@@ -5,11 +5,11 @@ use serde_json::Value as Json;
 
 use super::{one_or_many, tagged, text};
 use crate::firewall::logic::{Pattern, Truth};
-use crate::firewall::model::{Expr, Field, Operator, Test};
+use crate::firewall::model::{Expr, Field, Match, Operator};
 use crate::firewall::symbols::{self, ESTABLISHED, NEW, RELATED};
 
 /// Adds to `guards` what must hold for the expression to be read at all: `tcp dport != 22` matches no UDP packet.
-pub fn expr(json: &Json, guards: &mut Vec<Test>) -> Expr {
+pub fn expr(json: &Json, guards: &mut Vec<Match>) -> Expr {
     if let Some(number) = number(json, None) {
         return Expr::Number(number);
     }
@@ -23,11 +23,11 @@ pub fn expr(json: &Json, guards: &mut Vec<Test>) -> Expr {
         "&" => return bitwise(Operator::And, body, guards),
         "|" => return bitwise(Operator::Or, body, guards),
         "^" => return bitwise(Operator::Xor, body, guards),
-        "numgen" | "jhash" | "symhash" => return pick(body).unwrap_or(Expr::Unknown),
+        "numgen" | "jhash" | "symhash" => return number_generator(body).unwrap_or(Expr::Unknown),
         // An ordinary packet has no IPv6 extension header.
         "exthdr" if body.get("field").is_none() => return Expr::Number(0),
         "exthdr" => {
-            guards.push(Test::Always(Truth::No));
+            guards.push(Match::Always(Truth::No));
             None
         }
         _ => None,
@@ -35,12 +35,12 @@ pub fn expr(json: &Json, guards: &mut Vec<Test>) -> Expr {
     field.map_or(Expr::Unknown, Expr::Field)
 }
 
-fn payload(body: &Json, guards: &mut Vec<Test>) -> Option<Field> {
+fn payload(body: &Json, guards: &mut Vec<Match>) -> Option<Field> {
     let header = text(body, "protocol")?;
     if let Some(version) = symbols::number(Some(Field::IpVersion), header) {
-        guards.push(Test::equals(Field::IpVersion, version));
+        guards.push(Match::equals(Field::IpVersion, version));
     } else if let Some(protocol) = symbols::number(Some(Field::Protocol), header) {
-        guards.push(Test::equals(Field::Protocol, protocol));
+        guards.push(Match::equals(Field::Protocol, protocol));
     }
     Some(match (header, text(body, "field")?) {
         ("ip" | "ip6", "saddr") => Field::Source,
@@ -69,14 +69,14 @@ fn meta(body: &Json) -> Option<Field> {
     })
 }
 
-fn connection(body: &Json, guards: &mut Vec<Test>) -> Option<Field> {
+fn connection(body: &Json, guards: &mut Vec<Match>) -> Option<Field> {
     let key = text(body, "key")?;
     if key == "state" {
         return Some(Field::ConnectionState);
     }
-    guards.push(Test::has_any_bit(Field::ConnectionState, NEW | ESTABLISHED | RELATED));
+    guards.push(Match::has_any_bit(Field::ConnectionState, NEW | ESTABLISHED | RELATED));
     let (header, key) = key.split_once(' ').unwrap_or((text(body, "family").unwrap_or_default(), key));
-    guards.extend(symbols::number(Some(Field::IpVersion), header).map(|ip| Test::equals(Field::IpVersion, ip)));
+    guards.extend(symbols::number(Some(Field::IpVersion), header).map(|ip| Match::equals(Field::IpVersion, ip)));
     Some(match (key, text(body, "dir")) {
         ("status", _) => Field::ConnectionStatus,
         ("mark", _) => Field::ConnectionMark,
@@ -98,7 +98,7 @@ fn route_type(body: &Json) -> Option<Field> {
     }
 }
 
-fn bitwise(operator: Operator, operands: &Json, guards: &mut Vec<Test>) -> Expr {
+fn bitwise(operator: Operator, operands: &Json, guards: &mut Vec<Match>) -> Expr {
     // A chain of operands nests, and evaluating it recurses.
     const MAX_OPERANDS: usize = 16;
     let Some((first, rest)) = one_or_many(Some(operands)).split_first().filter(|(_, rest)| rest.len() < MAX_OPERANDS)
@@ -112,9 +112,9 @@ fn bitwise(operator: Operator, operands: &Json, guards: &mut Vec<Test>) -> Expr 
     })
 }
 
-fn pick(body: &Json) -> Option<Expr> {
+fn number_generator(body: &Json) -> Option<Expr> {
     let offset = u128::from(body.get("offset").and_then(Json::as_u64).unwrap_or_default());
-    Some(Expr::Pick(offset, offset + u128::from(body.get("mod")?.as_u64()?.checked_sub(1)?)))
+    Some(Expr::Generated(offset, offset + u128::from(body.get("mod")?.as_u64()?.checked_sub(1)?)))
 }
 
 /// The field whose words the other side of the match is written in.

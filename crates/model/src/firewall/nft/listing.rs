@@ -1,4 +1,4 @@
-//! Reads `nft -a list ruleset` for the rules' own words, and for what some versions leave out of the JSON.
+//! Reads `nft -a list ruleset` for the text of each rule, and for details that some versions omit from the JSON.
 
 use std::collections::BTreeMap;
 
@@ -27,15 +27,21 @@ impl<'a> Listing<'a> {
         let mut in_object = false;
         for line in text.lines().map(str::trim) {
             let mut words = line.split_whitespace();
-            let (first, second, third) = (words.next(), words.next(), words.next());
+            let first = words.next();
+            let second = words.next();
+            let third = words.next();
             if first == Some("table") {
                 table = second.and_then(Family::named).zip(third);
-                (chain, in_object) = (None, false);
+                chain = None;
+                in_object = false;
             }
             let Some(listed) = table.map(|key| listing.tables.entry(key).or_default()) else { continue };
             match (first, chain) {
                 (Some("table"), _) => {}
-                (Some("}"), _) => (chain, in_object) = (None, false),
+                (Some("}"), _) => {
+                    chain = None;
+                    in_object = false;
+                }
                 (Some("chain"), None) => chain = second,
                 (Some("flags"), None) if !in_object => listed.flags = names(line).skip(1).collect(),
                 (Some(_), None) => in_object |= line.contains('{'),

@@ -12,7 +12,7 @@ use self::listing::ListedTable;
 pub use self::listing::Listing;
 use self::statement::Sets;
 use super::logic::{Pattern, Truth};
-use super::model::{Backend, Base, Chain, ChainRule, Family, Field, Hook, Table, Test};
+use super::model::{Backend, BaseChain, Chain, ChainRule, Family, Field, Hook, Match, Table};
 
 /// None when the text is not nft's JSON.
 pub fn parse(json: &str, listing: &Listing) -> Option<Vec<Table>> {
@@ -34,7 +34,7 @@ fn table(family: Family, name: &str, objects: &[(&str, &Json)], listing: &Listin
     for (kind, object) in objects {
         match *kind {
             "table" => {
-                table.awake = !has_flag(object, listed, "dormant");
+                table.is_active = !has_flag(object, listed, "dormant");
                 table.is_owned = has_flag(object, listed, "owner") == Truth::Yes;
             }
             "chain" => {
@@ -43,13 +43,20 @@ fn table(family: Family, name: &str, objects: &[(&str, &Json)], listing: &Listin
                 table.chains.insert(name.to_owned(), Chain { base, rules: Vec::new() });
             }
             "rule" => {
-                let (chain, statements) = (text(object, "chain")?, object.get("expr")?);
-                let place = object.get("handle").and_then(Json::as_u64).unwrap_or_default();
-                let words = listed.and_then(|listed| listed.rules.get(&(chain, place)));
+                let chain = text(object, "chain")?;
+                let statements = object.get("expr")?;
+                let number = object.get("handle").and_then(Json::as_u64).unwrap_or_default();
+                let words = listed.and_then(|listed| listed.rules.get(&(chain, number)));
                 let text = words.map_or_else(|| statements.to_string(), |words| without_counter(words));
                 let steps = statement::steps(statements.as_array()?, &mut sets);
                 let is_native = !statements.as_array()?.iter().all(could_be_from_iptables);
-                table.chains.get_mut(chain)?.rules.push(ChainRule { place, text, steps, is_from_nft: true, is_native });
+                table.chains.get_mut(chain)?.rules.push(ChainRule {
+                    number,
+                    text,
+                    steps,
+                    is_from_nft: true,
+                    is_native,
+                });
             }
             _ => {}
         }
@@ -82,23 +89,23 @@ fn has_flag(table: &Json, listed: Option<&ListedTable>, flag: &str) -> Truth {
     }))
 }
 
-fn base(chain: &Json, name: &str, listed: Option<&ListedTable>) -> Option<Base> {
+fn base(chain: &Json, name: &str, listed: Option<&ListedTable>) -> Option<BaseChain> {
     let hook = Hook::named(text(chain, "hook")?)?;
     let mut devices: Vec<_> = one_or_many(chain.get("dev")).iter().filter_map(Json::as_str).collect();
     devices.extend(listed.and_then(|listed| listed.devices.get(name)).into_iter().flatten());
     let on_devices = |field: Field| match devices.is_empty() {
-        true => Test::UNKNOWN,
-        false => Test::In(field.into(), devices.iter().map(|name| Pattern::interface(name, '*')).collect()),
+        true => Match::UNKNOWN,
+        false => Match::In(field.into(), devices.iter().map(|name| Pattern::interface(name, '*')).collect()),
     };
-    Some(Base {
+    Some(BaseChain {
         hook,
         priority: chain.get("prio")?.as_i64()?,
         is_nat: text(chain, "type") == Some("nat"),
         drops_by_policy: text(chain, "policy") == Some("drop"),
-        sees: match hook {
+        applies: match hook {
             Hook::Ingress => on_devices(Field::InInterface),
             Hook::Egress => on_devices(Field::OutInterface),
-            _ => Test::Always(Truth::Yes),
+            _ => Match::Always(Truth::Yes),
         },
     })
 }

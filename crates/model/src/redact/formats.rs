@@ -1,10 +1,10 @@
-//! Secrets that are known by their own form, whatever they are called.
+//! Redacts secrets that have a recognisable format, whatever their name.
 
 use std::sync::LazyLock;
 
 use regex::bytes::{Match, Regex};
 
-use super::{Editor, after, before, pattern};
+use super::{Redactor, after, before, pattern};
 
 /// Given the whole text and the candidate, says whether it is a secret.
 type Check = fn(&[u8], Match) -> bool;
@@ -13,7 +13,7 @@ type Check = fn(&[u8], Match) -> bool;
 const START: &str = r"(?:\\[nrt]|\b)";
 
 /// Each pattern's one group is the secret. `<` at the front stands for [`START`].
-const SHAPES: &[(&str, Check)] = &[
+const SECRET_FORMATS: &[(&str, Check)] = &[
     // k3s and RKE2, whose first part is the CA's hash.
     (r#"K10[0-9a-f]{64}::(?:[\w-]+:|[a-z0-9]{6}\.)?([^\s"'\\]+)"#, always),
     (r"<[a-z0-9]{6}\.([a-z0-9]{16})\b", is_bootstrap_token),
@@ -46,26 +46,27 @@ const SHAPES: &[(&str, Check)] = &[
     (r"<((?:gh[pousr]_|github_pat_|glpat-|dckr_pat_|dop_v1_|hvs\.|xox[abprs]-|tskey-)[\w-]{20,})", always),
 ];
 
-static COMPILED: LazyLock<Vec<(Regex, Check)>> =
-    LazyLock::new(|| SHAPES.iter().map(|(source, check)| (pattern(&source.replacen('<', START, 1)), *check)).collect());
+static COMPILED: LazyLock<Vec<(Regex, Check)>> = LazyLock::new(|| {
+    SECRET_FORMATS.iter().map(|(source, check)| (pattern(&source.replacen('<', START, 1)), *check)).collect()
+});
 
 pub fn redact(mut text: Vec<u8>) -> Vec<u8> {
-    for (shape, is_secret) in COMPILED.iter() {
-        if !shape.is_match(&text) {
+    for (format, is_secret) in COMPILED.iter() {
+        if !format.is_match(&text) {
             continue;
         }
-        let mut editor = Editor::new(&text);
+        let mut redactor = Redactor::new(&text);
         let mut from = 0;
-        while let Some(found) = shape.captures_at(&text, from).and_then(|groups| groups.get(1)) {
+        while let Some(found) = format.captures_at(&text, from).and_then(|groups| groups.get(1)) {
             if is_secret(&text, found) {
-                editor.hide(found.range());
+                redactor.hide(found.range());
                 from = found.end();
             } else {
                 // What was taken for a password may hold the next URL. Those patterns are bounded, so this stays linear.
                 from = found.start();
             }
         }
-        text = editor.finish();
+        text = redactor.finish();
     }
     text
 }
@@ -88,18 +89,18 @@ fn mentions(text: &[u8], word: &[u8]) -> bool {
 
 /// `worker.internalservices` has a token's form too.
 fn is_bootstrap_token(text: &[u8], secret: Match) -> bool {
-    let lead = before(text, secret.start().saturating_sub("abcdef.".len()), 24);
+    let prefix = before(text, secret.start().saturating_sub("abcdef.".len()), 24);
     let name_goes_on = match after(text, secret.end()) {
         [b'.' | b'-', next, ..] => next.is_ascii_alphanumeric(),
         [b':', next, ..] => next.is_ascii_digit(),
         _ => false,
     };
-    if name_goes_on || [&b"."[..], b"//", b"@", b"lookup "].iter().any(|sign| lead.ends_with(sign)) {
+    if name_goes_on || [&b"."[..], b"//", b"@", b"lookup "].iter().any(|sign| prefix.ends_with(sign)) {
         return false;
     }
     let vowels = secret.as_bytes().iter().filter(|byte| b"aeiou".contains(byte)).count();
     let is_random = vowels < 4 || secret.as_bytes().iter().any(u8::is_ascii_digit);
-    mentions(lead, b"token") || (is_random && !lead.ends_with(b"-"))
+    mentions(prefix, b"token") || (is_random && !prefix.ends_with(b"-"))
 }
 
 /// In `https://registry:5000/image@sha256:…` the colon starts a port.
@@ -117,14 +118,14 @@ fn is_whole_login(text: &[u8], user: Match) -> bool {
 /// With no scheme, `image:tag@sha256:…`, `system:node:a@cluster` and `Unit:getty@tty1.service` look the same.
 fn is_proxy_password(text: &[u8], password: Match) -> bool {
     static HOST: LazyLock<Regex> = LazyLock::new(|| pattern(r"^@(?:\[[0-9a-fA-F:]+\]|[\w.-]+)(?::\d{1,5}\b)?"));
-    let lead = before(text, password.start(), 96);
+    let prefix = before(text, password.start(), 96);
     let host = HOST.find(after(text, password.end())).map(|host| host.as_bytes()).unwrap_or_default();
-    let is_something_else = [&b"system:"[..], b"mailto:"].iter().any(|name| lead.ends_with(name))
+    let is_something_else = [&b"system:"[..], b"mailto:"].iter().any(|name| prefix.ends_with(name))
         || [&b"@sha256"[..], b"@sha512"].iter().any(|name| host.starts_with(name))
         || [&b".service"[..], b".socket", b".slice", b".timer"].iter().any(|unit| host.ends_with(unit));
     let is_address = host.contains(&b':')
         || host.contains(&b'.')
-        || mentions(lead, b"proxy")
+        || mentions(prefix, b"proxy")
         || mentions(host, b"proxy")
         || after(text, password.end()).starts_with(b"@tcp(");
     is_address && !is_something_else && is_url_password(text, password)

@@ -1,25 +1,25 @@
-//! Spares the regexes on a line that has come many times with nothing changed but its (hexadecimal) digits.
+//! Caches the match result for lines that repeat with only their hexadecimal digits changed.
 
 use std::collections::HashMap;
 
 const TRUSTED_AFTER: u64 = 64;
 const CHECK_EVERY: u64 = 64;
-const MAX_SHAPES: usize = 50_000;
+const MAX_ENTRIES: usize = 50_000;
 
-/// The sighting that lines of each shape have led to, if any.
+/// The group that each line template belongs to, if any.
 #[derive(Default)]
-pub struct Repeats(HashMap<u64, Shape>);
+pub struct MatchCache(HashMap<u64, CacheEntry>);
 
 #[derive(Default)]
-pub struct Shape {
+pub struct CacheEntry {
     times: u64,
-    sighting: Option<usize>,
-    /// Its digits have changed the outcome, so it is always matched.
+    group: Option<usize>,
+    /// The digits have changed the result before, so the regexes always run.
     varies: bool,
 }
 
-impl Repeats {
-    pub fn shape(&mut self, text: &[u8], candidates: &[usize], scratch: &mut Vec<u8>) -> &mut Shape {
+impl MatchCache {
+    pub fn entry(&mut self, text: &[u8], candidates: &[usize], scratch: &mut Vec<u8>) -> &mut CacheEntry {
         let is_digit = |byte: u8| (byte.wrapping_sub(b'0') < 10) | (byte.wrapping_sub(b'a') < 6);
         scratch.clear();
         scratch.extend(text.iter().map(|&byte| if is_digit(byte) { b'0' } else { byte }));
@@ -27,21 +27,21 @@ impl Repeats {
         let words = scratch.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let mix = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let hash = words.chain(candidates.iter().map(|&id| id as u64)).fold(0, mix);
-        if self.0.len() >= MAX_SHAPES {
+        if self.0.len() >= MAX_ENTRIES {
             self.0.clear();
         }
         self.0.entry(hash).or_default()
     }
 }
 
-impl Shape {
-    pub fn sighting(&mut self, work_out: impl FnOnce() -> Option<usize>) -> Option<usize> {
+impl CacheEntry {
+    pub fn group(&mut self, run_regexes: impl FnOnce() -> Option<usize>) -> Option<usize> {
         if self.varies || self.times < TRUSTED_AFTER || self.times.is_multiple_of(CHECK_EVERY) {
-            let sighting = work_out();
-            self.varies |= self.times > 0 && sighting != self.sighting;
-            self.sighting = sighting;
+            let group = run_regexes();
+            self.varies |= self.times > 0 && group != self.group;
+            self.group = group;
         }
         self.times += 1;
-        self.sighting
+        self.group
     }
 }
