@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Place};
+use crate::error::{Error, Location};
+use crate::files::{self, Reader};
 use crate::format::{self, Variables};
 use crate::key_file;
-use crate::text::{self, Reader};
 use crate::tree::Tree;
 
 /// The last three are Kubespray's, and hold secrets and manifests.
@@ -21,13 +21,14 @@ pub fn read(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Option<
         return Ok(Some(path.to_owned()));
     }
     let variables = read_file(path, reader, tree)?;
-    let has_neighbours = path != "-" && variables == Variables::MayLieBeside;
+    let has_neighbours = path != "-" && variables == Variables::InAdjacentFiles;
     Ok(path.parent().filter(|_| has_neighbours).map(Path::to_owned))
 }
 
 fn read_directory(directory: &Path, depth: usize, reader: &mut Reader, tree: &mut Tree) -> Result<(), Error> {
     for path in reader.list(directory, depth)? {
-        if SKIPPED_NAMES.contains(&&*text::file_name(&path)) || SKIPPED_EXTENSIONS.contains(&&*text::extension(&path)) {
+        if SKIPPED_NAMES.contains(&&*files::file_name(&path)) || SKIPPED_EXTENSIONS.contains(&&*files::extension(&path))
+        {
             continue;
         }
         if path.is_dir() {
@@ -40,10 +41,10 @@ fn read_directory(directory: &Path, depth: usize, reader: &mut Reader, tree: &mu
 }
 
 fn read_file(path: &Path, reader: &mut Reader, tree: &mut Tree) -> Result<Variables, Error> {
-    let place = Place::of_path(path);
+    let location = Location::of_path(path);
     let Some(text) = reader.read_decrypted(path)? else {
-        tree.unread.push(place.to_string());
-        return Ok(Variables::MayLieBeside);
+        tree.unread.push(location.to_string());
+        return Ok(Variables::InAdjacentFiles);
     };
-    format::read(&text, &text::extension(path), &place, tree)
+    format::read(&text, &files::extension(path), &location, tree)
 }

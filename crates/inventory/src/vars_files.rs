@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Error, Place};
-use crate::text::{self, Reader};
+use crate::error::{Error, Location};
+use crate::files::{self, Reader};
 use crate::value::{Map, yaml};
 
 /// In the order that Ansible tries them. It reads only the first that exists.
@@ -23,8 +23,8 @@ pub struct Loaded {
     pub variables: Arc<Map>,
     /// The files that are encrypted, when there is no password.
     pub unread: Vec<String>,
-    /// It concerns only the hosts that these variables apply to.
-    pub fault: Option<Error>,
+    /// This error affects only the hosts that these variables apply to.
+    pub error: Option<Error>,
 }
 
 impl VarsFiles {
@@ -36,9 +36,9 @@ impl VarsFiles {
             }
         };
         for path in if directory.is_dir() { reader.list(directory, 0)? } else { Vec::new() } {
-            offer(text::file_name(&path), 0, &path);
-            if let Some(rank) = EXTENSIONS.iter().position(|extension| *extension == text::extension(&path)) {
-                offer(text::file_name(&path.with_extension("")), rank, &path);
+            offer(files::file_name(&path), 0, &path);
+            if let Some(rank) = EXTENSIONS.iter().position(|extension| *extension == files::extension(&path)) {
+                offer(files::file_name(&path.with_extension("")), rank, &path);
             }
         }
         Ok(Self { paths, loaded: HashMap::new() })
@@ -48,7 +48,7 @@ impl VarsFiles {
     pub fn of(&mut self, name: &str, reader: &mut Reader) -> Option<&Loaded> {
         if let Some((_, path)) = self.paths.remove(name) {
             let mut loaded = Loaded::default();
-            loaded.fault = load(&path, 0, reader, &mut loaded).err();
+            loaded.error = load(&path, 0, reader, &mut loaded).err();
             self.loaded.insert(name.to_owned(), loaded);
         }
         self.loaded.get(name)
@@ -58,18 +58,18 @@ impl VarsFiles {
 fn load(path: &Path, depth: usize, reader: &mut Reader, loaded: &mut Loaded) -> Result<(), Error> {
     if path.is_dir() {
         for entry in reader.list(path, depth)? {
-            let extension = text::extension(&entry);
+            let extension = files::extension(&entry);
             if extension.is_empty() || (EXTENSIONS.contains(&&*extension) && !entry.is_dir()) {
                 load(&entry, depth + 1, reader, loaded)?;
             }
         }
     } else if path.is_file() {
-        let place = Place::of_path(path);
+        let location = Location::of_path(path);
         let Some(text) = reader.read_decrypted(path)? else {
-            loaded.unread.push(place.to_string());
+            loaded.unread.push(location.to_string());
             return Ok(());
         };
-        let found = yaml::parse(&text, &place)?.as_map("a file of variables")?;
+        let found = yaml::parse(&text, &location)?.as_map("a file of variables")?;
         Arc::make_mut(&mut loaded.variables).extend(Arc::unwrap_or_clone(found));
     }
     Ok(())

@@ -1,28 +1,30 @@
-//! The cause from text alone.
+//! Finds causes in log text.
 //!
-//! Bytes are decoded, split into lines, cleaned and matched against the patterns of [`crate::causes`]. Lines that match
-//! alike share one sighting, so memory does not grow with the log. `ranking` then weighs the sightings.
+//! The text is split into lines, cleaned and matched against the patterns of [`crate::causes`]. Lines that match the
+//! same patterns share one group, so memory does not grow with the log. `ranking` then turns the groups into findings.
 
 mod clean;
-mod decode;
+
+mod cache;
+mod groups;
 mod index;
 mod lines;
 mod link;
 mod literals;
-mod notes;
 mod quote;
 mod ranking;
-mod repeats;
 mod search;
-mod sightings;
+mod tail;
+mod text_check;
 mod wrapped;
 
 use joinctl_model::report::{Confidence, HostReport, Status, Unchecked};
+use joinctl_model::text::TextError;
 
 /// Reads one log in pieces of any size, in bounded memory.
 #[derive(Default)]
 pub struct Scanner {
-    decoder: decode::Decoder,
+    text_check: text_check::TextCheck,
     splitter: lines::Splitter,
     reader: LineReader,
 }
@@ -32,36 +34,38 @@ impl Scanner {
         Self::default()
     }
 
+    /// `bytes` is UTF-8, as [`joinctl_model::text::reader`] gives it. Invalid bytes are ignored.
     pub fn feed(&mut self, bytes: &[u8]) {
-        let Self { decoder, splitter, reader } = self;
-        decoder.feed(bytes, &mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
+        let Self { text_check, splitter, reader } = self;
+        text_check.feed(bytes, &mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
     }
 
-    /// Whether what was fed so far is not text. Such input is not read.
-    pub fn is_binary(&self) -> bool {
-        self.decoder.is_binary()
+    /// Why the input so far is not a text log. The scanner does not read such input.
+    pub fn problem(&self) -> Option<TextError> {
+        self.text_check.problem()
     }
 
-    /// The report: `broken` when there is a blocker, else `unknown`, since no log shows that a host works now.
+    /// The status is `broken` if there is a blocker. Otherwise it is `unknown`: a log cannot show that a host works
+    /// now.
     pub fn finish(self, name: &str) -> HostReport {
-        let Self { mut decoder, mut splitter, mut reader } = self;
+        let Self { mut text_check, mut splitter, mut reader } = self;
         let mut report = HostReport { host: name.to_owned(), ..HostReport::default() };
-        if decoder.is_binary() {
-            report.unchecked.push(Unchecked { what: "the log".into(), reason: "it is binary data, not text".into() });
+        if let Some(problem) = text_check.problem() {
+            report.unchecked.push(Unchecked { what: "the log".into(), reason: problem.to_string() });
             return report;
         }
-        decoder.finish(&mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
+        text_check.finish(&mut |text| splitter.feed(text, &mut |number, line| reader.read(number, line)));
         splitter.finish(&mut |number, line| reader.read(number, line));
-        reader.paragraph.flush(&mut reader.sightings);
+        reader.wrapped_line.flush(&mut reader.groups);
 
-        (report.findings, report.notes) = ranking::decide(&reader.sightings);
+        (report.findings, report.notes) = ranking::decide(&reader.groups);
         if report.blockers().next().is_some() {
             report.status = Status::Broken;
         } else if reader.tail.is_empty() {
             report.unchecked.push(Unchecked { what: "the log".into(), reason: "it is empty".into() });
         }
         if report.blockers().all(|finding| finding.confidence == Confidence::Possible) {
-            report.notes.extend(reader.tail.repeated_errors(ranking::joined_at(&reader.sightings)));
+            report.notes.extend(reader.tail.repeated_errors(ranking::joined_at(&reader.groups)));
         }
         report
     }
@@ -74,35 +78,35 @@ pub fn explain(name: &str, text: &str) -> HostReport {
     scanner.finish(name)
 }
 
-/// Where a cleaned line stands in the log.
+/// The position of a cleaned line in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     /// Orders the parts of a line that holds escaped line breaks.
     order: u64,
     line: u64,
-    /// The line states an outcome, so a success further down is another host's, or an older event.
-    outcome: bool,
+    /// The line states a final result, so a later success belongs to another host or to an older event.
+    is_final_result: bool,
 }
 
 #[derive(Default)]
 struct LineReader {
     cleaner: clean::Cleaner,
-    paragraph: wrapped::Paragraph,
-    sightings: sightings::Sightings,
-    tail: notes::Tail,
+    wrapped_line: wrapped::WrappedLine,
+    groups: groups::MatchGroups,
+    tail: tail::Tail,
     order: u64,
 }
 
 impl LineReader {
     fn read(&mut self, number: u64, raw: &[u8]) {
-        let mut outcome = false;
+        let mut is_final_result = false;
         self.cleaner.clean(raw, &mut |text| {
             self.order += 1;
-            outcome |= [&b"fatal: ["[..], b"Ready "].iter().any(|start| text.starts_with(start));
-            let place = Position { order: self.order, line: number, outcome };
-            self.paragraph.push(place, text, &mut self.sightings);
-            self.sightings.read(place, text);
-            self.tail.push(place, text);
+            is_final_result |= [&b"fatal: ["[..], b"Ready "].iter().any(|start| text.starts_with(start));
+            let position = Position { order: self.order, line: number, is_final_result };
+            self.wrapped_line.push(position, text, &mut self.groups);
+            self.groups.read(position, text);
+            self.tail.push(position, text);
         });
     }
 }
