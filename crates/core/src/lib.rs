@@ -1,14 +1,16 @@
 //! Every decision that joinctl makes, as pure functions of data: no I/O, no clock, no async.
 //!
-//! Each module uses only those before it: `steps`, `context`, `links`, `platforms`, `causes`, `logs`, `diagnose`,
-//! `plan`, and then `watch` and `bundle`.
+//! Each module uses only those before it: `pattern`, `steps`, `context`, `links`, `platforms`, `causes`, `logs`,
+//! `diagnose`, `plan`, and then `watch`, `bundle` and `collect`.
 
 pub mod bundle;
 pub mod causes;
+pub mod collect;
 pub mod context;
 pub mod diagnose;
 pub mod links;
 pub mod logs;
+mod pattern;
 pub mod plan;
 pub mod platforms;
 pub mod steps;

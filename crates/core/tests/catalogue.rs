@@ -10,7 +10,7 @@ fn every_cause_is_described_once_in_a_file_of_its_name() {
     let mut names = HashSet::new();
     for cause in causes::ALL {
         assert!(names.insert(cause.name), "{} is listed twice", cause.name);
-        assert!(cause.patterns.iter().all(|pattern| (1..=Pattern::SURE).contains(&pattern.odds)), "{}", cause.name);
+        assert!(cause.all_patterns().all(|pattern| (1..=Pattern::SURE).contains(&pattern.odds)), "{}", cause.name);
         let file = format!("src/causes/{}.rs", cause.name.replace('.', "/").replace('-', "_"));
         assert!(Path::new(&file).exists(), "{file}");
     }

@@ -36,7 +36,7 @@ fn public_reports() {
 #[test]
 fn two_wordings_of_every_cause() {
     let mut wrong = Vec::new();
-    for cause in causes::ALL.iter().filter(|cause| !cause.patterns.is_empty()) {
+    for cause in causes::ALL.iter().filter(|cause| cause.all_patterns().next().is_some()) {
         let after_heading =
             include_str!("data/wordings.txt").lines().skip_while(|line| line.strip_prefix("== ") != Some(cause.name));
         let logs: Vec<_> = after_heading.skip(1).take_while(|line| !line.starts_with("== ")).collect();

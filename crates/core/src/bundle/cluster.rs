@@ -6,13 +6,12 @@ use joinctl_model::spec::tunnel;
 
 use super::fields::Fields;
 use super::{files, is_listed};
+use crate::platforms;
 
 const ANNOTATIONS: &str = "
-    alpha.kubernetes.io/provided-node-ip cluster.x-k8s.io/cluster-name cluster.x-k8s.io/machine
-    cluster.x-k8s.io/paused flannel.alpha.coreos.com/backend-type flannel.alpha.coreos.com/public-ip
-    hypershift.openshift.io/nodePool io.cilium.network.ipv4-cilium-host kubeadm.alpha.kubernetes.io/cri-socket
-    network.cilium.io/ipv4-cilium-host projectcalico.org/IPv4Address projectcalico.org/IPv4IPIPTunnelAddr
-    projectcalico.org/IPv4VXLANTunnelAddr";
+    alpha.kubernetes.io/provided-node-ip flannel.alpha.coreos.com/backend-type flannel.alpha.coreos.com/public-ip
+    io.cilium.network.ipv4-cilium-host kubeadm.alpha.kubernetes.io/cri-socket network.cilium.io/ipv4-cilium-host
+    projectcalico.org/IPv4Address projectcalico.org/IPv4IPIPTunnelAddr projectcalico.org/IPv4VXLANTunnelAddr";
 const CILIUM_SETTINGS: &str =
     "cluster-pool-ipv4-cidr enable-policy ipam kube-proxy-replacement routing-mode tunnel tunnel-port tunnel-protocol";
 
@@ -44,7 +43,9 @@ pub fn trim(cluster: &mut Cluster) {
 
 /// Whether its value is kept. Its key always is, since that shows what manages the object.
 pub fn keeps_annotation(key: &str) -> bool {
-    key.starts_with("joinctl/") || is_listed(ANNOTATIONS, key)
+    key.starts_with("joinctl/")
+        || is_listed(ANNOTATIONS, key)
+        || platforms::ALL.iter().any(|platform| platform.annotations.contains(&key))
 }
 
 fn entry(config_map: &str, key: &str, text: &str) -> Option<String> {

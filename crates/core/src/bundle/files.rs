@@ -1,11 +1,13 @@
 //! What is kept of each file that was read from a host.
 
+use joinctl_model::facts::host::Lookup;
 use joinctl_model::formats::yaml;
 use joinctl_model::redact::MARK;
 use serde_json::Value;
 
 use super::fields::{Fields, select};
 use super::{flags, is_listed, kept_lines, toml, urls};
+use crate::platforms;
 
 /// The kernel or joinctl writes these, in a form that has no room for a secret. A `/` ends a folder.
 const WHOLE: &str = "
@@ -30,6 +32,10 @@ const CNI_CONFIG: &Fields = &[("", CNI_PLUGIN), ("plugins", CNI_PLUGIN)];
 
 /// A file that is not on the list keeps its name alone, so that it is still known to exist.
 pub fn trim(path: &str, text: &str) -> String {
+    let mut of_platforms = platforms::ALL.iter().flat_map(|platform| platform.files);
+    if let Some(file) = of_platforms.find(|file| Lookup::Text.covers(file.path, path)) {
+        return (file.kept)(text);
+    }
     let is_whole = |listed: &str| listed == path || (listed.ends_with('/') && path.starts_with(listed));
     let (folder, name) = path.rsplit_once('/').unwrap_or_default();
     let extension = name.rsplit_once('.').unwrap_or_default().1;

@@ -1,14 +1,9 @@
 //! What is kept of each section of a host's facts.
 
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Section};
 
 use super::{Log, files, flags, is_listed, kept_lines, logs, toml, urls};
 
-/// The script prints only chosen fields in these, or the kernel's own tables.
-const WHOLE: &str = "
-    api_proxy basics bgp disks etcd inotify ip6tables_legacy ip6tables_nft iptables_legacy iptables_nft kubelet
-    listeners lock network nft_json nft_text package_locks packages paths runtime tunnels";
-const JOURNALS: &str = "containerd_log crio_log etcd_log kubelet_log log_files";
 const AGENT_FIELDS: &str = "agent certificate-authority-data image mirrors node-name pin server version";
 const UNIT_PROPERTIES: &str = "
     ActiveState ExecMainStartTimestampMonotonic Id LoadState MainPID NRestarts Result SubState UnitFileState";
@@ -34,20 +29,24 @@ fn sections(host: &Host) -> Host {
 }
 
 fn section(name: &str, text: &str) -> Option<String> {
-    Some(match name {
-        _ if is_listed(WHOLE, name) => text.to_owned(),
-        _ if is_listed(JOURNALS, name) => logs::trim(Log::Service, text),
-        "boot_log" => logs::trim(Log::Boot, from_first_whole_line(text)),
-        "agents" | "first_boot" => agents(text),
-        "credentials" => {
+    use Section::*;
+    Some(match Section::named(name)? {
+        // The script prints only chosen fields in these, or the kernel's own tables.
+        ApiProxy | Basics | Bgp | Disks | Etcd | Inotify | Ip6tablesLegacy | Ip6tablesNft | IptablesLegacy
+        | IptablesNft | Kubelet | Listeners | Lock | LookedFor | Network | NftJson | NftText | PackageLocks
+        | Packages | Paths | Runtime | Tunnels => text.to_owned(),
+        ContainerdLog | CrioLog | EtcdLog | KubeletLog | LogFiles => logs::trim(Log::Service, text),
+        BootLog => logs::trim(Log::Boot, from_first_whole_line(text)),
+        Agents | FirstBoot => agents(text),
+        Credentials => {
             kept_lines(text, |line| labelled(line, "certificate-authority-data client-certificate-data path server"))
         }
-        "join" => kept_lines(text, join_line),
-        "processes" => kept_lines(text, process),
-        "proxies" => kept_lines(text, proxy),
-        "runtime_config" => toml::dump(text),
-        "units" => kept_lines(text, unit_property),
-        _ => return None,
+        Join => kept_lines(text, join_line),
+        Processes => kept_lines(text, process),
+        Proxies => kept_lines(text, proxy),
+        RuntimeConfig => toml::dump(text),
+        Units => kept_lines(text, unit_property),
+        Files | KubeletFiles | KubeletUnit => return None,
     })
 }
 

@@ -18,6 +18,7 @@ mod urls;
 use std::sync::Arc;
 
 use joinctl_model::facts::Facts;
+use joinctl_model::facts::host::Section;
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::redact;
 use regex::Regex;
@@ -47,7 +48,8 @@ pub struct Filter {
 impl Filter {
     pub fn new(facts: &Facts) -> Self {
         let settings = facts.host.iter().flat_map(|host| {
-            let sections = ["runtime_config", "processes"].map(|name| host.section(name));
+            let sections =
+                [Section::RuntimeConfig, Section::Processes].into_iter().filter_map(|section| host.section(section));
             host.files.values().map(String::as_str).chain(sections)
         });
         let links = facts.intent.links.iter().map(|link| link.url.as_str());

@@ -8,15 +8,16 @@ use joinctl_model::redact::MARK;
 use regex::{Captures, Regex};
 
 use super::{is_listed, pattern};
+use crate::platforms;
 
 /// The words that the paths of public repositories, registries and health checks are made of.
 const PATH_WORDS: &str = "
-    aarch64 almalinux amd64 api appstream apt arch arm64 artifactory asc baseos basearch bin bookworm bootstrap cacerts cdn centos
+    aarch64 almalinux amd64 api appstream apt arch arm64 artifactory asc baseos basearch bin bookworm bootstrap cdn centos
     cni config containerd content contentdir core crb cri deb debian dists docker download el el7 el8 el9 el10 epel etc
-    extras fedora gpg gz health healthz ignition inrelease install io isv jammy k3s k8s key keyrings keys kubeadm kubectl
+    extras fedora gpg gz health healthz inrelease install io isv jammy k8s key keyrings keys kubeadm kubectl
     kubelet kubernetes latest linux list lists livez main master metalink mirror mirrorlist mirrors noble os packages ping
     pkgs pool ports prerelease pub readyz redacted release releases releasever repo repodata repomd repos repositories
-    repository resolute rhel rke2 rocky rpm security server sh stable status stream tar trixie ubuntu updates version worker x86
+    repository resolute rhel rocky rpm security server sh stable status stream tar trixie ubuntu updates version worker x86
     xenial xml yum";
 /// What follows these is a Kubernetes object or an image, which a rule or a reader needs by name.
 const NAMED_PATHS: [&str; 3] = ["/api/v1/", "/apis/", "/v2/"];
@@ -53,6 +54,10 @@ fn split_host(place: &str) -> (&str, &str) {
     place.split_at(place.find(['/', '?', '#']).unwrap_or(place.len()))
 }
 
+fn is_public_word(word: &str) -> bool {
+    is_listed(PATH_WORDS, word) || platforms::ALL.iter().any(|platform| platform.url_words.contains(&word))
+}
+
 fn public_place(place: &str) -> String {
     static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[^-_.:/${}]+"));
     let (host, rest) = split_host(place);
@@ -60,7 +65,7 @@ fn public_place(place: &str) -> String {
     let path = WORD.replace_all(path, |word: &Captures| {
         let number = word[0].trim_start_matches('v');
         let is_version = (1..=2).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_digit());
-        if is_version || is_listed(PATH_WORDS, &word[0].to_lowercase()) { word[0].to_owned() } else { MARK.to_owned() }
+        if is_version || is_public_word(&word[0].to_lowercase()) { word[0].to_owned() } else { MARK.to_owned() }
     });
     if query.is_empty() { format!("{host}{path}") } else { format!("{host}{path}?{MARK}") }
 }

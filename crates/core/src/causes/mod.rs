@@ -22,7 +22,6 @@ mod manual;
 pub mod net;
 pub mod node;
 pub mod packages;
-mod pattern;
 pub(crate) mod recovery;
 pub mod runtime;
 pub mod service;
@@ -34,9 +33,10 @@ pub mod tunnel;
 use joinctl_model::report::{Finding, HostReport, NamedCause};
 
 pub use self::manual::markdown;
-pub use self::pattern::{Pattern, PatternRole};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, Links};
+pub use crate::pattern::{Pattern, PatternRole};
+use crate::{pattern, platforms};
 
 #[derive(Debug)]
 pub struct Cause {
@@ -56,6 +56,7 @@ pub struct Cause {
     pub explained_by: &'static [&'static str],
     /// Regexes for a later log line that shows the fault to be over.
     pub recovered_by: &'static [&'static str],
+    /// Platforms add their own wordings: see `all_patterns`.
     pub patterns: &'static [Pattern],
     /// Finds it in a machine's present state.
     pub rule: Rule,
@@ -105,6 +106,12 @@ impl Cause {
         rule: Rule::None,
         log_weight: LogWeight::LastResort,
     };
+
+    /// Its own patterns, and those that platforms have for it.
+    pub fn all_patterns(&self) -> impl Iterator<Item = &'static Pattern> {
+        let of_platforms = platforms::ALL.iter().flat_map(|platform| platform.logs.patterns);
+        self.patterns.iter().chain(of_platforms.filter(|(cause, _)| *cause == self.name).map(|(_, pattern)| pattern))
+    }
 
     pub fn family(&self) -> &'static str {
         self.name.split('.').next().unwrap_or_default()

@@ -18,7 +18,6 @@ pub const NODE_READY: &str = concat!(
 pub const REGISTERED: &str = concat!(
     "Successfully registered node|Node .*was previously registered",
     r#"|event="NodeReady"|Recording NodeReady|status is now: NodeReady|node.* just became ready"#,
-    "|k3s (agent )?is up and running|rke2 (agent )?is up and running",
 );
 
 pub const KUBELET_HEALTHY: &str = "The kubelet is healthy after";

@@ -22,13 +22,12 @@ impl Runtime {
 
 /// The runtime that its kubelet, a systemd service, talks to. `None` for any other, such as cri-dockerd.
 pub fn in_use(context: &HostContext) -> Option<Runtime> {
-    let host =
-        context.host.filter(|host| host.kubelet().service().is_some_and(|unit| unit.name() == "kubelet.service"))?;
+    let host = context.host.filter(|_| context.kubelet_unit().is_some_and(|unit| unit.name() == "kubelet.service"))?;
     let endpoint = kubelet_settings::get(context, "container-runtime-endpoint", "containerRuntimeEndpoint");
     match endpoint.filter(|endpoint| !endpoint.is_empty()) {
         Some(endpoint) if endpoint.ends_with("/run/containerd/containerd.sock") => Some(Runtime::Containerd),
         Some(endpoint) => endpoint.ends_with("/crio.sock").then_some(Runtime::Crio),
-        None if host.exists("/run/cri-dockerd.sock") => None,
+        None if host.presence("/run/cri-dockerd.sock").may_be_present() => None,
         None => {
             // The one that is installed. Of two, the one that runs or is meant to.
             let standing = |name| host.systemd().service(name).map(|unit| (unit.is_running(), unit.is_enabled()));

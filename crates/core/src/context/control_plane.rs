@@ -71,7 +71,7 @@ pub(crate) fn is_joining(context: &HostContext) -> bool {
 
 /// The Node's role proves nothing while the mark is there, because the Node may be left from an earlier join.
 fn has_finished_joining(context: &HostContext, host: &Host) -> bool {
-    if !context.is_member() || !host.exists(JOINING_MARK) {
+    if !context.is_member() || !host.presence(JOINING_MARK).is_present() {
         return context.is_member();
     }
     let has_role = context.node.is_some_and(Node::is_control_plane);
@@ -83,7 +83,8 @@ fn has_finished_joining(context: &HostContext, host: &Host) -> bool {
         }
         // One that has been a node for long is not reset because its etcd happens to be down.
         None => {
-            host.exists(MANIFEST) && certificate.is_some_and(|held| context.age(held.not_before) > RECENT_JOIN_SECONDS)
+            host.presence(MANIFEST).is_present()
+                && certificate.is_some_and(|held| context.age(held.not_before) > RECENT_JOIN_SECONDS)
         }
     };
     has_role && certificate.is_some() && host.kubeadm().running_join().is_none() && (is_external || has_member)
@@ -91,7 +92,7 @@ fn has_finished_joining(context: &HostContext, host: &Host) -> bool {
 
 pub(crate) fn is_control_plane(context: &HostContext) -> bool {
     is_joining(context)
-        || context.host.is_some_and(|host| host.exists("/etc/kubernetes/manifests/kube-apiserver.yaml"))
+        || context.host.is_some_and(|host| host.presence("/etc/kubernetes/manifests/kube-apiserver.yaml").is_present())
         || inventory_entry(context).is_some_and(|listed| listed.is_control_plane)
 }
 

@@ -2,8 +2,8 @@
 
 use joinctl_model::facts::Purpose;
 use joinctl_model::facts::cluster::{Cluster, Node};
-use joinctl_model::facts::host::Host;
 use joinctl_model::facts::host::etcd::{MANIFEST, Member};
+use joinctl_model::facts::host::{Host, Section};
 
 use super::{HostContext, control_plane, identity};
 
@@ -16,7 +16,7 @@ pub(crate) fn etcd_host<'a>(context: &HostContext<'a>) -> Option<&'a Host> {
             || control_plane::inventory_entry(context)
                 .is_some_and(|listed| listed.is_etcd && host.systemd().service("etcd").is_some())
     };
-    context.host.filter(|host| host.exists(MANIFEST) || is_clusters(host))
+    context.host.filter(|host| host.presence(MANIFEST).is_present() || is_clusters(host))
 }
 
 /// Whether it has, or is to have, an etcd member.
@@ -81,6 +81,7 @@ pub(crate) fn health(context: &HostContext, member: &Member) -> Result<(), Strin
     match host.etcd().has_leader() {
         Some(true) => Ok(()),
         Some(false) => Err("its etcd has no leader".to_owned()),
+        None if !host.has_section(Section::Etcd) => Err("its etcd could not be read".to_owned()),
         None if host.etcd().is_running() => Err("its etcd does not answer".to_owned()),
         None => Err("its etcd is not running".to_owned()),
     }

@@ -7,7 +7,7 @@ use super::kubelet_port;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TunnelError {
     NoAgent,
-    /// From Konnectivity: an agent took the request and could not connect. From k3s and RKE2: the node has no session.
+    /// An agent took the request and could not connect. From a supervisor's own tunnel: the node has no session.
     BadGateway,
     /// The API server cannot reach the tunnel's own server.
     ServerDown,

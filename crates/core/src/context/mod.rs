@@ -1,5 +1,6 @@
 //! One machine's facts, with what every rule needs worked out once.
 
+mod agent;
 pub mod container_runtime;
 pub(crate) mod control_plane;
 pub(crate) mod etcd_members;
@@ -15,6 +16,7 @@ pub mod liveness;
 pub(crate) mod login;
 pub mod node_setup;
 pub(crate) mod other_nodes;
+pub mod profile;
 pub(crate) mod resource_pressure;
 pub mod restart;
 pub mod serving_csr;
@@ -27,13 +29,15 @@ use std::cell::OnceCell;
 use ipnet::IpNet;
 use joinctl_model::facts::capi::CapiMachine;
 use joinctl_model::facts::cluster::{Cluster, Node};
-use joinctl_model::facts::host::{AgentKind, Credentials, Host, JoinAttempt};
+use joinctl_model::facts::host::{Credentials, Host, JoinAttempt};
 use joinctl_model::facts::link_probe::{Attempt, Leg};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult, RouteTo};
 use joinctl_model::facts::{Facts, Purpose};
 use joinctl_model::formats::containerd::ContainerdSettings;
 use joinctl_model::spec::AddRequest;
 
+pub use self::agent::Agent;
+use self::profile::Profile;
 pub use self::stage::Stage;
 
 /// A kubelet renews its Lease every 10 s.
@@ -51,13 +55,21 @@ pub struct HostContext<'a> {
     pub node: Option<&'a Node>,
     pub credentials: Option<Credentials>,
     pub stage: Stage,
+    /// Those on `seen`.
+    pub agents: Vec<Agent>,
+    /// Of every platform that joinctl knows.
+    pub(crate) profiles: &'static [&'static Profile],
     /// Several rules read containerd's settings, which are slow to parse.
     containerd: OnceCell<Option<Result<ContainerdSettings, String>>>,
 }
 
 impl<'a> HostContext<'a> {
-    pub fn new(facts: &'a Facts) -> Self {
-        let seen = facts.host.as_ref().ok().filter(|host| host.is_root() && host.coverage().is_whole());
+    /// `HostContext::new`, in `platforms`, passes the list.
+    pub(crate) fn with_profiles(facts: &'a Facts, profiles: &'static [&'static Profile]) -> Self {
+        let seen = facts.host.as_ref().ok().filter(|host| {
+            host.is_root() && host.coverage().is_whole() && !gaps::hides_an_agent(facts, host, profiles)
+        });
+        let agents = seen.map(|host| Agent::all(host, profiles)).unwrap_or_default();
         let cluster = facts.cluster.as_deref().ok();
         let credentials = seen.and_then(|host| host.kubelet().credentials());
         let node = cluster.and_then(|cluster| match (seen, &facts.capi_machine) {
@@ -65,12 +77,16 @@ impl<'a> HostContext<'a> {
             (None, Some(capi_machine)) => identity::node_of_machine(capi_machine, cluster),
             (None, None) => identity::node_by_name_or_address(facts, cluster),
         });
-        // The cluster that Rancher runs in is not the one that its agents' machines join.
+        // The cluster that a platform's server runs in is not the one that its agents' machines join.
+        let mut servers = profiles.iter().filter_map(|profile| profile.server.as_ref());
         let is_downstream =
-            node.is_none() && seen.is_some_and(|host| host.platforms().agent(AgentKind::Rancher).is_some());
-        let cluster = cluster.filter(|cluster| !(is_downstream && cluster.runs_rancher));
+            node.is_none() && servers.any(|server| agents.iter().any(|agent| server.is_called_by(agent)));
+        let cluster = cluster.filter(|cluster| !is_downstream || cluster.runs_management_server == Some(false));
         let is_hosted = facts.capi_machine.as_ref().is_some_and(|capi_machine| capi_machine.hosted.is_some());
-        let stage = seen.map_or(Stage::Unseen, |host| stage::of(host, credentials.as_ref(), cluster, node, is_hosted));
+        let stage = seen.map_or(Stage::Unseen, |host| {
+            let signs = stage::PlatformSigns { profiles, agents: &agents, is_hosted };
+            stage::of(host, credentials.as_ref(), cluster, node, &signs)
+        });
         let host = seen.filter(|_| !matches!(stage, Stage::OtherCluster | Stage::OtherKind));
         let node = node.filter(|_| stage != Stage::OtherCluster);
         Self {
@@ -82,6 +98,8 @@ impl<'a> HostContext<'a> {
             node,
             credentials,
             stage,
+            agents,
+            profiles,
             containerd: OnceCell::new(),
         }
     }
@@ -139,8 +157,7 @@ impl<'a> HostContext<'a> {
     /// The name that its kubelet goes by.
     pub fn kubelet_name(&self, host: &Host) -> String {
         let overridden = host.kubelet().flag("hostname-override").filter(|_| self.stage != Stage::Fresh);
-        let overridden =
-            overridden.filter(|name| !name.is_empty()).or_else(|| host.platforms().supervisor()?.node_name.clone());
+        let overridden = overridden.filter(|name| !name.is_empty()).or_else(|| self.supervisor()?.node_name.clone());
         overridden.map_or_else(|| host.identity().hostname(), |name| name.to_lowercase())
     }
 

@@ -4,7 +4,7 @@ use crate::context::HostContext;
 use crate::links::{
     Links, calico, checks, cloud, etcd, kubelet, local_proxy, outbound, overlay, return_proxy, service, ssh,
 };
-use crate::platforms::{agents, vantage};
+use crate::platforms::{self, vantage};
 
 pub(super) fn assess_links(context: &HostContext) -> Links {
     let mut links = Links::default();
@@ -16,7 +16,7 @@ pub(super) fn assess_links(context: &HostContext) -> Links {
     etcd::assess(context, &mut links);
     return_proxy::assess(context, &mut links);
     local_proxy::assess(context, &mut links);
-    agents::assess(context, &mut links);
+    platforms::links::assess(context, &mut links);
     calico::assess(context, &mut links);
     vantage::assess(context, &mut links);
     cloud::assess(context, &mut links);

@@ -17,7 +17,7 @@ use joinctl_model::report::{CauseFamily, Confidence, Finding, Fix, HostReport, S
 
 pub use self::probes::next_probes;
 use crate::causes::{self, Rule};
-use crate::context::{HostContext, Stage, gaps, kubelet_health, restart, vm};
+use crate::context::{HostContext, Stage, gaps, kubelet_health, restart, stage, vm};
 use crate::links::{Links, addresses, return_proxy};
 use crate::logs;
 use crate::platforms::capi;
@@ -160,11 +160,14 @@ fn status(context: &HostContext, links: &Links) -> Status {
     };
     let has_seen_cluster = context.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
     let is_busy = context.host.is_some_and(|host| host.kubeadm().running_join().is_some());
+    let was_checked = !context.host.is_some_and(gaps::could_hide_a_blocker);
     match context.stage {
         _ if is_ready => Status::Ready,
         Stage::OtherKind if links.works(Link::Agent) || links.works(Link::ReturnProxy) => Status::Ready,
         _ if context.capi_machine().is_some() => Status::Unknown,
-        Stage::Fresh | Stage::Attempted if reaches_api && has_seen_cluster && !is_busy => Status::Joinable,
+        Stage::Fresh | Stage::Attempted if reaches_api && has_seen_cluster && was_checked && !is_busy => {
+            Status::Joinable
+        }
         _ => Status::Unknown,
     }
 }
@@ -179,8 +182,8 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     if let Some(gap) = context.host.and_then(|host| host.firewall().gap()) {
         gaps.push(("its firewall".into(), gap.to_owned()));
     }
-    if context.stage == Stage::OtherKind {
-        gaps.push(("Kubernetes".into(), "this is a CycleCloud host with no kubelet".into()));
+    if let Some(platform) = stage::other_kind(context) {
+        gaps.push(("Kubernetes".into(), format!("this is a {platform} host with no kubelet")));
     }
     gaps.extend(vm::gaps(context));
     gaps.extend(restart::gap(context));
@@ -200,7 +203,7 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     }
     match &context.facts.cluster {
         Ok(_) if context.cluster.is_none() => {
-            gaps.push(("its cluster".into(), "the kubeconfig is of the cluster that Rancher runs in".into()));
+            gaps.extend(gaps::other_clusters_kubeconfig(context).map(|reason| ("its cluster".into(), reason)));
         }
         Err(reason) => gaps.push(("the cluster".into(), reason.clone())),
         Ok(cluster) if context.facts.intent.purpose == Purpose::Diagnose => {
@@ -228,7 +231,9 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
                 Probe::Peer { node, .. } => format!("the view from {node}"),
                 Probe::OwnNode { .. } => "its Node".to_owned(),
                 Probe::PodsOf { app } => format!("the pods of {app}"),
-                Probe::RancherLog => "Rancher's log".to_owned(),
+                Probe::ServerLog => {
+                    format!("{}'s log", context.management_server().map_or("the server", |server| server.name))
+                }
                 _ => continue,
             },
             result,

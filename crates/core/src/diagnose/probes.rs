@@ -11,7 +11,7 @@ use crate::context::{
     serving_csr,
 };
 use crate::links::{calico, checks, cloud, etcd, kubelet, local_proxy, outbound, overlay, return_proxy, service, ssh};
-use crate::platforms::{agents, konnectivity, vantage};
+use crate::platforms::{self, vantage};
 
 pub fn next_probes(facts: &Facts) -> Vec<Probe> {
     let context = HostContext::new(facts);
@@ -53,8 +53,7 @@ pub fn next_probes(facts: &Facts) -> Vec<Probe> {
         wanted.extend(service::probes(&context));
         wanted.extend(local_proxy::probes(&context));
         let links = assessment::assess_links(&context);
-        wanted.extend(agents::probes(&context, &links));
-        wanted.extend(konnectivity::probe(&context));
+        wanted.extend(platforms::links::probes(&context, &links));
         wanted.extend(calico::probes(&context));
         wanted.extend(vantage::probes(&context, &links));
         wanted.extend(cloud::probes(&context, &links));

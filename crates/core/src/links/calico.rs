@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use joinctl_model::facts::Purpose;
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::link::Link;
 
@@ -40,8 +40,7 @@ fn needs(context: &HostContext) -> Vec<Vec<Check>> {
 /// One session is enough: with route reflectors, the other nodes are not its peers.
 fn lacks_session(host: &Host) -> bool {
     host.listener(179).is_some_and(|listener| listener.program.starts_with("bird"))
-        && host.has_section("bgp")
-        && host.section("bgp").trim().is_empty()
+        && host.section(Section::Bgp).is_some_and(|sessions| sessions.trim().is_empty())
 }
 
 pub fn probes(context: &HostContext) -> Vec<Probe> {

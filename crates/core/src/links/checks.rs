@@ -2,7 +2,6 @@
 
 use joinctl_model::facts::Purpose;
 use joinctl_model::facts::host::Host;
-use joinctl_model::facts::host::first_boot::PULL_UNIT;
 use joinctl_model::facts::link_probe::{LinkProbe, Reply, Trust};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin};
 use joinctl_model::formats::config_file::settings;
@@ -117,7 +116,7 @@ pub fn all(context: &HostContext) -> Vec<Check> {
         return api(context);
     }
     if context.stage == Stage::Enrolling {
-        return api(context).into_iter().chain(first_boot_registry(context)).collect();
+        return api(context);
     }
     [api(context), packages(context), registries(context)].concat()
 }
@@ -226,7 +225,7 @@ fn registries(context: &HostContext) -> Vec<Check> {
         let failing =
             workload::pods(context).iter().flat_map(|pod| pod.waiting.iter().filter(|waiting| waiting.is_for_image()));
         let usual = (!context.is_adding()).then(|| {
-            (pause.clone(), !host.containerd().has_image(&pause) && !workload::sandbox_failures(context).is_empty())
+            (pause.clone(), host.containerd().lacks_image(&pause) && !workload::sandbox_failures(context).is_empty())
         });
         // One pod's typo in a registry's name is no fault of the node's.
         let is_clusters = |image: &str| {
@@ -241,7 +240,10 @@ fn registries(context: &HostContext) -> Vec<Check> {
         let needed = [pause.as_str()].into_iter().chain(cluster.essential_images());
         needed
             .filter(|image| !host.containerd().has_image(&qualified_image(image)))
-            .map(|image| (image.to_owned(), true))
+            // It may have an image that could not be listed. `add` does not count on that.
+            .map(|image| {
+                (image.to_owned(), context.is_adding() || host.containerd().lacks_image(&qualified_image(image)))
+            })
             .collect()
     };
     images.sort_by_key(|(_, blocks)| !blocks);
@@ -275,14 +277,7 @@ fn registries(context: &HostContext) -> Vec<Check> {
     checks
 }
 
-/// The registry from which OpenShift's first boot pulls, while that fails. A mirror may stand in for it.
-fn first_boot_registry(context: &HostContext) -> Option<Check> {
-    let host = context.host?;
-    let boot = host.platforms().first_boot().filter(|boot| boot.pull_error().is_some() && !boot.has_mirrors())?;
-    Some(check(context, host, Link::Registry, PULL_UNIT, manifest_url(boot.image()?)?, Expect::Registry))
-}
-
-fn manifest_url(image: &str) -> Option<String> {
+pub(crate) fn manifest_url(image: &str) -> Option<String> {
     let image = qualified_image(image);
     let (registry, name) = image.split_once('/')?;
     let (repository, reference) = match name.split_once('@') {

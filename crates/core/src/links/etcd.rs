@@ -239,7 +239,9 @@ fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure
             LinkFault::NoRoute { certain: false }
         }
         _ => {
-            broken.add_evidence(&context.name, "no rule of its own firewall stops it");
+            if host.unread_firewall_dump().is_none() {
+                broken.add_evidence(&context.name, "no rule of its own firewall stops it");
+            }
             LinkFault::Filtered { by: None }
         }
     };

@@ -25,10 +25,11 @@ fn address(context: &HostContext) -> Option<IpAddr> {
     }
 }
 
-/// With Konnectivity the API server reaches kubelets through agents, not from its own address.
+/// Through a tunnel, the API server reaches kubelets through agents, not from its own address.
 fn is_tunnelled(context: &HostContext) -> bool {
+    let words = || context.profiles.iter().filter_map(|profile| profile.tunnel_daemon_set);
     context.cluster.is_some_and(|cluster| {
-        cluster.daemon_sets().iter().any(|set| set.name.contains("konnectivity"))
+        cluster.daemon_sets().iter().any(|set| words().any(|word| set.name.contains(word)))
             || cluster.lacks_config_map("kubeadm-config")
     })
 }

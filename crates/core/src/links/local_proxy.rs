@@ -1,19 +1,19 @@
-//! The proxy on a node's loopback through which Kubespray, k3s and RKE2 reach the API servers.
+//! The proxy on a node's loopback through which some platforms reach the API servers.
 
 use joinctl_model::facts::Purpose;
-use joinctl_model::facts::host::Agent;
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::link::Link;
 
 use super::checks::{self, Check};
 use super::{LinkFault, Links, Symptom, outbound};
-use crate::context::HostContext;
+use crate::context::profile::Role;
+use crate::context::{Agent, HostContext};
 
 fn local(context: &HostContext) -> Option<Check> {
-    let is_server = |agent: &Agent| ["k3s", "rke2-server"].contains(&agent.program);
-    let is_worker = context.joined_host().is_some_and(|host| {
-        host.kubeadm().control_plane_sign().is_none() && !host.platforms().agents().iter().any(is_server)
-    });
+    let is_server = |agent: &Agent| matches!(agent.role, Role::ServerSupervisor);
+    let is_worker = context
+        .joined_host()
+        .is_some_and(|host| host.kubeadm().control_plane_sign().is_none() && !context.agents.iter().any(is_server));
     let local = checks::api(context).into_iter().find(Check::is_local);
     local.filter(|_| is_worker && context.facts.intent.purpose == Purpose::Diagnose)
 }
@@ -25,7 +25,7 @@ fn upstreams(context: &HostContext) -> Vec<Check> {
         check.link_probe.via = Some(upstream);
         check
     };
-    host.platforms().api_upstreams().into_iter().map(through).collect()
+    host.api_upstreams().into_iter().map(through).collect()
 }
 
 pub fn probes(context: &HostContext) -> Vec<Probe> {
@@ -48,10 +48,8 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     for broken in
         links.broken.iter_mut().filter(|broken| broken.link == Link::Api && matches!(broken.kind, LinkFault::Refused))
     {
-        let manifest = ["nginx-proxy", "haproxy"]
-            .map(|name| format!("/etc/kubernetes/manifests/{name}.yml"))
-            .into_iter()
-            .find(|path| host.exists(path));
+        let mut manifests = context.profiles.iter().flat_map(|profile| profile.api_proxy_manifests);
+        let manifest = manifests.find(|path| host.presence(path).is_present());
         manifest
             .into_iter()
             .for_each(|path| broken.add_evidence(&context.name, format!("the kubelet should run it from {path}")));

@@ -203,7 +203,9 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         broken.kind = LinkFault::NoRoute { certain: true };
         broken.symptom = Some(Symptom::OverlayDeviceMissing);
     } else {
-        broken.add_evidence(&context.name, format!("no rule of its own firewall stops {}", broken.port));
+        if host.unread_firewall_dump().is_none() {
+            broken.add_evidence(&context.name, format!("no rule of its own firewall stops {}", broken.port));
+        }
         let own: Vec<IpAddr> = own_address(context, host).into_iter().collect();
         let by = other_nodes::logged_in(context).into_iter().find_map(|(node, peer)| {
             Some((node.name.clone(), rules_against(peer, &own, node.addresses().next(), &ports)?.0))

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use joinctl_model::facts::Purpose;
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Part, Section};
 use joinctl_model::facts::link_probe::{DialFailure, LinkProbe, StreamFailure};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::firewall::{Direction, Packet, Port, Protocol};
@@ -118,9 +118,11 @@ fn without_rules(context: &HostContext, tunnel: &Tunnel) -> Option<BrokenLink> {
     context
         .host
         .filter(|host| {
-            host.tunnels().return_proxy().is_some() && host.has_section("tunnels") && !host.tunnels().has_return_rules()
+            host.tunnels().return_proxy().is_some()
+                && host.has_section(Section::Tunnels)
+                && !host.tunnels().has_return_rules()
         })
-        .filter(|host| !host.is_unknown("tunnel_rules"))?;
+        .filter(|host| host.failure(Part::TunnelRules).is_none())?;
     let why = "the rules that lead it to the return proxy are not loaded".to_owned();
     let kind = LinkFault::TunnelDown { why, certain: true, fix: Some(format!("systemctl restart {NODE_UNIT}")) };
     let headline = format!("{} does not use its return proxy", context.name);
@@ -180,7 +182,7 @@ fn locate(context: &HostContext, tunnel: &Tunnel, broken: &mut BrokenLink, probe
         }
     }
     let state = ends.and_then(|ends| {
-        let far_end = tunnel_end(context, &ends.from).filter(|host| !host.is_unknown("tunnels"))?;
+        let far_end = tunnel_end(context, &ends.from).filter(|host| host.has_section(Section::Tunnels))?;
         Some((host_in(&ends.from), far_end.tunnels().state(tunnel).unwrap_or(("not installed", ""))))
     });
     if let Some((from, (state, output))) = &state {
@@ -189,7 +191,7 @@ fn locate(context: &HostContext, tunnel: &Tunnel, broken: &mut BrokenLink, probe
             format!("{} is {state}{}{output}", tunnel.unit(), if output.is_empty() { "" } else { "; ssh last said: " }),
         );
     }
-    broken.kind = match (is_refused, proxy.is_some_and(|(_, host)| host.has_section("listeners"))) {
+    broken.kind = match (is_refused, proxy.is_some_and(|(_, host)| host.has_section(Section::Listeners))) {
         (true, is_seen) => down("the tunnel is down", is_seen),
         (false, _) => down("the proxy takes the connection, and nothing comes back through the tunnel", false),
     };

@@ -157,7 +157,7 @@ impl<'a> RootCauseSearch<'a> {
     }
 
     fn name(&mut self, probe_error: &ProbeError) -> LinkFault {
-        if self.host.file(RESOLV_CONF).is_none() {
+        if self.host.presence(RESOLV_CONF).is_absent() {
             return LinkFault::ResolvConfMissing;
         }
         let servers = name_servers(self.host);

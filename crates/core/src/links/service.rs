@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::facts::link_probe::DialFailure;
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::facts::{Purpose, cni};
@@ -108,7 +108,7 @@ fn policy_excuse(context: &HostContext) -> Option<String> {
 fn is_untranslated(context: &HostContext, host: &Host, service: SocketAddr) -> bool {
     let has_proxy =
         context.cluster.is_some_and(|cluster| cluster.daemon_sets().iter().any(|set| set.name == "kube-proxy"));
-    let is_readable = host.has_tool("nft") && host.has_section("nft_json") && host.firewall().gap().is_none();
+    let is_readable = host.has_tool("nft") && host.has_section(Section::NftJson) && host.firewall().gap().is_none();
     has_proxy
         && is_readable
         && host.network().holder_of(service.ip()).is_none()

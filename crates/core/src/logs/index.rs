@@ -8,6 +8,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::literals;
 use super::search::Search;
 use crate::causes::{self, Cause, Pattern, harmless, recovery};
+use crate::platforms;
 
 pub static INDEX: LazyLock<Index> = LazyLock::new(Index::new);
 
@@ -68,9 +69,10 @@ impl Index {
         };
         let mut context = vec![recovery::JOINED, harmless::CAUTION, harmless::NOISE];
         context.extend(recovery::BY_LINK.map(|(_, regex)| regex));
+        context.extend(platforms::ALL.iter().flat_map(|platform| platform.logs.registered));
         for &cause in causes::ALL {
             context.extend(cause.recovered_by);
-            for pattern in cause.patterns {
+            for pattern in cause.all_patterns() {
                 add(pattern.regex, pattern.unless, Some((cause, pattern)));
                 context.extend(pattern.given);
             }

@@ -7,14 +7,15 @@ use joinctl_model::report::CauseFamily;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use crate::causes::{self, Cause};
+use crate::platforms::{self, Logs};
 
-/// The first that matches wins, so ports come before names.
-const SIGNS: [(Link, &str); 15] = [
+const OWN_PORTS: [(Link, &str); 4] = [
     (Link::ReturnProxy, r":3714[01]\b|return.proxy"),
     (Link::Kubelet, r":10250\b"),
     (Link::EtcdPeer, r":2380\b"),
     (Link::EtcdClient, r":2379\b"),
-    (Link::Agent, r":(9345|8132|8091|22623|9443|5672)\b|cyclecloud|/v3/connect"),
+];
+const ADDRESSES: [(Link, &str); 6] = [
     (Link::Service, r"\b(10\.(96|43|233|100|0)|172\.(20|30))\.0\.1\]?:443\b|kubernetes\.default|to datastore"),
     (Link::Api, r":644[34]\b|/namespaces/|cluster-info|/api/v1/|/apis/"),
     (Link::Ssh, r"[^:\d]\d*\.[\w.-]+:22\b|port 22\b|\bssh\b"),
@@ -24,14 +25,29 @@ const SIGNS: [(Link, &str); 15] = [
         Link::Packages,
         r"InRelease|repomd|Release\.key|\.(deb|rpm)\b|pkgs\.|packages\.|mirrorlist|\b(apt|yum|dnf)\b|Failed to fetch",
     ),
-    (Link::Agent, r"rancher|cattle|konnectivity|ignition"),
+];
+const WORDS: [(Link, &str); 3] = [
     (Link::EtcdPeer, r"rafthttp"),
     (Link::EtcdClient, r"\betcd"),
     (Link::Api, r"api.?server|/cacerts|connect to the server"),
 ];
 
+/// The first that matches wins, so ports come before names. Platforms have their turn after each group.
+fn signs() -> Vec<(Link, &'static str)> {
+    let of_platforms = |pick: fn(&Logs) -> &'static [&'static str]| {
+        platforms::ALL.iter().flat_map(move |platform| pick(&platform.logs)).map(|regex| (Link::Agent, *regex))
+    };
+    let mut signs = OWN_PORTS.to_vec();
+    signs.extend(of_platforms(|logs| logs.agent_addresses));
+    signs.extend(ADDRESSES);
+    signs.extend(of_platforms(|logs| logs.agent_words));
+    signs.extend(WORDS);
+    signs
+}
+
+static SIGNS: LazyLock<Vec<(Link, &str)>> = LazyLock::new(signs);
 static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
-    RegexSetBuilder::new(SIGNS.map(|(_, regex)| regex)).unicode(false).case_insensitive(true).build().ok()
+    RegexSetBuilder::new(SIGNS.iter().map(|(_, regex)| regex)).unicode(false).case_insensitive(true).build().ok()
 });
 
 /// Whether the cause can cut any link, so that only the line can say which.

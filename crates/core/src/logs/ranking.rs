@@ -10,6 +10,7 @@ use super::index::INDEX;
 use super::sightings::{Sighting, Sightings};
 use super::{Position, link};
 use crate::causes::{Cause, Pattern, PatternRole, harmless, recovery};
+use crate::platforms;
 
 /// From these odds a cause accounts for the causes that name it in `explained_by`.
 const STRONG: u8 = 70;
@@ -100,6 +101,11 @@ impl<'a> Context<'a> {
         let link = lead.pattern.link.or(lead.link());
         let by_link = recovery::BY_LINK.iter().filter(|(of, _)| Some(*of) == link).map(|(_, regex)| *regex);
         let signs = lead.cause.recovered_by.iter().copied().chain(by_link).chain([recovery::JOINED]);
+        let in_other_words = |sign: &'static str| {
+            let platforms = platforms::ALL.iter().filter(move |_| sign == recovery::REGISTERED);
+            platforms.flat_map(|platform| platform.logs.registered).copied().chain([sign])
+        };
+        let signs = signs.flat_map(in_other_words);
         let last = lead.seen.last;
         signs.filter_map(|regex| self.last(regex)).filter(|place| place.order > last.order && !last.outcome).min()
     }

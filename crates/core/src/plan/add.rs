@@ -88,7 +88,14 @@ fn other_actor(context: &HostContext, host: &Host) -> Option<Finding> {
         );
     }
     match host.kubeadm().running_join() {
-        Some(join) if join.age < if host.exists(JOINING_MARK) { CONTROL_PLANE_JOIN_SECONDS } else { JOIN_SECONDS } => {
+        Some(join)
+            if join.age
+                < if host.presence(JOINING_MARK).may_be_present() {
+                    CONTROL_PLANE_JOIN_SECONDS
+                } else {
+                    JOIN_SECONDS
+                } =>
+        {
             waiting(unfinished, "a kubeadm join has just started on it".into(), join.command.to_owned())
         }
         None if host.systemd().cloud_init_is_running() => waiting(
@@ -236,7 +243,7 @@ fn plan(context: &HostContext, is_healthy: bool, is_shut_out: bool) -> Result<Pl
         Step::new(StepKind::Annotate, "Note its return proxy on the Node", Action::Annotate(ANNOTATION, listen))
     }));
     plan.then(record::step(context));
-    if touches_host || !is_healthy || host.exists(UNFINISHED_MARK) {
+    if touches_host || !is_healthy || host.presence(UNFINISHED_MARK).may_be_present() {
         verify(context, host, &setup, &mut plan);
     }
     plan.then(upgrade.map(|upgrade| upgrade.end()));
@@ -250,7 +257,8 @@ pub(super) fn verify(context: &HostContext, host: &Host, setup: &NodeSetup, plan
     let asks = setup.cluster.kubelet_config()["serverTLSBootstrap"] == true;
     let is_waiting =
         setup.cluster.csrs.iter().flatten().any(|csr| machine.has_filed(csr) && csr.state == CsrState::Pending);
-    let has_certificate = context.is_member() && host.exists("/var/lib/kubelet/pki/kubelet-server-current.pem");
+    let has_certificate =
+        context.is_member() && host.presence("/var/lib/kubelet/pki/kubelet-server-current.pem").is_present();
     if is_waiting || (asks && !has_certificate) {
         plan.notes.push(
             "Its serving certificate will need approving at each renewal: run the same command, or joinctl watch --approve-csrs."

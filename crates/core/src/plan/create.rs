@@ -153,7 +153,7 @@ impl Blueprint {
             daemon_sets: Ok(Vec::new()),
             controller_renewed: None,
             cloud_controllers: Vec::new(),
-            runs_rancher: false,
+            runs_management_server: Some(false),
             has_network_policies: false,
             now,
             service: None,
@@ -218,7 +218,7 @@ fn has_own_ca(host: &Host) -> bool {
 
 /// Whether an earlier `create` made this host's cluster.
 pub fn is_initialized(facts: &Facts) -> bool {
-    facts.host.as_ref().is_ok_and(|host| has_own_ca(host) && host.exists(INIT_MARKS[1]))
+    facts.host.as_ref().is_ok_and(|host| has_own_ca(host) && host.presence(INIT_MARKS[1]).is_present())
 }
 
 /// The version that an earlier run began to set this host up with.
@@ -280,7 +280,7 @@ fn previous_cluster(context: &HostContext, host: &Host) -> Option<Finding> {
     let credentials = context.credentials.as_ref().map(|credentials| format!("it has {}", credentials.path));
     let sign = credentials
         .or_else(|| host.kubeadm().control_plane_sign())
-        .or_else(|| host.exists(CA).then(|| format!("it has {CA}")))?;
+        .or_else(|| host.presence(CA).may_be_present().then(|| format!("it has {CA}")))?;
     let finding = refusal(context, &stale_state::CAUSE, "is, or was, part of a cluster", sign);
     Some(finding.advise(
         &context.name,
@@ -327,7 +327,7 @@ pub fn plan_post_init(facts: &Facts, pod_network: &[Value]) -> Result<Plan, Box<
     let context = HostContext::new(facts);
     let (host, setup) = preflight(&context)?;
     let mut plan = Plan { node: context.node_name(), ..Plan::default() };
-    let is_new = host.exists(UNFINISHED_MARK) || context.node.is_none_or(|node| !node.is_ready());
+    let is_new = host.presence(UNFINISHED_MARK).may_be_present() || context.node.is_none_or(|node| !node.is_ready());
     if is_new && !pod_network.is_empty() {
         plan.then(offline::images(&setup, host).filter(|_| setup.request.spec.egress.offline));
         plan.downloads = offline::allowed_downloads(&setup, PackageNeeds::of(&setup)).filter(|_| !plan.is_empty());

@@ -15,7 +15,7 @@ use crate::steps::marks::JOINING_MARK;
 
 /// joinctl began to make it a control plane, and kubeadm did not get to the end.
 pub(super) fn is_half_joined(context: &HostContext) -> bool {
-    control_plane::is_joining(context) && context.host.is_some_and(|host| host.exists(JOINING_MARK))
+    control_plane::is_joining(context) && context.host.is_some_and(|host| host.presence(JOINING_MARK).is_present())
 }
 
 /// The steps that undo the join which has just failed. The plan is empty when that left nothing.
@@ -75,7 +75,7 @@ pub(super) fn undo(context: &HostContext, host: &Host, plan: &mut Plan) -> Resul
 
 /// For a control plane that came to work although kubeadm was stopped. The mark would have a later run undo it.
 pub(super) fn clear_mark(context: &HostContext, host: &Host) -> Option<Step> {
-    let is_stale = context.request().spec.is_control_plane() && host.exists(JOINING_MARK);
+    let is_stale = context.request().spec.is_control_plane() && host.presence(JOINING_MARK).is_present();
     is_stale.then(|| {
         Step::script(StepKind::Leftovers, "Note that its join has finished", format!("rm -f {JOINING_MARK}\n"))
     })

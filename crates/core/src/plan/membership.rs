@@ -44,7 +44,9 @@ pub(super) fn check_size(context: &HostContext, host: &Host) -> Result<(), Refus
 
 pub(super) fn check_role(context: &HostContext, host: &Host) -> Result<(), Refusal> {
     let is_worker = context.is_member() && context.node.is_some_and(|node| !node.is_control_plane());
-    let unfinished = || host.exists(JOINING_MARK).then(|| "its join as a control plane did not finish".to_owned());
+    let unfinished = || {
+        host.presence(JOINING_MARK).may_be_present().then(|| "its join as a control plane did not finish".to_owned())
+    };
     let (summary, seen) = match host.kubeadm().control_plane_sign().or_else(unfinished) {
         Some(sign) if !context.is_member() => ("is, or was, a control plane, and is not a Node of this cluster", sign),
         _ if is_worker && context.request().spec.is_control_plane() => (
@@ -130,7 +132,7 @@ pub(super) fn check_dispensable(context: &HostContext, addresses: &[IpAddr]) -> 
     };
     let (seen, advice) = if peers.iter().all(|peer| peer.node.is_none()) {
         ("it is the only control plane".to_owned(), "Add another first. To end the cluster, run kubeadm reset on it.")
-    } else if is_external && context.host.is_some_and(|host| host.exists(etcd::MANIFEST)) {
+    } else if is_external && context.host.is_some_and(|host| host.presence(etcd::MANIFEST).may_be_present()) {
         ("it runs a member of the external etcd as a static pod".to_owned(), "Take that member out yourself first.")
     } else if !peers.iter().filter_map(|peer| peer.node.and(peer.host)).any(serves) {
         (

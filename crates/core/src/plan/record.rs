@@ -18,7 +18,7 @@ fn needs_one(context: &HostContext) -> bool {
     context.cluster.is_some_and(|cluster| cluster.kubelet_config()["serverTLSBootstrap"] == true)
         || kubelet_settings::get(context, "rotate-server-certificates", "serverTLSBootstrap")
             .is_some_and(|asks| asks == "true")
-        || context.host.is_some_and(|host| host.exists(UNFINISHED_MARK))
+        || context.host.is_some_and(|host| host.presence(UNFINISHED_MARK).is_present())
 }
 
 pub(super) fn step(context: &HostContext) -> Option<Step> {

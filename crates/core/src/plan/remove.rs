@@ -99,7 +99,8 @@ fn other_work(host: &Host) -> Option<&'static str> {
     if host.lock().1 {
         return Some("/run/joinctl/lock is held");
     }
-    (host.exists(JOINING_MARK) && host.kubeadm().running_join().is_some()).then_some("its kubeadm join still runs")
+    (host.presence(JOINING_MARK).may_be_present() && host.kubeadm().running_join().is_some())
+        .then_some("its kubeadm join still runs")
 }
 
 fn removing(
@@ -306,8 +307,9 @@ fn objections(
             )
         };
         Some(diagnosed(context.facts)).filter(|found| !found.is_empty()).unwrap_or_else(|| vec![unread()])
-    } else if let Some(sign) =
-        to_reset.filter(|host| node.is_none() && !host.exists(CA)).and_then(|host| host.kubeadm().control_plane_sign())
+    } else if let Some(sign) = to_reset
+        .filter(|host| node.is_none() && !host.presence(CA).is_present())
+        .and_then(|host| host.kubeadm().control_plane_sign())
     {
         let advice = "If its data is to go, run kubeadm reset on it yourself.";
         vec![refusal(
@@ -329,7 +331,7 @@ fn objections(
 }
 
 fn has_state(host: &Host) -> bool {
-    marks::LEFTOVERS.iter().chain([&UNFINISHED_MARK, &JOINING_MARK]).any(|path| host.exists(path))
+    marks::LEFTOVERS.iter().chain([&UNFINISHED_MARK, &JOINING_MARK]).any(|path| host.presence(path).is_present())
         || host_firewall::was_opened(host)
         || host.tunnels().return_proxy().is_some()
 }

@@ -56,7 +56,9 @@ pub(super) fn step(context: &HostContext, host: &Host, reason: Reason) -> Step {
     });
     commands.extend(etcd_folder(&config).map(|folder| format!("remove_etcd_data {}", quote(folder))));
     let elsewhere: Vec<&String> = own_files.iter().filter(|path| !path.starts_with("/etc/kubernetes/")).collect();
-    if !elsewhere.is_empty() && (host.kubeadm().control_plane_sign().is_some() || host.exists(JOINING_MARK)) {
+    if !elsewhere.is_empty()
+        && (host.kubeadm().control_plane_sign().is_some() || host.presence(JOINING_MARK).is_present())
+    {
         let remove = format!("grep -qsxF -- \"$file\" {JOINING_MARK} || rm -f \"$file\"");
         commands.push(format!("for file in {}; do {remove}; done", words(elsewhere)));
     }

@@ -8,15 +8,14 @@ pub struct HeldLease {
 
 const LEASE: &str = "cloud-controller-manager";
 
-/// `workloads` are DaemonSets and Deployments, as `namespace/name`. A controller that is a static pod, is part of k3s
-/// or runs beside a hosted control plane shows only by its Lease.
+/// `workloads` are DaemonSets and Deployments, as `namespace/name`. A controller that is a static pod, is part of a
+/// platform or runs beside a hosted control plane shows only by its Lease.
 pub fn controllers(workloads: impl IntoIterator<Item = String>, leases: &[HeldLease]) -> Vec<String> {
     let mut found: Vec<String> =
         workloads.into_iter().filter(|name| name.contains("cloud-controller") && !name.contains("operator")).collect();
     let leases = leases.iter().filter(|lease| lease.name.ends_with(LEASE));
-    let (built_in, others): (Vec<_>, Vec<_>) = leases.partition(|lease| {
-        lease.name.starts_with("k3s-") || lease.name.starts_with("rke2-") || lease.namespace.starts_with("openshift-")
-    });
+    let (built_in, others): (Vec<_>, Vec<_>) =
+        leases.partition(|lease| super::ALL.iter().any(|platform| (platform.owns_lease)(lease)));
     // Each workload is taken to hold one of the others.
     let unclaimed = others.into_iter().skip(found.len());
     let holders = built_in.into_iter().chain(unclaimed);

@@ -1,20 +1,51 @@
-//! The API server's tunnel to the nodes: Konnectivity, or that of k3s and RKE2. Looked at only when it fails.
+//! Konnectivity, the API server's tunnel to the nodes. It is looked at only when it fails.
 
-use joinctl_model::facts::cluster::{Node, Pod};
+use joinctl_model::facts::cluster::Pod;
 use joinctl_model::facts::host::Host;
 use joinctl_model::facts::probe::{KubeletReply, Probe};
 use joinctl_model::link::Link;
 
+use super::rancher::has_built_in_tunnel;
+use super::{Collector, LinkHooks, Logs, Platform};
 use crate::context::kubelet_tunnel::{self, TunnelError};
+use crate::context::profile::{Profile, Program, Role};
 use crate::context::{HostContext, kubelet_health, workload};
 use crate::links::checks::{self, Check, Expect};
+use crate::pattern::Pattern;
 
-const APP: &str = "konnectivity-agent";
+pub(super) static PLATFORM: Platform = Platform {
+    profile: Profile {
+        name: "Konnectivity",
+        programs: &[Program { name: APP, role: Role::PodAgent }],
+        tunnel_daemon_set: Some("konnectivity"),
+        ..Profile::BLANK
+    },
+    collector: Some(Collector { prefix: "konnectivity", functions: include_str!("konnectivity.sh") }),
+    links: LinkHooks {
+        checks: |context, host| Vec::from_iter(check(context, host)),
+        probes: |context, _| Vec::from_iter(probe(context)),
+        ..LinkHooks::BLANK
+    },
+    logs: Logs {
+        patterns: PATTERNS,
+        agent_addresses: &[r":(8132|8091)\b"],
+        agent_words: &["konnectivity"],
+        ..Logs::BLANK
+    },
+    ..Platform::BLANK
+};
 
-/// k3s and RKE2 bring a tunnel of their own, in the agent's process.
-pub fn has_built_in_tunnel(node: &Node) -> bool {
-    node.kubelet_version.contains("+k3s") || node.kubelet_version.contains("+rke2")
-}
+pub const APP: &str = "konnectivity-agent";
+
+/// The konnectivity server has no agent for the request.
+const NO_AGENT: Pattern = Pattern::shared(concat!(
+    r"No agent available|No backend available|no connection to any proxy agent",
+    r"|failed to find Session for client"
+))
+.on(Link::Agent);
+
+const PATTERNS: &[(&str, Pattern)] =
+    &[("host.down", NO_AGENT.odds(20)), ("net.filtered", NO_AGENT.odds(25)), ("tunnel.no-agent", NO_AGENT.odds(78))];
 
 fn kubelet_error<'a>(context: &HostContext<'a>) -> Option<&'a str> {
     match kubelet_health::reply(context, &context.live_node()?.name)? {
@@ -36,7 +67,7 @@ pub fn complaint<'a>(context: &HostContext<'a>) -> Option<(TunnelError, &'a str)
     Some((kind, error))
 }
 
-pub fn probe(context: &HostContext) -> Option<Probe> {
+fn probe(context: &HostContext) -> Option<Probe> {
     let error = kubelet_error(context).filter(|_| !context.live_node().is_some_and(has_built_in_tunnel))?;
     (kubelet_tunnel::is_tunnel_error(error) || is_hang_up(error)).then(|| Probe::PodsOf { app: APP.to_owned() })
 }
@@ -46,7 +77,7 @@ pub fn agents<'a>(context: &HostContext<'a>) -> Option<Vec<&'a Pod>> {
 }
 
 /// Only a node that runs an agent, or is meant to, needs a way to the server.
-pub(super) fn check(context: &HostContext, host: &Host) -> Option<Check> {
+fn check(context: &HostContext, host: &Host) -> Option<Check> {
     let name = context.node_name();
     let mut agents = agents(context)?;
     agents.retain(|pod| pod.node == name || pod.is_node_bound());

@@ -2,24 +2,25 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use joinctl_model::facts::host::AgentKind;
 use joinctl_model::facts::link_probe::{DialFailure, LinkProbe};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::firewall::Port;
 use joinctl_model::link::Link;
 
-use super::cyclecloud;
+use super::ALL;
 use crate::context::{HostContext, kubelet_health};
 use crate::links::{BrokenLink, LinkFault, Links, Symptom, arriving_rule, describe_dial, outcome};
 
-const GANGLIA: u16 = 8652;
-
-struct Dial {
-    link: Link,
-    /// What to call the listener, and the name or address that is dialled.
-    listener: String,
-    host: String,
-    port: u16,
+#[derive(Clone)]
+pub struct Dial {
+    pub link: Link,
+    /// What to call the listener.
+    pub listener: String,
+    /// The name or address that is dialled.
+    pub host: String,
+    pub port: u16,
+    /// Whether the host cannot work without it.
+    pub blocks: bool,
 }
 
 fn dial_probe(vantage: &str, host: &str, port: u16) -> Probe {
@@ -41,19 +42,11 @@ fn own_ssh(context: &HostContext) -> Option<(String, u16)> {
 
 fn dials(context: &HostContext, links: &Links) -> Vec<Dial> {
     let Some((own, port)) = own_ssh(context).filter(|_| !context.facts.is_arriving) else { return Vec::new() };
-    let to_host = |link, port| Dial { link, listener: context.name.clone(), host: own.clone(), port };
-    // Behind a return proxy, the server is not meant to reach any other node.
-    if let Some(proxy) = context.seen.and_then(cyclecloud::return_proxy) {
-        let is_down = links.broken.iter().any(|broken| matches!(broken.kind, LinkFault::TunnelDown { .. }));
-        let dial =
-            Dial { link: Link::ReturnProxy, listener: format!("the return proxy {proxy}"), host: proxy, port: 22 };
-        return Vec::from_iter(is_down.then_some(dial));
+    let mut dials = vec![Dial { link: Link::Ssh, listener: context.name.clone(), host: own, port, blocks: true }];
+    for platform in ALL {
+        (platform.links.vantage_dials)(context, links, &mut dials);
     }
-    let is_monitored = context.seen.is_some_and(|host| {
-        host.platforms().agent(AgentKind::Jetpack).is_some_and(|agent| agent.major_version == Some(7))
-            && host.listener(GANGLIA).is_some()
-    });
-    [to_host(Link::Ssh, port)].into_iter().chain(is_monitored.then(|| to_host(Link::Agent, GANGLIA))).collect()
+    dials
 }
 
 /// A listener that the host cannot reach.
@@ -144,8 +137,7 @@ fn judge(context: &HostContext, vantage: &str, dial: &Dial, links: &mut Links) {
     if let Some(stop) = own.zip(to).and_then(|(host, (to, _))| arriving_rule(host, broken.source, to, failure)) {
         broken.kind = LinkFault::by_firewall(stop, true);
     }
-    // Ganglia only draws graphs.
-    broken.blocks = dial.port != GANGLIA && !kubelet_health::works_as_a_node(context);
+    broken.blocks = dial.blocks && !kubelet_health::works_as_a_node(context);
     broken.symptom = Some(Symptom::SshSilent);
     links.broken.push(broken);
 }

@@ -114,7 +114,7 @@ fn is_kubelet_certificate(path: &str) -> bool {
 
 /// For a machine that is not a working member: a join that failed or hangs, or credentials for a Node that is gone.
 pub(crate) fn clear_leftovers(host: &Host) -> Option<Step> {
-    let present: Vec<&str> = LEFTOVERS.into_iter().filter(|path| host.exists(path)).collect();
+    let present: Vec<&str> = LEFTOVERS.into_iter().filter(|path| host.presence(path).may_be_present()).collect();
     let hanging = host.kubeadm().running_join().map(|process| process.pid);
     if present.is_empty()
         && hanging.is_none()

@@ -1,6 +1,6 @@
 //! containerd, and the images that a node needs first.
 
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::formats::containerd::{self, CNI_FOLDER, CONFIG, DesiredSettings};
 use joinctl_model::formats::image::qualified_image;
 use joinctl_model::formats::proxy::ProxyEnv;
@@ -58,7 +58,7 @@ pub fn reconfigure(host: &Host, wanted: &DesiredSettings) -> Result<Option<Step>
     let is_set = matches!(host.containerd().settings(), Some(Ok(settings)) if settings.satisfy(wanted));
     // One that could not be asked in time is not restarted for that.
     let is_up = host.containerd().cri_state() == Some("ok")
-        || (host.systemd().runs("containerd") && !host.has_section("runtime"));
+        || (host.systemd().runs("containerd") && !host.has_section(Section::Runtime));
     let is_enabled = host.systemd().service("containerd").is_none_or(|unit| unit.is_enabled());
     let (title, before) = match (is_set, host.systemd().runs("containerd")) {
         (true, _) if is_up && is_enabled => return Ok(None),

@@ -1,6 +1,6 @@
 //! Which hosts the steps work on.
 
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Presence};
 use joinctl_model::formats::os::Family;
 
 /// Why `add` cannot set this host up, if it cannot.
@@ -8,11 +8,10 @@ pub fn unsupported(host: &Host) -> Option<String> {
     let (os, arch) = (host.os(), host.basic("arch").unwrap_or("unknown"));
     let installer = |family| if family == Family::Apt { "apt-get" } else { "dnf" };
     match os.family() {
+        None if host.presence("/etc/os-release") == Presence::Unknown => None,
         None => Some(format!("/etc/os-release says {} {}", os.id, os.release)),
         Some(_) if !["x86_64", "aarch64"].contains(&arch) => Some(format!("its architecture is {arch}")),
-        Some(_) if host.has_section("paths") && !host.exists("/run/systemd/system") => {
-            Some("it does not run systemd".into())
-        }
+        Some(_) if host.presence("/run/systemd/system").is_absent() => Some("it does not run systemd".into()),
         Some(family) if !host.has_tool(installer(family)) => Some(format!("it has no {}", installer(family))),
         Some(_) => None,
     }

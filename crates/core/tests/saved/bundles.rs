@@ -5,7 +5,7 @@ use std::sync::Arc;
 use joinctl_core::bundle::{self, Filter, Kind, Log};
 use joinctl_core::diagnose::{diagnose, next_probes};
 use joinctl_core::logs::explain;
-use joinctl_model::facts::host::{Host, Scope};
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::facts::{Facts, Intent};
 use joinctl_model::report::{HostReport, Report};
@@ -99,16 +99,15 @@ fn every_known_error_keeps_its_cause_in_a_saved_log() {
     assert!(changed.is_empty(), "{}", changed.join("\n"));
 }
 
-/// A new section must be put on the bundle's list, or here. Otherwise a rule would read it live and miss it in a bundle.
+/// Otherwise a rule would read a section live and miss it in a bundle.
 #[test]
-fn every_section_of_the_script_is_kept_or_known_to_be_left_out() {
-    let script = joinctl_model::facts::host::script(Scope::Platforms, 3);
-    let names = script.lines().filter_map(|line| Some(line.strip_prefix("read_")?.split_once("()")?.0));
+fn a_bundle_keeps_every_section_that_counts_as_saved() {
     let mut facts = bare_host();
-    host(&mut facts).sections = names.map(|name| (name.to_owned(), String::new())).collect();
+    host(&mut facts).sections = Section::ALL.iter().map(|section| (section.name().to_owned(), String::new())).collect();
     let mut bundled = saved(&facts);
-    host(&mut facts).sections.retain(|name, _| !host(&mut bundled).sections.contains_key(name));
-    assert_eq!(host(&mut facts).sections.keys().collect::<Vec<_>>(), ["files", "kubelet_unit"]);
+    for section in Section::ALL {
+        assert_eq!(host(&mut bundled).sections.contains_key(section.name()), section.is_saved(), "{section:?}");
+    }
 }
 
 #[test]

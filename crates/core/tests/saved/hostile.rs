@@ -2,7 +2,7 @@
 
 use joinctl_core::diagnose::{diagnose, next_probes, probe_scripts};
 use joinctl_core::plan;
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::facts::{Facts, Intent};
 use joinctl_model::spec::{Egress, NodeSpec, Role};
 use proptest::prelude::*;
@@ -61,7 +61,7 @@ proptest! {
     ) {
         let output = format!("@@joinctl paths\n/etc/a\n@@joinctl-end\n@@joinctl lock\n{}", parts.concat());
         let host = Host::from_output(&output);
-        prop_assert_eq!(host.section("paths"), "/etc/a");
+        prop_assert_eq!(host.section(Section::Paths), Some("/etc/a"));
     }
 
     #[test]

@@ -16,6 +16,7 @@ mod real_hosts;
 mod removals;
 #[cfg(test)]
 mod store;
+mod unknown;
 mod variations;
 
 use std::sync::Arc;

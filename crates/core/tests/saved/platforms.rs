@@ -168,7 +168,7 @@ fn an_address_that_many_hosts_hold_does_not_tie_one_to_ranchers_log() {
     for (name, kind, is_tied) in [("bond0", "bond", true), ("docker0", "bridge", false), ("kube-ipvs0", "dummy", false)]
     {
         let (blockers, _) = changed("rancher-filtered", |facts| {
-            facts.probe_results.push((Probe::RancherLog, ProbeResult::Output(refusal.to_owned())));
+            facts.probe_results.push((Probe::ServerLog, ProbeResult::Output(refusal.to_owned())));
             let interface = serde_json::json!([{"ifname": name, "linkinfo": {"info_kind": kind},
                 "addr_info": [{"local": "172.17.0.1", "prefixlen": 16, "scope": "global"}]}]);
             crate::host(facts).sections.get_mut("network").unwrap().push_str(&format!("\n{interface}\n"));

@@ -82,8 +82,9 @@ pub enum Probe {
     PodsOf {
         app: String,
     },
-    /// The recent lines in which Rancher's server turns an agent away.
-    RancherLog,
+    /// The recent lines in which a platform's management server turns an agent away.
+    #[serde(rename = "rancher-log")]
+    ServerLog,
     Vm(VmId),
     /// The end of its serial console's log.
     Console(VmId),

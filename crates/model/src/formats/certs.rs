@@ -46,7 +46,7 @@ pub fn pins(pem: &str) -> Vec<String> {
     parse(pem).into_iter().map(|certificate| certificate.pin).collect()
 }
 
-/// Each SHA-256 by which Rancher, k3s or RKE2 may pin this bundle: of its text, as served or as `jq` prints it, or of one root.
+/// Each SHA-256 by which a platform's agent may pin this bundle: of its text, as served or as `jq` prints it, or of one root.
 pub fn bundle_digests(pem: &str) -> Vec<String> {
     let texts = [pem.to_owned(), format!("{}\n", pem.trim_end()), format!("{pem}\n"), pem.trim_end().to_owned()];
     let blocks = Pem::iter_from_buffer(pem.as_bytes()).map_while(Result::ok).map(|block| block.contents);

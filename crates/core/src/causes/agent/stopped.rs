@@ -1,8 +1,8 @@
-use joinctl_model::facts::host::AgentKind;
 use joinctl_model::link::Link;
 use joinctl_model::report::{Finding, Root};
 
 use crate::causes::{Cause, Rule};
+use crate::context::profile::Role;
 use crate::context::{HostContext, kubelet_health};
 
 pub static CAUSE: Cause = Cause {
@@ -18,8 +18,7 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext) -> Vec<Finding> {
     let Some(host) = context.seen else { return Vec::new() };
-    let agents =
-        host.platforms().agents().iter().filter(|agent| matches!(agent.kind, AgentKind::Jetpack | AgentKind::Rancher));
+    let agents = context.agents.iter().filter(|agent| matches!(agent.role, Role::Agent));
     let stopped = agents.filter_map(|agent| {
         let unit = host.systemd().service(agent.program).filter(|unit| !unit.is_running() && !unit.is_starting())?;
         let finding = match unit.is_crashing() {

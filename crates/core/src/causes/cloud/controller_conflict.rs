@@ -28,8 +28,7 @@ pub static CAUSE: Cause = Cause {
                 r"provider.?ID.*(wrong format|invalid format|is (invalid|malformed)|does not match.*format",
                 r"|not in the expected format)",
                 r"|(invalid|unexpected|unknown|malformed|failed to parse|unable to parse) provider.?ID",
-                r"|Provider ?ID .*does not have one of the expected prefix",
-                r"|(error|failed|unable|invalid).*\b(k3s|rke2)://\w"
+                r"|Provider ?ID .*does not have one of the expected prefix"
             ),
         ),
         shared::CLOUD_DELETES_NODE.odds(62),
@@ -44,7 +43,7 @@ pub static CAUSE: Cause = Cause {
 fn controllers(cluster: &Cluster) -> Vec<String> {
     let mut found = cluster.cloud_controllers.clone();
     let is_shown = found.iter().any(|name| ["cfke", "cloudfleet", "Lease"].iter().any(|word| name.contains(word)));
-    if cluster.product().is_some_and(|(name, _)| name == "Cloudfleet") && !is_shown {
+    if cluster.product(&[]).is_some_and(|(name, _)| name == "Cloudfleet") && !is_shown {
         found.push("Cloudfleet's own".to_owned());
     }
     found

@@ -39,9 +39,11 @@ fn rule(context: &HostContext) -> Option<Finding> {
         )
     };
     if let Some(absent) = ["kubeadm-config", "kubelet-config"].into_iter().find(|name| cluster.lacks_config_map(name)) {
-        let (why, mark) = cluster.product().map_or(("kubeadm did not make it".to_owned(), None), |(name, mark)| {
-            (format!("it is {name}, which kubeadm cannot join"), Some(mark))
-        });
+        let (why, mark) = cluster
+            .product(&context.products())
+            .map_or(("kubeadm did not make it".to_owned(), None), |(name, mark)| {
+                (format!("it is {name}, which kubeadm cannot join"), Some(mark))
+            });
         if cluster.node_version().is_none_or(|version| version >= OLDEST_KUBERNETES) || absent == "kubeadm-config" {
             return Some(
                 refusal(why, format!("there is no ConfigMap kube-system/{absent}"))?

@@ -65,8 +65,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
             .filter(|version| version.major < 2)
             .map(|_| "loopback".to_owned()),
     );
-    let has = |folder: &str, plugin: &str| host.exists(&format!("{}/{plugin}", folder.trim_end_matches('/')));
-    let missing = plugins.iter().find(|plugin| !settings.cni_folders.iter().any(|folder| has(folder, plugin)))?;
+    let presence = |folder: &str, plugin: &str| host.containerd().cni_plugin(folder, plugin);
+    let missing =
+        plugins.iter().find(|plugin| settings.cni_folders.iter().all(|folder| presence(folder, plugin).is_absent()))?;
     let folders = settings.cni_folders.join(" and ");
     let finding = context
         .confirmed(&CAUSE, format!("cannot start pods: the plugin {missing} is not in {folders}"))
@@ -76,7 +77,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .with_optional_evidence("cluster", event);
     let elsewhere = [containerd::CNI_FOLDER, "/usr/lib/cni", "/usr/libexec/cni"]
         .into_iter()
-        .find(|folder| plugins.iter().all(|plugin| has(folder, plugin)));
+        .find(|folder| plugins.iter().all(|plugin| presence(folder, plugin).is_present()));
     let Some(folder) = elsewhere else {
         let is_standard =
             ["bridge", "host-local", "loopback", "portmap", "ptp", "bandwidth"].contains(&missing.as_str());

@@ -42,7 +42,6 @@ pub static CAUSE: Cause = Cause {
         shared::AKS_NO_DNS.odds(70),
         shared::CURL_UNRESOLVED.odds(58),
         shared::RESOLVER_FAILED.odds(45),
-        shared::PROBES_PENDING.odds(24),
         shared::JOIN_TIMED_OUT.odds(14),
     ],
     rule: Rule::EachBrokenLink(rule),

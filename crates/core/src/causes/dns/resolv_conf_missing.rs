@@ -76,25 +76,16 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let finding = context
         .confirmed(&CAUSE, format!("cannot start pods: the kubelet needs {used} for each"))
         .with_optional_evidence("cluster", event);
-    if used == OWN && !host.exists(OWN) {
+    if used == OWN && host.presence(OWN).is_absent() {
         findings.push(restore(context, host, finding.with_evidence(&context.name, absence)));
-    } else if !used.is_empty() && is_absent(host, &used) {
+    } else if !used.is_empty() && host.kubelet().resolv_conf_presence(&used).is_absent() {
         let finding = finding.with_evidence(&context.name, format!("{used} does not exist"));
-        findings.push(match host.exists(OWN) {
+        findings.push(match host.presence(OWN).is_present() {
             true => flag_fix::with_fix(context, host, finding, ("resolv-conf", OWN.to_owned())),
             false => finding,
         });
     }
     findings
-}
-
-/// Only a path that was looked for can be called absent.
-fn is_absent(host: &Host, path: &str) -> bool {
-    if host.exists(path) {
-        return false;
-    }
-    path == RESOLVED
-        || host.kubelet().path_is_absent(path).unwrap_or_else(|| host.kubelet().flag("resolv-conf").is_none())
 }
 
 fn restore(context: &HostContext, host: &Host, finding: Finding) -> Finding {

@@ -1,5 +1,5 @@
-use joinctl_model::facts::host::Host;
 use joinctl_model::facts::host::etcd::MANIFEST;
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::link::Link;
 use joinctl_model::report::{CauseFamily, Confidence, Finding, Grade, Root};
 use joinctl_model::shell;
@@ -87,8 +87,8 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
 }
 
 fn own(context: &HostContext, links: &Links) -> Option<Finding> {
-    let host =
-        etcd_members::etcd_host(context).filter(|host| host.has_section("etcd") && host.has_section("listeners"))?;
+    let host = etcd_members::etcd_host(context)
+        .filter(|host| host.has_section(Section::Etcd) && host.has_section(Section::Listeners))?;
     if host.etcd().is_running() {
         return caught_starting(context, links, host);
     }
@@ -97,7 +97,7 @@ fn own(context: &HostContext, links: &Links) -> Option<Finding> {
     if exit_message.is_none() && (context.is_adding() || host.kubeadm().running_join().is_some()) {
         return None;
     }
-    let unit = host.systemd().service("etcd").filter(|_| !host.exists(MANIFEST));
+    let unit = host.systemd().service("etcd").filter(|_| host.presence(MANIFEST).is_absent());
     let is_stopped = unit.is_some_and(|unit| !unit.is_crashing() && !unit.is_starting() && !unit.is_running());
     let (why, confidence, roots): (_, _, &[Root]) = match unit {
         _ if is_stopped => ("the service is stopped", Confidence::Confirmed, &[]),
@@ -157,7 +157,9 @@ fn others(context: &HostContext) -> Option<Finding> {
     let (_, members) = etcd_members::is_near_etcd(context).then(|| etcd_members::list(context))??;
     let down = control_plane::peers(context).into_iter().find(|peer| {
         members.iter().any(|member| peer.is(member))
-            && peer.host.is_some_and(|host| host.has_section("listeners") && !host.etcd().is_running())
+            && peer.host.is_some_and(|host| {
+                host.has_section(Section::Etcd) && host.has_section(Section::Listeners) && !host.etcd().is_running()
+            })
     })?;
     let mut finding = Finding::new(&CAUSE, Confidence::Confirmed, format!("etcd is not running on {}", down.name))
         .with_evidence(&down.name, "it is one of etcd's members, and nothing listens on etcd's port")

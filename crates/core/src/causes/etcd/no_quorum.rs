@@ -1,3 +1,4 @@
+use joinctl_model::facts::host::Section;
 use joinctl_model::link::Link;
 use joinctl_model::report::{Confidence, Finding, Root};
 use joinctl_model::shell;
@@ -58,7 +59,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
         // It may be between two leaders.
         Some(false) => ("its etcd has no leader", Confidence::Likely),
         // A member that has had no quorum since it started serves nobody.
-        None if lacks_majority => ("its etcd runs, and does not answer", Confidence::Likely),
+        None if lacks_majority && host.has_section(Section::Etcd) => {
+            ("its etcd runs, and does not answer", Confidence::Likely)
+        }
         _ => return None,
     };
     let finding = Finding::new(&CAUSE, confidence, format!("etcd on {} has no quorum", context.name))

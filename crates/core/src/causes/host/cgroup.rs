@@ -70,7 +70,6 @@ pub static CAUSE: Cause = Cause {
         )
         .symptom(),
         shared::KUBELET_UNHEALTHY.odds(8),
-        shared::AGENT_UNIT_FAILS.odds(13),
         shared::ABOUT_CGROUPS.odds(12),
     ],
     rule: Rule::One(rule),

@@ -34,7 +34,6 @@ pub static CAUSE: Cause = Cause {
         ),
         Pattern::new(20, r"port 22: (Connection|Operation) timed out|:22: (i/o timeout|connect: connection timed out)"),
         shared::HEARTBEAT_LOST.odds(40),
-        shared::NO_AGENT.odds(20),
         shared::LISTED_NOT_READY.odds(20),
         shared::NO_ROUTE_TO_HOST.odds(14),
         shared::KUBELET_UNANSWERED.odds(12),

@@ -33,7 +33,7 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(30, r"exit (status|code):? 126\b|exited with status:? 126\b").symptom(),
-        Pattern::new(30, r#"exec: "k3s-\w+": executable file not found|level=fatal msg="permission denied""#),
+        Pattern::new(30, r#"level=fatal msg="permission denied""#),
         Pattern::new(
             60,
             concat!(

@@ -38,12 +38,13 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext) -> Option<Finding> {
     let host = context.host?;
+    let of_platforms = || context.profiles.iter().flat_map(|profile| profile.port_holders);
     let is_kubelet = |program: &str| {
         program == "kubelet"
             // ss lists the processes first, so it knows no owner of a socket that was opened a moment later.
             || (program.is_empty() && host.systemd().runs("kubelet"))
             || (matches!(context.stage, Stage::Joined | Stage::Enrolling)
-                && ["k3s", "rke2", "k0s", "kubelite", "hyperkube"].iter().any(|name| program.starts_with(name)))
+                && ["k0s", "hyperkube"].iter().chain(of_platforms()).any(|name| program.starts_with(name)))
     };
     // A kubelet that cannot have its health port runs on, and kubeadm never sees it healthy.
     let ports = [("port", "port", 10250), ("healthz-port", "healthzPort", 10248)]

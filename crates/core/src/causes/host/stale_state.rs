@@ -1,3 +1,4 @@
+use joinctl_model::facts::host::Section;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
@@ -87,8 +88,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
     // A join leaves these itself. They are a cause only once they have stopped one.
     let host = context.host.filter(|_| context.stage == Stage::Attempted && !context.is_adding())?;
     let refusal = |path: &&str| format!("{path} already exists");
+    let boot_log = host.section(Section::BootLog)?;
     let path =
-        marks::LEFTOVERS.iter().find(|path| host.exists(path) && host.section("boot_log").contains(&refusal(path)))?;
+        marks::LEFTOVERS.iter().find(|path| host.presence(path).is_present() && boot_log.contains(&refusal(path)))?;
     let finding = context.confirmed(&CAUSE, "holds what an earlier join left: kubeadm will not start over it");
     Some(finding.with_evidence(&context.name, format!("kubeadm said: {}", refusal(path))).suggest(
         "here",

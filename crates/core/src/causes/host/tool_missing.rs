@@ -33,7 +33,6 @@ pub static CAUSE: Cause = Cause {
             r"starting container process|unable to start container process|OCI runtime exec|skipping",
             r#"|"(zfs|fuse-overlayfs|xfs_\w+|mkfs\.erofs|unpigz|igzip)""#
         )),
-        Pattern::new(70, r"Failed to find the (k3s|rke2)-selinux policy"),
         Pattern::new(
             82,
             concat!(

@@ -1,10 +1,9 @@
-use joinctl_model::facts::host::AgentKind;
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::link::Link;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, ExplainLog, Rule, shared};
+use crate::causes::{Cause, ExplainLog, Rule};
 use crate::context::{HostContext, kubelet_health};
 use crate::platforms::rancher;
 
@@ -38,7 +37,6 @@ pub static CAUSE: Cause = Cause {
                 r"|failed to find cluster \S|ResourceNotFoundException.*cluster"
             ),
         ),
-        shared::TUNNEL_HANDSHAKE.odds(40),
     ],
     rule: Rule::OneWithLogs(rule),
     ..Cause::BLANK
@@ -46,12 +44,7 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
     let says_so = |line: &&str| explain(line).blockers().next().is_some_and(|finding| finding.is(&CAUSE));
-    let agents: Vec<_> = context
-        .seen
-        .iter()
-        .flat_map(|host| host.platforms().agents())
-        .filter(|agent| agent.kind == AgentKind::Rancher)
-        .collect();
+    let agents: Vec<_> = context.agents.iter().filter(|agent| rancher::is_ranchers(agent)).collect();
     // Only its last attempt counts.
     let own = agents.iter().find_map(|agent| {
         let line =
@@ -64,7 +57,7 @@ fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
         .find_map(|agent| Some(format!("{}: {}", agent.program, rancher::rejected_credentials(&agent.log)?)));
     let addresses: Vec<_> =
         context.seen.iter().flat_map(|host| host.network().own_addresses()).chain(context.name.parse()).collect();
-    let at_server = match context.facts.result_of(&Probe::RancherLog) {
+    let at_server = match context.facts.result_of(&Probe::ServerLog) {
         Some(ProbeResult::Output(log)) => log
             .lines()
             .rev()

@@ -3,7 +3,7 @@ use joinctl_model::report::Finding;
 use joinctl_model::shell;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::causes::{Cause, LogWeight, Rule, recovery};
 use crate::context::identity::shares_ids;
 use crate::context::{HostContext, Stage};
 
@@ -37,7 +37,6 @@ pub static CAUSE: Cause = Cause {
             ),
         )
         .unless(r"Node password rejected"),
-        shared::NODE_PASSWORD_REJECTED.odds(45),
     ],
     rule: Rule::One(rule),
     log_weight: LogWeight::BelowState,

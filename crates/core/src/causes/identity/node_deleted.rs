@@ -1,3 +1,4 @@
+use joinctl_model::facts::host::Section;
 use joinctl_model::report::{Finding, Grade, Root};
 use joinctl_model::shell;
 
@@ -54,7 +55,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         return None;
     }
     let rest = format!("has credentials for the Node {name}, which does not exist");
-    let finding = if is_refused {
+    let finding = if is_refused || !host.has_section(Section::KubeletLog) {
         context.likely(&CAUSE, rest).symptom_of(&[Root::Any])
     } else {
         context.confirmed(&CAUSE, rest).symptom_of(&[

@@ -1,11 +1,11 @@
-use joinctl_model::facts::host::AgentKind;
 use joinctl_model::link::Link;
 use joinctl_model::report::Finding;
 use joinctl_model::shell;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::causes::{Cause, LogWeight, Rule, recovery};
 use crate::context::HostContext;
+use crate::platforms::rancher;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.stale-node-password",
@@ -19,7 +19,6 @@ pub static CAUSE: Cause = Cause {
     patterns: &[
         Pattern::new(52, r"/v1-(k3s|rke2)/(node|serving-kubelet|client-kubelet)\.crt: 403 Forbidden"),
         Pattern::new(78, r"node.password.*(does not match|mismatch|hash)|contents of '?/etc/rancher/node/password"),
-        shared::NODE_PASSWORD_REJECTED.odds(82),
     ],
     log_weight: LogWeight::WhileFailing,
     rule: Rule::One(rule),
@@ -27,11 +26,10 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    let host = context.host.filter(|_| !context.has_ready_node())?;
-    let agent = host.platforms().supervisor()?;
+    let agent = context.supervisor().filter(|_| !context.has_ready_node())?;
     // It tries again every few seconds, so only the end of its log counts.
     let line = agent.log.lines().rev().take(5).find(|line| line.contains("Node password rejected"))?;
-    let product = if agent.kind == AgentKind::K3s { "k3s" } else { "rke2" };
+    let product = if rancher::is_rke2(agent) { "rke2" } else { "k3s" };
     let finding = context.confirmed(&CAUSE, "is refused by its server: that has another password for its node name");
     let finding = finding.on_link(Link::Agent).with_evidence(&context.name, format!("{}: {line}", agent.program));
     // The Secret for its host name could be another node's.

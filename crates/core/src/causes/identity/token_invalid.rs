@@ -33,10 +33,9 @@ pub static CAUSE: Cause = Cause {
             74,
             concat!(
                 r"cannot create certificate signing request: (Unauthorized|the server has asked)",
-                r"|/v1-(k3s|rke2)/\S+ 401 Unauthorized",
                 r"|(retrieve|get) (agent )?config(uration)?\b.*(401 Unauthorized|not authorized)",
                 r"|failed to validate token.*401|invalid bearer token|config map: Unauthorized",
-                r"|kubeadm-config.*: Unauthorized|401 (received )?while downloading Rancher connection info"
+                r"|kubeadm-config.*: Unauthorized"
             ),
         ),
         Pattern::new(
@@ -61,10 +60,7 @@ pub static CAUSE: Cause = Cause {
         )),
         Pattern::new(
             45,
-            concat!(
-                r"/v1-(k3s|rke2)/server-bootstrap: (500|401|403)|Could not retrieve .* with bootstrap token",
-                r"|failed to (retrieve|get) bootstrap data"
-            ),
+            concat!(r"Could not retrieve .* with bootstrap token", r"|failed to (retrieve|get) bootstrap data"),
         ),
         Pattern::new(
             30,
@@ -76,10 +72,8 @@ pub static CAUSE: Cause = Cause {
         shared::NO_SIGNATURE.odds(70),
         shared::UNAUTHORIZED.odds(40),
         shared::ANONYMOUS.odds(30),
-        shared::TUNNEL_HANDSHAKE.odds(25),
         shared::JOIN_TIMED_OUT.odds(23),
         shared::DISCOVERY_STALLS.odds(21),
-        shared::AGENT_UNIT_FAILS.odds(12),
         shared::ABOUT_TOKENS.odds(14),
     ],
     rule: Rule::OneWithLinks(rule),

@@ -1,4 +1,4 @@
-use joinctl_model::facts::host::{Host, KUBELITE, Unit, etcd};
+use joinctl_model::facts::host::{Host, Unit, etcd};
 use joinctl_model::facts::probe::KubeletReply;
 use joinctl_model::report::{Finding, Grade, Root};
 use joinctl_model::step::{Step, StepKind};
@@ -59,27 +59,21 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let Some(host) = context.host else { return from_the_cluster(context) };
     let is_due = matches!(context.stage, Stage::Joined | Stage::Enrolling)
-        || (host.exists("/etc/kubernetes/bootstrap-kubelet.conf")
+        || (host.presence("/etc/kubernetes/bootstrap-kubelet.conf").is_present()
             && host.kubeadm().running_join().is_some_and(|join| join.age > 3));
-    if host.platforms().first_boot().is_some() {
+    if context.pending_first_boot().is_some() {
         return None;
     }
-    let agents = ["kubelet", "k3s-agent", "k3s", "rke2-agent", "rke2-server", KUBELITE];
-    // RKE2 installs two units, and uses one.
-    let units = || agents.iter().filter_map(|name| host.systemd().service(name));
+    let of_platforms =
+        || context.platform_programs().filter(|program| program.role.runs_kubelet()).map(|program| program.name);
+    // A platform may install two units, and use one.
+    let units = || ["kubelet"].into_iter().chain(of_platforms()).filter_map(|name| host.systemd().service(name));
     let is_up = units().any(|unit| unit.is_running() || unit.is_starting());
-    let unit = units().min_by_key(|unit| !unit.is_crashing() && !unit.is_enabled()).filter(|_| is_due && !is_up)?;
+    let unit = units()
+        .min_by_key(|unit| (!unit.is_crashing() && !unit.is_enabled(), may_run_datastore(context, *unit)))
+        .filter(|_| is_due && !is_up)?;
     let name = unit.name().trim_end_matches(".service");
-    let of_agent = || {
-        Some(
-            host.platforms()
-                .agents()
-                .iter()
-                .find(|agent| agent.program == name)?
-                .last_log_line(&["level=fatal", "level=error"])?
-                .to_owned(),
-        )
-    };
+    let of_agent = || Some(context.agent(name)?.last_log_line(&["level=fatal", "level=error"])?.to_owned());
     let exit_message = context
         .log_line("kubelet", &["command failed", "Error:", "ailed to"])
         .or_else(of_agent)
@@ -88,14 +82,14 @@ fn rule(context: &HostContext) -> Option<Finding> {
         if context.stage == Stage::Enrolling { &[Root::Cause(&causes::agent::stopped::CAUSE)] } else { &[] };
     let finding = match unit.is_crashing() {
         true => context.likely(&CAUSE, format!("has a {name} that keeps exiting")).symptom_of(&[Root::Any]),
-        // Rancher's agent starts it for the first time. After that, starting the agent would not bring it back.
+        // A platform's agent starts it for the first time. After that, starting the agent would not bring it back.
         false => {
             context.confirmed(&CAUSE, format!("does not run its {name}: the service is stopped")).symptom_of(roots)
         }
     };
     let step =
         Step::script(StepKind::Start, format!("Start {name}, now and at boot"), format!("start_service {name}\n"));
-    let grade = grade_of_start(host, unit);
+    let grade = grade_of_start(context, host, unit);
     let finding = finding
         .with_evidence(&context.name, unit.describe())
         .with_optional_evidence(&context.name, exit_message)
@@ -104,10 +98,14 @@ fn rule(context: &HostContext) -> Option<Finding> {
 }
 
 /// A masked unit was stopped on purpose. So may a datastore have been, for a restore, and these would start it.
-pub(crate) fn grade_of_start(host: &Host, unit: Unit) -> Grade {
-    let is_server = ["k3s", "rke2-server", KUBELITE].contains(&unit.name().trim_end_matches(".service"));
-    let starts_etcd = host.exists(etcd::MANIFEST) && !host.etcd().is_running();
-    if unit.is_masked() || is_server || starts_etcd { Grade::Consent } else { Grade::Safe }
+pub(crate) fn grade_of_start(context: &HostContext, host: &Host, unit: Unit) -> Grade {
+    let starts_etcd = host.presence(etcd::MANIFEST).may_be_present() && !host.etcd().is_running();
+    if unit.is_masked() || may_run_datastore(context, unit) || starts_etcd { Grade::Consent } else { Grade::Safe }
+}
+
+fn may_run_datastore(context: &HostContext, unit: Unit) -> bool {
+    let name = unit.name().trim_end_matches(".service");
+    context.platform_programs().any(|program| program.name == name && program.role.may_run_datastore())
 }
 
 fn from_the_cluster(context: &HostContext) -> Option<Finding> {

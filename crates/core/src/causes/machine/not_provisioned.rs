@@ -74,7 +74,6 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(45, r"Error creating machine:"),
-        shared::CLOUD_BOOT_SILENT.odds(20),
         shared::NO_NODE_FOR_MACHINE.odds(15),
         shared::ABOUT_QUOTAS.odds(11),
     ],

@@ -43,7 +43,6 @@ pub static CAUSE: Cause = Cause {
         shared::PEERS_SILENT.odds(35),
         shared::KUBELET_UNANSWERED.odds(35),
         shared::SERVICE_UNANSWERED.odds(34),
-        shared::CA_DOWNLOAD.odds(31),
         shared::UNANSWERED.odds(28),
         shared::DEADLINE.odds(25),
         shared::CUT_OFF.odds(15),

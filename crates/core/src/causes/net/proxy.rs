@@ -77,7 +77,6 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(14, r"certificate is valid for .*, not \S"),
         Pattern::new(18, r"Back-off pulling image|ImagePullBackOff"),
         shared::UNANSWERED_ABROAD.odds(40),
-        shared::TUNNEL_HANDSHAKE.odds(32),
         shared::HANDSHAKE_STALLS.odds(30),
         shared::CUT_OFF.odds(28),
         shared::DEADLINE.odds(18),

@@ -25,7 +25,6 @@ pub static CAUSE: Cause = Cause {
         shared::NO_REASON_GIVEN.odds(44),
         shared::CUT_OFF.odds(30),
         shared::NODE_NOT_FOUND.odds(20),
-        shared::CA_DOWNLOAD.odds(20),
         shared::SSH_HUNG_UP.odds(12),
         shared::LOCAL_API_REFUSED.odds(51),
     ],

@@ -41,11 +41,10 @@ pub static CAUSE: Cause = Cause {
             concat!(
                 r"invalid character '<' looking for beginning of value",
                 r"|couldn't get version/kind; json parse error.*(invalid character|cannot unmarshal string)",
-                r"|(/cacerts|/v1-(k3s|rke2)/\S+|cluster-info\S*):? 404 Not Found",
+                r"|(/cacerts|cluster-info\S*):? 404 Not Found",
                 r"|could not find the requested resource \(get configmaps cluster-info|default backend - 404"
             ),
         ),
-        Pattern::new(62, r":644[34]/cacerts: 40[13]|/v1-rke2/\S+ 404").on(Link::Agent),
         Pattern::new(80, r"certificate is valid for (ingress\.local|\S*traefik\.default)"),
         Pattern::new(20, r"certificate is valid for \S+ not |certificate is valid for \S+ \S+ not "),
         Pattern::new(

@@ -1,3 +1,4 @@
+use joinctl_model::facts::host::Section;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
@@ -52,7 +53,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let was_refused = context.stage == Stage::Attempted
         && ["Could not get lock", "Waiting for cache lock", "Unable to lock"]
             .iter()
-            .any(|words| host.section("boot_log").contains(words));
+            .any(|words| host.section(Section::BootLog).is_some_and(|log| log.contains(words)));
     let finding = context
         .confirmed(&CAUSE, format!("cannot install packages: {} holds the lock", lock.program))
         .blocks_if(was_refused);

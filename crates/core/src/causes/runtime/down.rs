@@ -1,3 +1,4 @@
+use joinctl_model::facts::host::Section;
 use joinctl_model::report::{Finding, Grade, Root};
 use joinctl_model::step::{Step, StepKind};
 
@@ -73,7 +74,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let host = context
         .set_up_host()
         .filter(|host| host.has_tool("kubeadm") || matches!(context.stage, Stage::Joined | Stage::Enrolling))
-        .filter(|host| host.platforms().first_boot().is_none())?;
+        .filter(|_| context.pending_first_boot().is_none())?;
     let name = container_runtime::in_use(context)?.service();
     let finding = context
         .confirmed(&CAUSE, format!("has no container runtime: {name} does not run"))
@@ -96,14 +97,14 @@ fn rule(context: &HostContext) -> Option<Finding> {
     };
     if unit.is_running()
         && name == "containerd"
-        && host.has_section("runtime")
+        && let Some(output) = host.section(Section::Runtime)
         && host.containerd().cri_state().is_none()
         && host.has_tool("ctr")
-        && host.exists("/run/containerd/containerd.sock")
+        && host.presence("/run/containerd/containerd.sock").is_present()
     {
         let finding = context
             .likely(&CAUSE, "has no container runtime: containerd runs, and does not answer")
-            .with_evidence(&context.name, format!("ctr plugins ls failed. {}", host.section("runtime")));
+            .with_evidence(&context.name, format!("ctr plugins ls failed. {output}"));
         return Some(finding.fixed_by_add(true).fix_with_command(
             &context.name,
             Grade::Consent,
@@ -116,7 +117,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let step =
         Step::script(StepKind::Start, format!("Start {name}, now and at boot"), format!("start_service {name}\n"))
             .then_restart_kubelet();
-    let grade = grade_of_start(host, unit);
+    let grade = grade_of_start(context, host, unit);
     let finding =
         finding.with_evidence(&context.name, unit.describe()).with_optional_evidence(&context.name, exit_message);
     (!unit.is_running() && !unit.is_starting())

@@ -80,23 +80,12 @@ pub const CUT_OFF: Pattern = Pattern::shared(concat!(
 .unless(r"probe failed|prober\.go")
 .symptom();
 
-/// A k3s or RKE2 agent dials through its own balancer, which hides the real error.
-pub const CA_DOWNLOAD: Pattern = Pattern::shared(r"failed to get CA certs").symptom();
-
 /// A CNI cannot reach its peers.
 pub const PEERS_SILENT: Pattern = Pattern::shared(concat!(
     r"BGP not established|Number of node\(s\) with BGP peering established = 0",
     r"|Failed to connect to Typha|cilium.*health.*unreachable"
 ))
 .on(Link::Overlay);
-
-/// A platform waited for a new machine to call home.
-pub const CLOUD_BOOT_SILENT: Pattern = Pattern::shared(concat!(
-    r"Timeout awaiting system boot|Timeout waiting for node to (boot|report)",
-    r"|Unable to connect to CycleCloud|Unknown problem connecting to CycleCloud"
-))
-.on(Link::Agent)
-.symptom();
 
 /// A node group gave up on its instances.
 pub const EKS_JOIN_FAILED: Pattern = Pattern::shared(concat!(

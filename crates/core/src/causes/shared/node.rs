@@ -92,19 +92,6 @@ pub const PEER_UNREACHABLE: Pattern = Pattern::shared(concat!(
 .on(Link::EtcdPeer)
 .symptom();
 
-/// The konnectivity server has no agent for the request.
-pub const NO_AGENT: Pattern = Pattern::shared(concat!(
-    r"No agent available|No backend available|no connection to any proxy agent",
-    r"|failed to find Session for client"
-))
-.on(Link::Agent);
-
-/// Rancher refused an agent's websocket, or something between them did.
-pub const TUNNEL_HANDSHAKE: Pattern =
-    Pattern::shared(r"websocket: bad handshake|tunnel request from .*401: failed authentication")
-        .on(Link::Agent)
-        .symptom();
-
 /// A cloud controller did not find the Node's machine.
 pub const CLOUD_DELETES_NODE: Pattern = Pattern::shared(concat!(
     r"because it does not exist in the cloud provider|no longer present in (the )?cloud provider",
@@ -128,25 +115,11 @@ pub const NO_NODE_FOR_MACHINE: Pattern = Pattern::shared(concat!(
 .unless(r#"nodeStartupTimeout"?: +"?\d"#)
 .symptom();
 
-/// Rancher waits for a node's components.
-pub const PROBES_PENDING: Pattern = Pattern::shared(concat!(
-    r"waiting for probes: |waiting for cluster agent to connect|waiting for agent to check in",
-    r"|Waiting for node to register|Waiting to register with Kubernetes|/ping is not accessible",
-    r"|000 received while "
-))
-.symptom();
-
 /// inotify's limit on instances is reported with the error for file handles.
 pub const OPEN_FILES: Pattern = Pattern::shared(r"too many open files");
 
 /// The socket answers without the old CRI: the plugin is off, or the client is older than the runtime.
 pub const CRI_ALPHA_MISSING: Pattern = Pattern::shared(r"unknown service runtime\.v1alpha2\.(Runtime|Image)Service");
-
-/// k3s and RKE2 know this name with another password.
-pub const NODE_PASSWORD_REJECTED: Pattern = Pattern::shared(concat!(
-    r"Node password rejected|Node password validation failed",
-    r"|unable to verify (password|hash) for node"
-));
 
 /// etcd changes no membership while a member is silent.
 pub const ETCD_REFUSES_CHANGE: Pattern = Pattern::shared(r"etcdserver: unhealthy cluster");

@@ -46,10 +46,3 @@ pub const CALICO_NOT_READY: Pattern =
     Pattern::shared(r"calico/node is not ready|felix is not (ready|live)|unable to connect to BIRDv4 socket")
         .symptom()
         .on(Link::Overlay);
-
-/// systemd saw k3s, RKE2 or k0s fail, and the reason is in its journal.
-pub const AGENT_UNIT_FAILS: Pattern = Pattern::shared(concat!(
-    r"Job for (k3s|rke2|k0s)\S*\.service failed",
-    r"|Failed to start (Lightweight Kubernetes|Rancher Kubernetes Engine)"
-))
-.symptom();

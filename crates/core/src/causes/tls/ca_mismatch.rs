@@ -27,8 +27,7 @@ pub static CAUSE: Cause = Cause {
                 r"|does not match .*ca-checksum|CA cert validation failed.*unknown authority",
                 r"|Strict CA verification is enabled but|Certificate chain is not complete",
                 r"|expected a \d+ byte SHA-256 hash|invalid (discovery token CA certificate|public key) hash",
-                r"|cluster CA found in cluster-info configmap is invalid",
-                r"|CATTLE_CA_CHECKSUM.*(no CA certificate|does not match)"
+                r"|cluster CA found in cluster-info configmap is invalid"
             ),
         ),
         Pattern::new(82, r"crypto/rsa: verification error|ECDSA verification failure|certificate signature failure"),
@@ -50,7 +49,6 @@ pub static CAUSE: Cause = Cause {
         ),
         shared::UNKNOWN_AUTHORITY.odds(74),
         shared::PEER_REJECTS_CERTIFICATE.odds(45),
-        shared::PROBES_PENDING.odds(26),
     ],
     rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK

@@ -41,7 +41,6 @@ pub static CAUSE: Cause = Cause {
         shared::UNAUTHORIZED.odds(32),
         shared::PEER_REJECTS_CERTIFICATE.odds(25),
         shared::ANONYMOUS.odds(20),
-        shared::PROBES_PENDING.odds(15),
     ],
     rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK

@@ -3,7 +3,7 @@ use joinctl_model::report::{Confidence, Finding, Grade};
 use joinctl_model::shell::quote;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Rule};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault, return_proxy};
 
@@ -32,7 +32,6 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(45, r"Timed out waiting for return proxy"),
-        shared::CLOUD_BOOT_SILENT.odds(25),
     ],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
@@ -42,8 +41,11 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::TunnelDown { why, certain, fix } = &broken.kind else { return None };
     let finding = broken.finding(&CAUSE, if *certain { Confidence::Confirmed } else { Confidence::Likely }, why);
     let Some(tunnel) = return_proxy::tunnel_of(context) else {
-        let advice = "Let the CycleCloud server log in to this proxy on port 22, and set GatewayPorts in its sshd_config. \
-            --vantage SERVER probes that way.";
+        let platform = context.agents.first().map_or("platform's", |agent| agent.platform);
+        let advice = format!(
+            "Let the {platform} server log in to this proxy on port 22, and set GatewayPorts in its sshd_config. \
+            --vantage SERVER probes that way."
+        );
         return Some(finding.advise(&broken.listener, advice));
     };
     Some(match (fix, &tunnel.ends) {

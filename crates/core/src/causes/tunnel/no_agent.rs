@@ -1,5 +1,4 @@
 use joinctl_model::facts::cluster::{Node, Pod};
-use joinctl_model::facts::host::AgentKind;
 use joinctl_model::link::Link;
 use joinctl_model::report::{Finding, Root};
 
@@ -8,7 +7,7 @@ use crate::causes::{Cause, Rule, shared};
 use crate::context::HostContext;
 use crate::context::kubelet_tunnel::TunnelError;
 use crate::links::Links;
-use crate::platforms::konnectivity;
+use crate::platforms::{konnectivity, rancher};
 
 pub static CAUSE: Cause = Cause {
     name: "tunnel.no-agent",
@@ -36,7 +35,6 @@ pub static CAUSE: Cause = Cause {
                 r"|Failed to get a backend"
             ),
         ),
-        shared::NO_AGENT.odds(78),
         shared::ABOUT_KONNECTIVITY.odds(12),
     ],
     rule: Rule::OneWithLinks(rule),
@@ -50,16 +48,14 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
         TunnelError::ServerDown => context
             .likely(&CAUSE, "serves no logs: the API server cannot reach its own tunnel server")
             .advise("the control plane", "Get the tunnel's server running beside the API server. No node is at fault."),
-        _ if konnectivity::has_built_in_tunnel(node) => of_built_in_tunnel(context),
+        _ if rancher::has_built_in_tunnel(node) => of_built_in_tunnel(context),
         _ => of_konnectivity(context, links, node, kind),
     };
     Some(finding.on_link(Link::Kubelet).with_evidence("cluster", error).symptom_of(&[Root::Any]))
 }
 
 fn of_built_in_tunnel(context: &HostContext) -> Finding {
-    let agent = context
-        .host
-        .and_then(|host| host.platforms().agent(AgentKind::K3s).or(host.platforms().agent(AgentKind::Rke2)));
+    let agent = context.supervisor();
     let output =
         agent.and_then(|agent| agent.last_log_line(&["Failed to connect to proxy", "Remotedialer proxy error"]));
     let advice = "Let its agent open a WebSocket to every server's own address, on TCP 6443 for k3s and 9345 for RKE2. \
@@ -84,7 +80,7 @@ fn of_konnectivity(context: &HostContext, links: &Links, node: &Node, kind: Tunn
     let finding = if is_sure { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
     let waiting =
         agents.iter().find_map(|pod| Some(format!("{} is in {}", pod.full_name(), pod.waiting.first()?.reason)));
-    let log = context.host.and_then(|host| host.platforms().agent(AgentKind::Konnectivity));
+    let log = context.host.and(context.agent(konnectivity::APP));
     finding
         .with_evidence("cluster", format!("of {} konnectivity-agent pods, {} run", agents.len(), running.len()))
         .with_optional_evidence("cluster", waiting)

@@ -2,7 +2,7 @@
 
 mod first_boot;
 
-use joinctl_model::facts::host::Host;
+use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::link::Link;
 use joinctl_model::report::{Confidence, Evidence, Finding, Root, Severity};
@@ -86,23 +86,21 @@ fn sources(context: &HostContext) -> Vec<Source> {
         }
         // Before a join has given it a config, the kubelet exits every 10 s, and that is no fault.
         let has_config = matches!(context.stage, Stage::Joined | Stage::Enrolling)
-            || host.exists("/etc/kubernetes/bootstrap-kubelet.conf");
+            || host.presence("/etc/kubernetes/bootstrap-kubelet.conf").is_present();
         let is_unregistered = context.cluster.is_some()
             && context.node.is_none()
             && host.kubelet().process().is_some_and(|process| process.age > 10);
-        if has_config && (host.kubelet().service().is_some_and(|unit| unit.is_crashing()) || is_unregistered) {
+        if has_config && (context.kubelet_unit().is_some_and(|unit| unit.is_crashing()) || is_unregistered) {
             sources.push(on_host("kubelet", &host.systemd().last_run_log("kubelet"), true));
         } else if !has_config && host.kubeadm().running_join().is_none() {
-            sources.push(on_host("kubelet", host.section("kubelet_log"), false));
+            sources.extend(host.section(Section::KubeletLog).map(|log| on_host("kubelet", log, false)));
         }
     }
     if let Some(host) = context.host.filter(|_| context.stage != Stage::Joined && !context.is_adding()) {
-        sources.push(on_host("cloud-init-output.log", host.section("boot_log"), false));
+        sources.extend(host.section(Section::BootLog).map(|log| on_host("cloud-init-output.log", log, false)));
     }
     let is_unwell = context.stage == Stage::Enrolling || (context.live_node().is_some() && !context.has_ready_node());
-    for (host, agent) in
-        context.host.iter().flat_map(|host| host.platforms().agents().iter().map(move |agent| (host, agent)))
-    {
+    for (host, agent) in context.host.iter().flat_map(|host| context.agents.iter().map(move |agent| (host, agent))) {
         let is_down =
             host.systemd().service(agent.program).is_some_and(|unit| unit.is_crashing() || unit.is_starting());
         sources.extend((!agent.is_pod() && (is_unwell || is_down)).then(|| on_host(agent.program, &agent.log, true)));
@@ -142,9 +140,9 @@ fn sources(context: &HostContext) -> Vec<Source> {
     sources
 }
 
-/// The programs that k3s or RKE2 starts with a log file of their own, and that show no sign of working.
+/// The programs that a supervisor starts with a log file of their own, and that show no sign of working.
 fn failing_children<'a>(context: &HostContext, host: &'a Host) -> impl Iterator<Item = &'static str> + use<'a> {
-    let unit = host.platforms().supervisor().and_then(|agent| host.systemd().service(agent.program));
+    let unit = context.supervisor().and_then(|agent| host.systemd().service(agent.program));
     // The unit counts as started only once its containerd answers.
     let is_stuck = unit.is_some_and(|unit| unit.is_starting() || unit.is_crashing());
     let is_meant_to_run = is_stuck || unit.is_some_and(|unit| unit.is_running());

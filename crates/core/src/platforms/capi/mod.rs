@@ -14,7 +14,20 @@ pub use self::evidence::log_lines;
 pub(crate) use self::evidence::{CapiEvidence, notes};
 use self::objects::items;
 pub use self::objects::{availability_changed, object};
+use super::Platform;
 use crate::context::HostContext;
+use crate::context::profile::Profile;
+
+pub(super) static PLATFORM: Platform = Platform {
+    profile: Profile { name: "Cluster API", ..Profile::BLANK },
+    annotations: &[
+        "cluster.x-k8s.io/cluster-name",
+        "cluster.x-k8s.io/machine",
+        "cluster.x-k8s.io/paused",
+        POOL_ANNOTATION,
+    ],
+    ..Platform::BLANK
+};
 
 const POOL_ANNOTATION: &str = "hypershift.openshift.io/nodePool";
 

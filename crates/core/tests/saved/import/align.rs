@@ -132,7 +132,8 @@ fn names(facts: &Facts) -> Vec<Role> {
     static RANDOM_NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^t[0-9a-f]{6}-\d+$").unwrap());
     let own = Some(facts.target.clone()).filter(|name| RANDOM_NAME.is_match(name));
     // The kubelet's certificate holds the name, so the two go together.
-    let credentials = facts.host.iter().flat_map(|host| host.section("credentials").lines());
+    let credentials =
+        facts.host.iter().filter_map(|host| host.sections.get("credentials")).flat_map(|text| text.lines());
     let certificate = credentials.filter_map(|line| line.strip_prefix("client-certificate-data: ")).next_back();
     vec![
         ("certificate of the kubelet".to_owned(), own.as_ref().and(certificate).map(str::to_owned)),

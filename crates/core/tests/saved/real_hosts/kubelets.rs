@@ -225,6 +225,7 @@ fn starting_a_datastore_needs_consent() {
         let mut facts = crate::facts("kubelet-stopped");
         edit_section(&mut facts, "units", "Id=kubelet.service", &format!("Id={name}.service"));
         put_file(&mut facts, manifest, "");
+        host(&mut facts).sections.insert("agents".to_owned(), String::new());
         let report = diagnose(&facts);
         report.findings.iter().find(|finding| finding.cause == "kubelet.stopped").unwrap().fix[0].grade
     };

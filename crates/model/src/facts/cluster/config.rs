@@ -15,17 +15,16 @@ use crate::formats::{certs, urls, yaml};
 use crate::spec::Tunnel;
 use crate::spec::tunnel::RECORDS;
 
-/// A mark in a version, a Node label's prefix or the API server's name, and the product that leaves it.
-const PRODUCTS: [(&str, &[&str]); 11] = [
+/// A product's name, and the marks that it leaves in a version, a Node label's prefix or the API server's name.
+pub type Product = (&'static str, &'static [&'static str]);
+
+/// Those that joinctl knows only by name.
+const PRODUCTS: [Product; 7] = [
     ("EKS", &["-eks-", "eks.amazonaws.com", ".eks.amazonaws."]),
     ("AKS", &["kubernetes.azure.com", ".azmk8s.io"]),
     ("GKE", &["-gke.", "cloud.google.com/gke"]),
     ("Cloudfleet", &["cfke.io", "cloudfleet"]),
-    ("RKE2", &["+rke2"]),
-    ("k3s", &["+k3s", "k3s.io/"]),
     ("k0s", &["+k0s"]),
-    ("OpenShift", &["node.openshift.io"]),
-    ("MicroK8s", &["microk8s.io"]),
     ("DigitalOcean Kubernetes", &["doks.digitalocean.com"]),
     ("Linode Kubernetes Engine", &["lke.linode.com"]),
 ];
@@ -65,7 +64,7 @@ impl Cluster {
     }
 
     /// The product that made a cluster, where it shows, and the mark that shows it.
-    pub fn product(&self) -> Option<(&'static str, &str)> {
+    pub fn product(&self, of_platforms: &[Product]) -> Option<(&'static str, &str)> {
         let on_nodes = self.nodes().iter().flat_map(|node| {
             node.labels
                 .keys()
@@ -74,7 +73,7 @@ impl Cluster {
                 .chain(node.labels.get("node.kubernetes.io/instance-type"))
         });
         [&self.version, &self.server].into_iter().chain(on_nodes).find_map(|text| {
-            let (name, _) = PRODUCTS.iter().find(|(_, marks)| {
+            let (name, _) = PRODUCTS.iter().chain(of_platforms).find(|(_, marks)| {
                 marks.iter().any(|mark| text.contains(mark) || mark.strip_prefix('+') == Some(text))
             })?;
             Some((*name, text.as_str()))

@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::config::Product;
 use super::Fact;
 use crate::formats::certs::{self, CsrContents};
 use crate::spec::TaintSpec;
@@ -33,9 +34,9 @@ pub struct Cluster {
     /// The Deployments and DaemonSets that run a cloud controller, as `namespace/name`.
     pub cloud_controllers: Vec<String>,
     pub has_network_policies: bool,
-    /// Whether Rancher's server runs in it.
-    #[serde(default)]
-    pub runs_rancher: bool,
+    /// Whether a platform's management server runs in it. `None` when that was not found out.
+    #[serde(rename = "runs_rancher", default, skip_serializing_if = "Option::is_none")]
+    pub runs_management_server: Option<bool>,
     /// When these facts were read, by the API server's clock.
     pub now: i64,
     /// The address of the `kubernetes` Service, and those behind it.
@@ -240,7 +241,7 @@ pub struct Pod {
     pub has_sandbox: bool,
     pub waiting: Vec<Waiting>,
     pub restarts: u32,
-    /// For an agent of Konnectivity: its server, as `host:port`.
+    /// For an agent of the API server's tunnel: its server, as `host:port`.
     pub proxy_server: Option<String>,
 }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Everything that joinctl reads from a host, in one round trip. It writes nothing, and prints no key or token.
 # $scope is "host", "platforms" for that and platforms.sh, or "peer" for the network, the firewall and etcd alone.
-# $patience is the seconds that each section gets.
+# $patience is the seconds that each section gets. script.rs sets these, and the lists of paths and units.
 # shellcheck disable=SC2317,SC2329,SC2154 # the sections are called by name, and the caller sets the variables
 
 newline='
@@ -91,32 +91,18 @@ read_basics() {
 read_files() {
   part=config_files
   set --
-  # In a container even root may not read this one.
-  [ ! -r /sys/class/dmi/id/product_uuid ] || set -- /sys/class/dmi/id/product_uuid
-  show "$@" /proc/sys/kernel/random/boot_id /sys/fs/cgroup/cgroup.controllers \
-    /proc/swaps /proc/filesystems /proc/modules /proc/meminfo /proc/cgroups /proc/sys/net/netfilter/nf_conntrack_count \
-    /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding /proc/sys/net/bridge/bridge-nf-call-ip*tables \
-    /proc/sys/vm/overcommit_memory /proc/sys/vm/panic_on_oom /proc/sys/kernel/panic /proc/sys/kernel/panic_on_oops \
-    /proc/sys/kernel/keys/root_max* /proc/sys/fs/inotify/max_user_* \
-    /etc/os-release /etc/machine-id /etc/fstab /etc/hosts /etc/resolv.conf /run/systemd/resolve/resolv.conf \
-    /usr/lib/sysctl.d/*.conf /run/sysctl.d/*.conf /etc/sysctl.d/*.conf /usr/lib/modules-load.d/*.conf /etc/modules-load.d/*.conf \
-    /etc/containerd/config.toml /etc/containerd/certs.d/*/hosts.toml /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist \
-    /etc/cni/net.d/*.json /etc/kubernetes/pki/ca.crt /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env \
-    /etc/default/kubelet /etc/sysconfig/kubelet /etc/apt/sources.list /etc/apt/sources.list.d/*.list \
-    /etc/apt/sources.list.d/*.sources /etc/yum.repos.d/*.repo /etc/dnf/dnf.conf /etc/ufw/ufw.conf \
-    /etc/apt/mirrors/*.list /run/cloud-init/result.json /var/lib/joinctl/firewall-sources /var/lib/joinctl/founding-ca.crt \
-    /etc/joinctl/return-proxy.json /etc/NetworkManager/conf.d/*.conf
+  for file in $wanted_files_if_readable; do [ ! -r "$file" ] || set -- "$@" "$file"; done
+  # shellcheck disable=SC2086 # a list of patterns
+  show "$@" $wanted_files
 }
 
 read_paths() {
-  # shellcheck disable=SC2046 # a list of folders
-  set -- /opt/cni/bin /usr/lib/cni /usr/libexec/cni $(grep -hsE '^\s*bin_dirs? *=' /etc/containerd/config.toml | grep -oE '/[^"'"'"' ]*')
+  # shellcheck disable=SC2046,SC2086 # a list of folders
+  set -- $wanted_program_folders $(grep -hsE '^\s*bin_dirs? *=' /etc/containerd/config.toml | grep -oE '/[^"'"'"' ]*')
   for folder; do
     for plugin in "$folder"/*; do [ -x "$plugin" ] && echo "$plugin"; done
   done
-  for path in /etc/kubernetes/*.conf /etc/kubernetes/manifests/* /var/lib/kubelet/pki/* /run/netns/* /run/systemd/system \
-    /run/cloud-init/status.json /var/lib/joinctl/* /opt/cycle/jetpack /run/containerd/containerd.sock /run/cri-dockerd.sock \
-    /etc/ignition-machine-config-encapsulated.json; do
+  for path in $wanted_paths; do
     [ ! -e "$path" ] || printf '%s\n' "$path"
   done
 }
@@ -155,10 +141,9 @@ read_processes() {
 }
 
 read_units() {
+  # shellcheck disable=SC2086 # a list of units
   ask_systemd show -p Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,NRestarts,Result,ExecMainStartTimestampMonotonic \
-    kubelet containerd crio docker k3s k3s-agent rke2-agent rke2-server rancher-system-agent jetpackd \
-    snap.microk8s.daemon-kubelite machine-config-daemon-pull machine-config-daemon-firstboot \
-    cloud-final etcd firewalld NetworkManager systemd-resolved '*.swap'
+    $wanted_units '*.swap'
 }
 
 read_proxies() {
@@ -280,7 +265,8 @@ read_iptables_legacy() { required iptables-legacy-save; }
 read_ip6tables_legacy() { required ip6tables-legacy-save; }
 
 journal() { required journalctl -q -b -n 250 -o short-unix --no-pager -u "$@" | cut -c 1-2000 | mask; }
-read_kubelet_log() { journal kubelet -u snap.microk8s.daemon-kubelite; }
+# shellcheck disable=SC2086 # a list of flags
+read_kubelet_log() { journal kubelet $kubelet_journals; }
 read_containerd_log() { journal containerd; }
 
 read_etcd() {
@@ -310,6 +296,7 @@ read_boot_log() { required tail -c 65536 /var/log/cloud-init-output.log | mask; 
 
 # First, so that a run which ends while the rest is being read counts as busy.
 printf '@@joinctl lock\n%s\n@@joinctl-end\n' "$(lock_state 2>/dev/null)"
+printf '@@joinctl looked_for\n%s\n@@joinctl-end\n' "$looked_for"
 
 # A section costs five processes, so one with nothing to read is answered here.
 pipeline=:

@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 use url::Url;
 
-use super::Host;
+use super::{Host, Section};
 use crate::formats::config_file::setting;
 use crate::formats::urls;
 
@@ -44,7 +44,7 @@ pub struct Etcd<'a> {
 
 impl<'a> Etcd<'a> {
     pub fn setting(self, name: &str) -> Option<&'a str> {
-        setting(self.host.section("etcd"), name).filter(|value| !value.is_empty())
+        setting(self.host.text(Section::Etcd), name).filter(|value| !value.is_empty())
     }
 
     fn json(self, name: &str) -> Option<Value> {
@@ -88,7 +88,7 @@ impl<'a> Etcd<'a> {
             let (name, url) = entry.split_once('=')?;
             Some(Member { name: name.to_owned(), host: urls::parse_host(url)?, ..Member::default() })
         });
-        let dialled = DIALLED.iter().flat_map(|pattern| pattern.captures_iter(self.host.section("etcd_log")));
+        let dialled = DIALLED.iter().flat_map(|pattern| pattern.captures_iter(self.host.text(Section::EtcdLog)));
         let dialled =
             dialled.filter_map(|found| Some(Member { host: found.get(1)?.as_str().into(), ..Member::default() }));
         let mut members: Vec<Member> = Vec::new();
@@ -110,7 +110,7 @@ impl<'a> Etcd<'a> {
             "flag provided but not defined",
             "failed to verify flags",
         ];
-        let lines = self.host.section("etcd_log").lines().rev();
+        let lines = self.host.text(Section::EtcdLog).lines().rev();
         let line = lines
             .take_while(|line| !line.contains("ready to serve client requests"))
             .find(|line| marks.iter().any(|mark| line.contains(mark)))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Host;
+use super::{Host, Section};
 use crate::formats::config_file::settings;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,13 +114,13 @@ impl<'a> Kernel<'a> {
             let (bytes, free_bytes) = (block.saturating_mul(blocks), block.saturating_mul(free));
             Some(Disk { path: path.to_owned(), bytes, free_bytes, inodes, free_inodes })
         };
-        self.host.section("disks").lines().filter_map(parse).collect()
+        self.host.text(Section::Disks).lines().filter_map(parse).collect()
     }
 
     /// Root's inotify instances, and the limit.
     pub fn inotify_instances(self) -> Option<(u64, u64)> {
         Some((
-            self.host.section("inotify").trim().parse().ok()?,
+            self.host.text(Section::Inotify).trim().parse().ok()?,
             self.sysctl("fs.inotify.max_user_instances")?.parse().ok()?,
         ))
     }

@@ -2,7 +2,7 @@
 
 use super::kubelet::flags;
 use super::output::{field, pem_field};
-use super::{Host, Process};
+use super::{Host, Process, Section};
 
 /// What a join was told, according to one source.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +50,7 @@ pub struct Kubeadm<'a> {
 impl<'a> Kubeadm<'a> {
     /// The freshest source first.
     pub fn join_attempts(self) -> Vec<JoinAttempt> {
-        format!("\n{}", self.host.section("join")).split("\nsource: ").skip(1).map(JoinAttempt::parse).collect()
+        format!("\n{}", self.host.text(Section::Join)).split("\nsource: ").skip(1).map(JoinAttempt::parse).collect()
     }
 
     pub fn running_join(self) -> Option<Process<'a>> {
@@ -62,7 +62,7 @@ impl<'a> Kubeadm<'a> {
         let manifest = ["etcd", "kube-apiserver"]
             .map(|name| format!("/etc/kubernetes/manifests/{name}.yaml"))
             .into_iter()
-            .find(|path| self.host.exists(path));
+            .find(|path| self.host.presence(path).is_present());
         let joining = self
             .running_join()
             .filter(|join| join.command.contains("--control-plane"))

@@ -1,29 +1,31 @@
 //! A host, as the text that `collect.sh` printed. The text is what is saved; it is parsed on the way in.
 
-mod agents;
 mod containerd;
 pub mod etcd;
-pub mod first_boot;
 mod identity;
 mod ip_output;
 mod kernel;
 mod kubeadm;
 mod kubelet;
+mod looked_for;
 mod network;
 mod output;
 mod packages;
+mod paths;
 mod processes;
 mod proxies;
 mod resolver;
+pub mod script;
+mod section;
 mod systemd;
 mod tunnels;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::agents::{Agent, AgentKind, Platforms};
 pub use self::containerd::Containerd;
 use self::etcd::Etcd;
 pub use self::identity::Identity;
@@ -31,13 +33,17 @@ pub use self::kernel::{Disk, Kernel};
 pub use self::kubeadm::{JoinAttempt, Kubeadm};
 use self::kubelet::Summary;
 pub use self::kubelet::credentials::Credentials;
-pub use self::kubelet::{FIELDS as KUBELET_FIELDS_READ, FLAGS as KUBELET_FLAGS_READ, FileEdit, KUBELITE, Kubelet};
+pub use self::kubelet::{
+    EmbeddedKubelet, FIELDS as KUBELET_FIELDS_READ, FLAGS as KUBELET_FLAGS_READ, FileEdit, Kubelet,
+};
 pub use self::network::{Interface, Listener, Network, TableRoute};
-pub use self::output::Coverage;
+pub use self::output::{Coverage, field, pem_field};
 pub use self::packages::{Package, PackageLock, Packages};
+pub use self::paths::{Lookup, PATHS, Presence};
 pub use self::processes::Process;
 pub use self::proxies::Proxies;
 pub use self::resolver::Resolver;
+pub use self::section::{Part, Scope, Section};
 pub use self::systemd::{Systemd, Unit};
 pub use self::tunnels::Tunnels;
 use crate::firewall::{Dumps, Firewall};
@@ -45,26 +51,6 @@ use crate::formats::config_file::setting;
 use crate::formats::os::Os;
 
 pub const LOCK_FUNCTIONS: &str = include_str!("lock.sh");
-
-#[derive(Clone, Copy)]
-pub enum Scope {
-    Host,
-    /// The host, and the agents of other platforms on it.
-    Platforms,
-    /// The network, the firewall and etcd alone, and no file.
-    Peer,
-}
-
-/// The script whose output `Host::from_output` reads.
-pub fn script(scope: Scope, timeout_seconds: u64) -> String {
-    let (scope, platforms) = match scope {
-        Scope::Host => ("host", ""),
-        Scope::Platforms => ("platforms", include_str!("platforms.sh")),
-        Scope::Peer => ("peer", ""),
-    };
-    let parts = [LOCK_FUNCTIONS, etcd::FUNCTIONS, kubelet::FUNCTIONS, platforms, include_str!("collect.sh")];
-    format!("scope={scope}\npatience={timeout_seconds}\n{}", parts.concat())
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Host {
@@ -81,15 +67,20 @@ pub struct Host {
     network: OnceLock<Network>,
     #[serde(skip)]
     firewall: OnceLock<Firewall>,
-    #[serde(skip)]
-    agents: OnceLock<Vec<Agent>>,
 }
 
 impl Host {
-    pub fn section(&self, name: &str) -> &str {
-        self.sections.get(name).map_or("", String::as_str)
+    /// `None` when it is unknown: it was not collected, hung, failed or cannot be parsed.
+    pub fn section(&self, section: Section) -> Option<&str> {
+        self.sections.get(section.name()).map(String::as_str).filter(|_| !self.has_failed(section))
     }
 
+    /// For the parsers, which list what is known to be there. `has_section` says whether such a list is complete.
+    fn text(&self, section: Section) -> &str {
+        self.sections.get(section.name()).map_or("", String::as_str)
+    }
+
+    /// `None` for a file that is absent or unknown. `presence` tells the two apart.
     pub fn file(&self, path: &str) -> Option<&str> {
         self.files.get(path).map(String::as_str)
     }
@@ -106,17 +97,8 @@ impl Host {
             .map(|(path, text)| (path.as_str(), text.as_str()))
     }
 
-    /// Whether one of the paths that the script lists exists.
-    pub fn exists(&self, path: &str) -> bool {
-        self.section("paths").lines().any(|line| line == path) || self.files.contains_key(path)
-    }
-
-    pub fn paths_under<'a>(&'a self, folder: &'a str) -> impl Iterator<Item = &'a str> {
-        self.section("paths").lines().filter(move |line| line.starts_with(folder))
-    }
-
     pub fn basic(&self, key: &str) -> Option<&str> {
-        let value = self.section("basics").lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?;
+        let value = self.text(Section::Basics).lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?;
         Some(value.trim()).filter(|value| !value.is_empty())
     }
 
@@ -133,18 +115,18 @@ impl Host {
     }
 
     pub fn network(&self) -> &Network {
-        self.network.get_or_init(|| Network::parse(self.section("network")))
+        self.network.get_or_init(|| Network::parse(self.text(Section::Network)))
     }
 
     pub fn firewall(&self) -> &Firewall {
         self.firewall.get_or_init(|| {
             let firewall = Firewall::parse(&Dumps {
-                nft_json: self.section("nft_json"),
-                nft_text: self.section("nft_text"),
-                iptables_nft: self.section("iptables_nft"),
-                ip6tables_nft: self.section("ip6tables_nft"),
-                iptables_legacy: self.section("iptables_legacy"),
-                ip6tables_legacy: self.section("ip6tables_legacy"),
+                nft_json: self.text(Section::NftJson),
+                nft_text: self.text(Section::NftText),
+                iptables_nft: self.text(Section::IptablesNft),
+                ip6tables_nft: self.text(Section::Ip6tablesNft),
+                iptables_legacy: self.text(Section::IptablesLegacy),
+                ip6tables_legacy: self.text(Section::Ip6tablesLegacy),
             });
             match self.unread_firewall_dump() {
                 Some(program) => firewall.with_unread(program),
@@ -154,23 +136,23 @@ impl Host {
     }
 
     /// The program that failed to list rules which no other listed either.
-    fn unread_firewall_dump(&self) -> Option<&'static str> {
+    pub fn unread_firewall_dump(&self) -> Option<&'static str> {
         // nft's JSON holds the rules of iptables-nft too. Its text shows whether there are others.
-        let lacks_json = self.section("nft_json").trim().is_empty();
+        let lacks_json = self.text(Section::NftJson).trim().is_empty();
         let dumps = [
-            ("nft_text", "nft", lacks_json),
-            ("iptables_nft", "iptables-nft-save", lacks_json),
-            ("ip6tables_nft", "ip6tables-nft-save", lacks_json),
-            ("iptables_legacy", "iptables-legacy-save", true),
-            ("ip6tables_legacy", "ip6tables-legacy-save", true),
+            (Section::NftText, "nft", lacks_json),
+            (Section::IptablesNft, "iptables-nft-save", lacks_json),
+            (Section::Ip6tablesNft, "ip6tables-nft-save", lacks_json),
+            (Section::IptablesLegacy, "iptables-legacy-save", true),
+            (Section::Ip6tablesLegacy, "ip6tables-legacy-save", true),
         ];
-        let unread = dumps.into_iter().find(|(section, _, is_needed)| *is_needed && self.is_unknown(section));
+        let unread = dumps.into_iter().find(|(section, _, is_needed)| *is_needed && !self.has_section(*section));
         unread.map(|(_, program, _)| program)
     }
 
     /// The last run of joinctl to take this host's lock, and whether it still holds it.
     pub fn lock(&self) -> (&str, bool) {
-        let (state, run) = self.section("lock").trim().split_once(' ').unwrap_or(("free", "none"));
+        let (state, run) = self.text(Section::Lock).trim().split_once(' ').unwrap_or(("free", "none"));
         (run, state == "held")
     }
 
@@ -222,8 +204,9 @@ impl Host {
         Tunnels { host: self }
     }
 
-    pub fn platforms(&self) -> Platforms<'_> {
-        Platforms { host: self }
+    /// What the node's own proxy for the API server leads to, as far as that is known.
+    pub fn api_upstreams(&self) -> Vec<SocketAddr> {
+        self.text(Section::ApiProxy).lines().filter_map(|line| line.trim().parse().ok()).take(5).collect()
     }
 
     pub fn os(&self) -> Os {

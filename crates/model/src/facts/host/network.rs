@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Host, ip_output};
+use super::{Host, Section, ip_output};
 
 #[derive(Clone, Debug, Default)]
 pub struct Network {
@@ -185,7 +185,7 @@ impl Host {
             let program = line.split('"').nth(1).unwrap_or_default().to_owned();
             Some(Listener { address: address.to_owned(), port: port.parse().ok()?, program })
         };
-        self.section("listeners").lines().filter_map(parse)
+        self.text(Section::Listeners).lines().filter_map(parse)
     }
 
     pub fn listener(&self, port: u16) -> Option<Listener> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::Host;
+use super::{Host, Part, Section};
 
 const SLOW: &str = "@@joinctl-slow\n";
 const FAILED: &str = "@@joinctl-failed ";
@@ -14,10 +14,21 @@ const MAX_REASON_CHARS: usize = 200;
 pub(super) const MAX_FILE_BYTES: usize = 256 << 10;
 
 /// Without these no rule or plan could be trusted, since what they lack would read as "not there".
-const VITAL: [&str; 10] =
-    ["lock", "paths", "credentials", "join", "processes", "units", "proxies", "packages", "network", "listeners"];
-/// The same, for parts that not every reading has.
-const VITAL_IF_READ: [&str; 3] = ["config_files", "kubelet_unit", "agents"];
+const VITAL: [Section; 11] = [
+    Section::Basics,
+    Section::Lock,
+    Section::Paths,
+    Section::Credentials,
+    Section::Join,
+    Section::Processes,
+    Section::Units,
+    Section::Proxies,
+    Section::Packages,
+    Section::Network,
+    Section::Listeners,
+];
+/// The same, for sections that not every reading has.
+const VITAL_IF_SOUGHT: [Section; 3] = [Section::KubeletUnit, Section::Kubelet, Section::Agents];
 
 impl Host {
     pub fn from_output(output: &str) -> Self {
@@ -29,8 +40,11 @@ impl Host {
                 None => host.unfinished.push(name.to_owned()),
             }
         }
-        if !is_config_dump(host.section("runtime_config")) {
-            host.failed.insert("runtime_config".to_owned(), "containerd printed something other than TOML".to_owned());
+        if !is_config_dump(host.text(Section::RuntimeConfig)) {
+            host.failed.insert(
+                Section::RuntimeConfig.name().to_owned(),
+                "containerd printed something other than TOML".to_owned(),
+            );
         }
         host.sections.retain(|name, _| !host.unfinished.contains(name) && !host.failed.contains_key(name));
         host.summarize_kubelet();
@@ -47,7 +61,7 @@ impl Host {
             self.failed.entry(part.to_owned()).or_insert_with(|| reason.chars().take(MAX_REASON_CHARS).collect());
             text += rest;
         }
-        if name == "files" {
+        if name == Section::Files.name() {
             self.files = split_files(&text);
         } else {
             *self.sections.entry(name.to_owned()).or_default() += &text;
@@ -55,15 +69,20 @@ impl Host {
     }
 
     /// Whether the section was read, and can be parsed. An empty one then means that there is none of what it lists.
-    pub fn has_section(&self, name: &str) -> bool {
-        self.sections.contains_key(name) && !self.coverage().is_garbled(name)
+    pub fn has_section(&self, section: Section) -> bool {
+        self.section(section).is_some()
     }
 
-    /// Whether reading a section, or a named part of one, was tried and came to nothing.
-    pub fn is_unknown(&self, part: &str) -> bool {
-        self.failed.contains_key(part)
-            || self.unfinished.iter().any(|name| name == part)
-            || self.coverage().is_garbled(part)
+    /// Whether reading the section was tried and came to nothing.
+    pub(super) fn has_failed(&self, section: Section) -> bool {
+        self.failed.contains_key(section.name())
+            || self.unfinished.iter().any(|name| name == section.name())
+            || self.coverage().is_garbled(section)
+    }
+
+    /// Why the part's command failed, if it did.
+    pub fn failure(&self, part: Part) -> Option<&str> {
+        self.failed.get(part.name()).map(String::as_str)
     }
 }
 
@@ -76,36 +95,51 @@ pub struct Coverage<'a> {
 impl<'a> Coverage<'a> {
     /// Whether enough came back to say anything.
     pub fn is_readable(self) -> bool {
-        self.host.sections.contains_key("basics")
+        self.host.has_section(Section::Basics)
             && (!self.host.files.is_empty() || self.host.basic("scope") == Some("peer"))
     }
 
     /// Whether everything was read that rules and plans rest on.
     pub fn is_whole(self) -> bool {
+        let host = self.host;
         // A containerd that crashes is a fault to be found, and no reason to stop looking.
         let has_runtime_config =
-            self.host.has_section("runtime_config") || self.host.failed.contains_key("runtime_config");
+            host.has_section(Section::RuntimeConfig) || host.failed.contains_key(Section::RuntimeConfig.name());
+        let is_lost = |section| host.has_failed(section) || self.missing_sections().any(|missing| missing == section);
         has_runtime_config
-            && VITAL.iter().all(|name| self.host.has_section(name))
-            && !VITAL_IF_READ.iter().any(|name| self.host.is_unknown(name))
+            && host.has_files()
+            && VITAL.into_iter().all(|section| host.has_section(section))
+            && !VITAL_IF_SOUGHT.into_iter().any(is_lost)
+            && host.looked_for().skipped_vital_paths().is_empty()
     }
 
-    fn is_garbled(self, name: &str) -> bool {
-        let Some(text) = self.host.sections.get(name) else { return false };
-        match name {
-            "network" => self.host.network().interfaces.is_empty(),
-            "listeners" => !text.trim().is_empty() && self.host.listeners().next().is_none(),
-            "units" => !text.trim().is_empty() && !text.contains("Id="),
+    fn is_garbled(self, section: Section) -> bool {
+        let Some(text) = self.host.sections.get(section.name()) else { return false };
+        match section {
+            Section::Network => self.host.network().interfaces.is_empty(),
+            Section::Listeners => !text.trim().is_empty() && self.host.listeners().next().is_none(),
+            Section::Units => !text.trim().is_empty() && !text.contains("Id="),
             _ => false,
         }
     }
 
-    /// What could not be read, each with the reason.
+    /// Those that were sought and left no trace, as when the script was ended before it printed them.
+    pub fn missing_sections(self) -> impl Iterator<Item = Section> {
+        let sought = self.host.looked_for().sections();
+        sought.filter(move |section| !self.host.has_section(*section) && !self.host.has_failed(*section))
+    }
+
+    /// The paths that rules and plans rest on, and that were not looked for.
+    pub fn skipped_paths(self) -> Vec<&'static str> {
+        self.host.looked_for().skipped_vital_paths()
+    }
+
+    /// What was tried and could not be read, each with the reason.
     pub fn unknown_parts(self) -> Vec<(String, String)> {
-        let hung = self.host.unfinished.iter().map(|name| (name, "reading it hung, or gave over 4 MB"));
-        let failed = self.host.failed.iter().map(|(name, reason)| (name, reason.as_str()));
-        let garbled = self.host.sections.keys().filter(|name| self.is_garbled(name));
-        let garbled = garbled.map(|name| (name, "what the command printed could not be parsed"));
+        let hung = self.host.unfinished.iter().map(|name| (name.as_str(), "reading it hung, or gave over 4 MB"));
+        let failed = self.host.failed.iter().map(|(name, reason)| (name.as_str(), reason.as_str()));
+        let garbled = Section::ALL.iter().filter(|section| self.is_garbled(**section));
+        let garbled = garbled.map(|section| (section.name(), "what the command printed could not be parsed"));
         let parts = hung.chain(failed).chain(garbled).map(|(name, reason)| (name.replace('_', " "), reason.to_owned()));
         let long = self.host.files.iter().filter(|(_, text)| text.len() >= MAX_FILE_BYTES);
         parts.chain(long.map(|(path, _)| (path.clone(), "only its first 256 KiB were read".to_owned()))).collect()
@@ -123,11 +157,13 @@ pub(super) fn split_files(text: &str) -> BTreeMap<String, String> {
     files.map(|(path, content)| (format!("/{path}"), content.to_owned())).collect()
 }
 
-pub(super) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+/// The value of the first line of the form `key: value`.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
     Some(value.trim().trim_matches(['"', '\''])).filter(|value| !value.is_empty())
 }
 
-pub(super) fn pem_field(text: &str, key: &str) -> Option<String> {
+/// The same, for a value in base64.
+pub fn pem_field(text: &str, key: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(field(text, key)?).ok()?).ok()
 }

@@ -1,6 +1,6 @@
 //! Installed packages, their repositories and the package manager's lock.
 
-use super::Host;
+use super::{Host, Section};
 use crate::formats::version::Version;
 use crate::formats::{config_file, repos};
 
@@ -24,7 +24,7 @@ pub struct Packages<'a> {
 
 impl<'a> Packages<'a> {
     fn row(self, start: &str) -> Option<&'a str> {
-        self.host.section("packages").lines().find_map(|line| line.strip_prefix(start)?.strip_prefix(' '))
+        self.host.text(Section::Packages).lines().find_map(|line| line.strip_prefix(start)?.strip_prefix(' '))
     }
 
     /// A package that is installed and configured.
@@ -62,7 +62,7 @@ impl<'a> Packages<'a> {
     pub fn lock(self) -> Option<PackageLock> {
         let mut words = self
             .host
-            .section("package_locks")
+            .text(Section::PackageLocks)
             .lines()
             .find(|line| line.starts_with('/'))?
             .splitn(3, ' ')

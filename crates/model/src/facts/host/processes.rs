@@ -1,6 +1,6 @@
 //! The processes that the script lists.
 
-use super::Host;
+use super::{Host, Section};
 
 #[derive(Clone, Debug)]
 pub struct Process<'a> {
@@ -11,7 +11,7 @@ pub struct Process<'a> {
 
 impl Host {
     fn processes(&self) -> impl Iterator<Item = Process<'_>> {
-        self.section("processes").lines().filter_map(|line| {
+        self.text(Section::Processes).lines().filter_map(|line| {
             let mut parts = line.splitn(3, ' ');
             Some(Process { pid: parts.next()?.parse().ok()?, age: parts.next()?.parse().ok()?, command: parts.next()? })
         })

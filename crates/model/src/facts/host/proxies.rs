@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::Host;
+use super::{Host, Section};
 use crate::formats::config_file::setting;
 use crate::formats::proxy::ProxyEnv;
 
@@ -19,7 +19,7 @@ impl<'a> Proxies<'a> {
 
     pub fn lines(self, program: &str) -> Vec<(&'a str, &'a str)> {
         let lines =
-            self.host.section("proxies").lines().filter_map(|line| line.strip_prefix(program)?.strip_prefix(' '));
+            self.host.text(Section::Proxies).lines().filter_map(|line| line.strip_prefix(program)?.strip_prefix(' '));
         lines
             .filter_map(|line| line.split_once('='))
             .map(|(name, value)| (name.trim(), value.trim().trim_matches(['"', '\''])))

@@ -1,7 +1,7 @@
 //! systemd units and their journals.
 
-use super::Host;
 use super::output::split_files;
+use super::{Host, Section};
 use crate::formats::config_file::setting;
 
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +56,7 @@ pub struct Systemd<'a> {
 impl<'a> Systemd<'a> {
     fn units(self) -> impl Iterator<Item = Unit<'a>> {
         self.host
-            .section("units")
+            .text(Section::Units)
             .split("\n\n")
             .map(Unit)
             .filter(|unit| !["not-found", ""].contains(&unit.get("LoadState")))
@@ -83,15 +83,16 @@ impl<'a> Systemd<'a> {
         let is_own = |line: &&str| {
             writer(line).is_some_and(|writer| !writer.starts_with("systemd[") && !writer.starts_with('('))
         };
-        let lines: Vec<&str> = self.host.section(&format!("{service}_log")).lines().filter(is_own).collect();
+        let journal = Section::journal_of(service).map_or("", |section| self.host.text(section));
+        let lines: Vec<&str> = journal.lines().filter(is_own).collect();
         let latest = lines.last().and_then(|line| writer(line));
         let messages = lines.iter().filter(|line| writer(line) == latest).filter_map(|line| line.split_once("]: "));
         messages.map(|(_, message)| format!("{message}\n")).collect()
     }
 
-    /// The files that `kubelet` and `containerd` log to under k3s or RKE2, each with the program's name.
+    /// The files that `kubelet` and `containerd` log to under a supervisor, each with the program's name.
     pub fn log_files(self) -> Vec<(&'static str, &'a str)> {
-        let headers = self.host.section("log_files").lines();
+        let headers = self.host.text(Section::LogFiles).lines();
         let paths = headers.filter_map(|line| line.strip_prefix("==> ")?.strip_suffix(" <=="));
         let with_program = |path: &'_ str| {
             ["kubelet", "containerd"].into_iter().find(|program| path.ends_with(&format!("/{program}.log")))
@@ -102,7 +103,7 @@ impl<'a> Systemd<'a> {
     /// `None` unless the program has written to its file lately.
     fn last_run_in_file(self, program: &str) -> Option<String> {
         let name = format!("/{program}.log");
-        let (_, log) = split_files(self.host.section("log_files"))
+        let (_, log) = split_files(self.host.text(Section::LogFiles))
             .into_iter()
             .find(|(path, log)| path.ends_with(&name) && !log.trim().is_empty())?;
         let latest = log.lines().rev().find_map(klog_process);
@@ -121,7 +122,9 @@ impl<'a> Systemd<'a> {
 
     pub fn cloud_init_is_running(self) -> bool {
         let failed = self.service("cloud-final").is_none_or(|unit| unit.is_crashing() || unit.is_masked());
-        !failed && self.host.exists("/run/cloud-init/status.json") && !self.host.exists("/run/cloud-init/result.json")
+        !failed
+            && self.host.presence("/run/cloud-init/status.json").is_present()
+            && self.host.presence("/run/cloud-init/result.json").is_absent()
     }
 }
 

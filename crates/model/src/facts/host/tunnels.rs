@@ -1,6 +1,6 @@
 //! The host's part in a return proxy, as a node or as an end of the tunnel.
 
-use super::Host;
+use super::{Host, Section};
 use crate::spec::Tunnel;
 use crate::spec::tunnel::{NODE_FILE, NODE_TABLE};
 
@@ -15,14 +15,14 @@ impl<'a> Tunnels<'a> {
     }
 
     pub fn has_return_rules(self) -> bool {
-        self.host.section("tunnels").lines().any(|line| line.starts_with("table ") && line.ends_with(NODE_TABLE))
+        self.host.text(Section::Tunnels).lines().any(|line| line.starts_with("table ") && line.ends_with(NODE_TABLE))
     }
 
     /// The state of the tunnel's unit, and the last thing that ssh said.
     pub fn state(self, tunnel: &Tunnel) -> Option<(&'a str, &'a str)> {
         let line = self
             .host
-            .section("tunnels")
+            .text(Section::Tunnels)
             .lines()
             .find_map(|line| line.strip_prefix(&tunnel.unit())?.strip_prefix(".service "))?;
         Some(line.trim().split_once(' ').unwrap_or((line.trim(), "")))

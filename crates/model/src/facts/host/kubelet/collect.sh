@@ -3,8 +3,6 @@
 # names; which flag has the last word is worked out from the text.
 # shellcheck disable=SC2317,SC2329,SC2154,SC2086 # the sections are called by name, and the lists of paths are meant to split
 
-microk8s=/var/snap/microk8s/current
-
 unit_sources() { # the unit's EnvironmentFiles, and the scripts that it starts the kubelet through
   previous=
   set -f
@@ -42,7 +40,7 @@ named_paths() { # prints FLAG=PATH for each flag in $settings that names a file 
 
 note_absent() { for path; do [ -e "$path" ] || echo "absent=$path"; done; }
 
-describe_credentials() { # describe_credentials FILE...: of the first that is a kubeconfig. OpenShift's kubelet.conf is none
+describe_credentials() { # describe_credentials FILE...: of the first that is a kubeconfig. A kubelet.conf may be a config instead
   for file; do
     [ -f "$file" ] || continue
     fields=$(grep -oE '\b(server|certificate-authority-data|client-certificate-data)"?: *"?[^", ]+' "$file" | tr -d '"')
@@ -57,20 +55,14 @@ describe_credentials() { # describe_credentials FILE...: of the first that is a 
   done
 }
 
-rancher_folders() { # where k3s and RKE2 keep their data
-  echo '/var/lib/rancher/*'
-  [ ! -d /etc/rancher ] || grep -hsoE '^[^#a-z]*data-dir"?: *["'"'"']?/[^"'"'"', [:cntrl:]]+' /etc/rancher/*/config.yaml /etc/rancher/*/config.yaml.d/* |
-    sed 's,^[^/]*,,'
-}
-
 read_kubelet_unit() {
   unit=$(ask_systemd show -p ExecStart,Environment,EnvironmentFiles kubelet)
-  running=$(for pid in $(host_pids 'kubelet|kubelite'); do arguments "$pid" && echo; done)
+  running=$(for pid in $(host_pids "$kubelet_programs"); do arguments "$pid" && echo; done)
   sources=$(unit_sources)
   # The dot keeps the last file's final newlines, since an edit has to know the file exactly.
-  texts=$(show $microk8s/args/kubelet $sources && echo .)
-  case $running in *--kubelet-args-file*) running=$(show $microk8s/args/kubelet) ;; esac
-  settings=$(printf '%s\n' "SNAP_DATA=$microk8s SNAP_COMMON=${microk8s%/*}/common" "$unit" "${texts%.}" "$running")
+  texts=$(show $kubelet_flag_files $sources && echo .)
+  case $running in *--kubelet-args-file*) running=$(show $kubelet_flag_files) ;; esac
+  settings=$(printf '%s\n' "$kubelet_variables" "$unit" "${texts%.}" "$running")
 
   configs='' kubeconfigs='' bootstrap='' named=''
   for pair in $(named_paths); do
@@ -92,8 +84,7 @@ read_kubelet_unit() {
   printf '%s\n%s' "$configs" "${texts%.}"
   next_section credentials
   # shellcheck disable=SC2046 # a list of patterns
-  describe_credentials $kubeconfigs /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig \
-    $(for folder in $(rancher_folders); do echo "$folder/agent/kubelet.kubeconfig"; done)
+  describe_credentials $kubeconfigs /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig $(platform_kubeconfigs)
   next_section join
   [ "$bootstrap" = /etc/kubernetes/bootstrap-kubelet.conf ] || describe_join_file "$bootstrap"
 }

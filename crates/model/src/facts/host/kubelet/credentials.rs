@@ -1,6 +1,7 @@
 //! The kubelet's kubeconfig and client certificate.
 
 use super::Kubelet;
+use crate::facts::host::Section;
 use crate::facts::host::output::{field, pem_field};
 use crate::formats::certs::{self, Certificate};
 
@@ -22,7 +23,7 @@ impl Credentials {
 
 impl<'a> Kubelet<'a> {
     pub fn credentials(self) -> Option<Credentials> {
-        let text = self.host.section("credentials");
+        let text = self.host.text(Section::Credentials);
         Some(Credentials {
             path: field(text, "path")?.to_owned(),
             // A file that names no server is no kubeconfig.

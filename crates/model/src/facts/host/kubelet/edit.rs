@@ -5,9 +5,10 @@ use regex::Regex;
 use super::Kubelet;
 use super::flags::{self, Flags};
 use super::launch::{Files, Launch};
+use crate::facts::host::Section;
 use crate::facts::host::output::{MAX_FILE_BYTES, split_files};
 
-/// Where kubeadm, Kubespray and the packages keep a node's own flags. Any other variable is tried after these.
+/// Where kubeadm, installers and the packages keep a node's own flags. Any other variable is tried after these.
 const USUAL_VARIABLES: [&str; 3] = ["KUBELET_KUBEADM_ARGS", "KUBELET_ARGS", "KUBELET_EXTRA_ARGS"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,8 +22,8 @@ impl<'a> Kubelet<'a> {
     /// The edits after which the unit starts the kubelet with these flags, and with every other as before.
     /// `None` when no edit of its EnvironmentFiles does that.
     pub fn edits(self, wanted: &[(&str, String)]) -> Option<Vec<FileEdit>> {
-        let launch = Launch::of(self.host.section("kubelet_unit"))?;
-        let before = split_files(self.host.section("kubelet_files"));
+        let launch = Launch::of(self.host.text(Section::KubeletUnit))?;
+        let before = split_files(self.host.text(Section::KubeletFiles));
         if !self.is_started_by_its_unit(&launch.flags(&before)) {
             return None;
         }
@@ -37,12 +38,13 @@ impl<'a> Kubelet<'a> {
         edits.iter().all(is_exact).then_some(edits)
     }
 
-    /// RKE2 or MicroK8s may run a kubelet of their own beside a unit that is only installed.
+    /// A platform may run a kubelet of its own beside a unit that is only installed.
     fn is_started_by_its_unit(self, configured: &Flags) -> bool {
         let is_followed = self.summary().is_some_and(|summary| summary.opaque_wrapper.is_none());
         let running = self.process().map(|process| flags::of_command(process.command));
         is_followed
-            && self.service().is_some_and(|unit| unit.name() == "kubelet.service")
+            && self.host.systemd().service("kubelet").is_some()
+            && !self.is_embedded()
             && running.is_none_or(|running| running.get("kubeconfig") == configured.get("kubeconfig"))
     }
 }

@@ -6,8 +6,6 @@ use super::environment::{Environment, is_name, whole_variable, words};
 use super::flags::{self, Flags};
 use crate::formats::config_file::settings;
 
-const MICROK8S_DATA: &str = "/var/snap/microk8s/current";
-const MICROK8S_COMMON: &str = "/var/snap/microk8s/common";
 const MAX_WORDS: usize = 1000;
 
 pub(super) type Files = BTreeMap<String, String>;
@@ -63,12 +61,11 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// MicroK8s runs the kubelet inside kubelite, with one flag on each line of a file.
-pub(super) fn microk8s_flags(files: &Files) -> Option<Flags> {
+/// The flags of an `EmbeddedKubelet`.
+pub(super) fn embedded_flags(flags_file: &str, variables: &str, files: &Files) -> Option<Flags> {
     let mut environment = Environment::default();
-    environment.set("SNAP_DATA", MICROK8S_DATA);
-    environment.set("SNAP_COMMON", MICROK8S_COMMON);
-    let lines = settings(files.get(&format!("{MICROK8S_DATA}/args/kubelet"))?);
+    environment.read_property(variables);
+    let lines = settings(files.get(flags_file)?);
     let words: Vec<String> = lines.flat_map(|line| words(&environment.substitute(line))).collect();
     Some(flags::of_words(&words))
 }

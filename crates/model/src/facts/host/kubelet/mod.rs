@@ -12,15 +12,23 @@ use serde_json::Value;
 pub use self::edit::FileEdit;
 pub(super) use self::summary::Summary;
 pub use self::summary::{FIELDS, FLAGS};
-use super::{Host, Process, Unit};
+use super::{Host, Presence, Process, Section};
 use crate::formats::config_file::setting;
 use crate::formats::yaml;
 
 pub(super) const FUNCTIONS: &str = include_str!("collect.sh");
-/// MicroK8s's unit, which holds the kubelet and on a server the API server too.
-pub const KUBELITE: &str = "snap.microk8s.daemon-kubelite";
 const KUBEADM_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const KUBEADM_FLAGS_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
+
+/// A kubelet that a platform runs inside another program, with one flag on each line of a file.
+#[derive(Debug)]
+pub struct EmbeddedKubelet {
+    pub unit: &'static str,
+    pub process: &'static str,
+    pub flags_file: &'static str,
+    /// The variables that the file may use, as `NAME=value` with spaces between.
+    pub variables: &'static str,
+}
 
 #[derive(Clone, Copy)]
 pub struct Kubelet<'a> {
@@ -32,10 +40,9 @@ impl<'a> Kubelet<'a> {
         self.host.kubelet_summary.get_or_init(|| self.read_summary()).as_ref()
     }
 
-    /// The unit that runs the kubelet, unless k3s or RKE2 does.
-    pub fn service(self) -> Option<Unit<'a>> {
-        let kubelite = self.host.systemd().service(KUBELITE);
-        kubelite.filter(|unit| unit.is_running()).or_else(|| self.host.systemd().service("kubelet")).or(kubelite)
+    /// Whether a platform's unit runs a kubelet inside another program. It is known only of a host that was just read.
+    fn is_embedded(self) -> bool {
+        self.host.looked_for().embedded_kubelets().any(|(unit, ..)| self.host.systemd().runs(unit))
     }
 
     /// From the running kubelet, else what its unit would start it with.
@@ -84,9 +91,20 @@ impl<'a> Kubelet<'a> {
         })
     }
 
-    /// For a path that the kubelet's settings name. `None` in facts that were saved before those were looked for.
-    pub fn path_is_absent(self, path: &str) -> Option<bool> {
-        Some(self.summary()?.absent.iter().any(|absent| absent == path))
+    /// For the file that the kubelet takes its pods' DNS settings from.
+    pub fn resolv_conf_presence(self, path: &str) -> Presence {
+        let is_absent = match self.summary() {
+            Some(summary) => summary.absent.iter().any(|absent| absent == path),
+            // Before there was a summary, the script listed the one file that kubeadm's config names.
+            None => {
+                self.host.has_section(Section::Paths)
+                    && self.config().is_some_and(|config| config["resolvConf"] == path)
+            }
+        };
+        match self.host.presence(path) {
+            Presence::Unknown if is_absent => Presence::Absent,
+            presence => presence,
+        }
     }
 
     /// The script that reads the host runs a `kubelet --version` of its own.

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::flags::{self, Flags};
 use super::launch::{self, Files, Launch};
-use super::{KUBEADM_CONFIG, KUBELITE, Kubelet};
-use crate::facts::host::Host;
+use super::{KUBEADM_CONFIG, Kubelet};
 use crate::facts::host::output::split_files;
+use crate::facts::host::{Host, Section};
 use crate::formats::yaml;
 
 /// The flags that a bundle keeps. Others can hold secrets, and no rule reads them.
@@ -69,13 +69,16 @@ pub(in crate::facts::host) struct Summary {
 impl<'a> Kubelet<'a> {
     /// `None` for facts that were saved before the unit was read.
     pub(super) fn read_summary(self) -> Option<Summary> {
-        if !self.host.has_section("kubelet_unit") {
-            return serde_json::from_str(self.host.section("kubelet")).ok();
+        if !self.host.has_section(Section::KubeletUnit) {
+            return serde_json::from_str(self.host.text(Section::Kubelet)).ok();
         }
-        let properties = self.host.section("kubelet_unit");
-        let files = split_files(self.host.section("kubelet_files"));
-        let launch = Launch::of(properties).filter(|_| !self.host.systemd().runs(KUBELITE));
-        let flags = launch.map(|launch| launch.flags(&files)).or_else(|| launch::microk8s_flags(&files));
+        let properties = self.host.text(Section::KubeletUnit);
+        let files = split_files(self.host.text(Section::KubeletFiles));
+        let launch = Launch::of(properties).filter(|_| !self.is_embedded());
+        let flags = launch.map(|launch| launch.flags(&files)).or_else(|| {
+            let mut embedded = self.host.looked_for().embedded_kubelets();
+            embedded.find_map(|(_, flags_file, variables)| launch::embedded_flags(flags_file, variables, &files))
+        });
         let running = self.process().map(|process| flags::of_command(process.command));
         let config = match running.as_ref().or(flags.as_ref()) {
             Some(flags) => config(flags, &files),
@@ -104,7 +107,7 @@ impl Host {
         if let Some(fields) = summary.config.as_mut().and_then(Value::as_object_mut) {
             fields.retain(|name, _| FIELDS.contains(&name.as_str()));
         }
-        self.sections.insert("kubelet".to_owned(), json!(summary).to_string());
+        self.sections.insert(Section::Kubelet.name().to_owned(), json!(summary).to_string());
     }
 }
 
