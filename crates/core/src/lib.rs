@@ -1,15 +1,17 @@
 //! Every decision that joinctl makes, as pure functions of data: no I/O, no clock, no async.
 //!
-//! Each module uses only those before it: `steps`, `context`, `links`, `platforms`, `causes`, `logs`, `diagnose`,
-//! `plan`, and then `operation`, `watch` and `bundle`.
+//! Each module uses only those before it: `pattern`, `steps`, `context`, `links`, `platforms`, `causes`, `logs`,
+//! `diagnose`, `plan`, and then `operation`, `watch`, `bundle` and `collect`.
 
 pub mod bundle;
 pub mod causes;
+pub mod collect;
 pub mod context;
 pub mod diagnose;
 pub mod links;
 pub mod logs;
 pub mod operation;
+mod pattern;
 pub mod plan;
 pub mod platforms;
 pub mod steps;

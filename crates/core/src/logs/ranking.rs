@@ -11,6 +11,7 @@ use super::groups::{MatchGroup, MatchGroups};
 use super::index::INDEX;
 use super::{Position, link};
 use crate::causes::{Cause, Pattern, PatternRole, harmless, recovery};
+use crate::platforms;
 
 /// A cause needs at least these odds to explain the causes that list it in `explained_by`.
 const ROOT_CAUSE_ODDS: u8 = 70;
@@ -101,9 +102,14 @@ impl<'a> Context<'a> {
     fn recovery(&mut self, top: &Candidate) -> Option<Position> {
         let link = top.pattern.link.or(top.link());
         let by_link = recovery::BY_LINK.iter().filter(|(of, _)| Some(*of) == link).map(|(_, regex)| *regex);
+        let with_platforms = |regex: &'static str| {
+            let platforms = platforms::ALL.iter().filter(move |_| regex == recovery::REGISTERED);
+            platforms.flat_map(|platform| platform.logs.registered).copied().chain([regex])
+        };
         let regexes = top.cause.recovered_by.iter().copied().chain(by_link).chain([recovery::JOINED]);
         let last = top.group.last;
         regexes
+            .flat_map(with_platforms)
             .filter_map(|regex| self.last(regex))
             .filter(|position| position.order > last.order && !last.is_final_result)
             .min()
