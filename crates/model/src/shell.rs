@@ -13,6 +13,17 @@ pub fn words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
+/// A line that runs a program or a shell function. `command` may end in fixed arguments.
+pub fn call(command: &'static str, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let arguments: String = arguments.into_iter().map(|argument| format!(" {}", quote(argument.as_ref()))).collect();
+    format!("{command}{arguments}\n")
+}
+
+/// A line that sets a variable.
+pub fn assign(name: &'static str, value: &str) -> String {
+    format!("{name}={}\n", quote(value))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

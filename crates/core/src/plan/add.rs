@@ -7,7 +7,6 @@ use joinctl_model::facts::cluster::{CsrState, Node, Taint};
 use joinctl_model::facts::host::Host;
 use joinctl_model::formats::containerd;
 use joinctl_model::report::{Confidence, Finding, HostReport, Status};
-use joinctl_model::shell;
 use joinctl_model::spec::tunnel::ANNOTATION;
 use joinctl_model::spec::{AddRequest, Egress, NodeName};
 use joinctl_model::step::{Action, Plan, Step, StepKind};
@@ -17,6 +16,7 @@ use crate::causes::{self, Cause};
 use crate::context::{HostContext, container_runtime, control_plane, gaps, node_setup};
 use crate::diagnose::{self, diagnose};
 use crate::links::{addresses, return_proxy};
+use crate::steps::join_config::Identity;
 use crate::steps::marks::{JOINING_MARK, UNFINISHED_MARK};
 use crate::steps::{NodeSetup, host_firewall, join, runtime, tunnel_client};
 
@@ -208,21 +208,19 @@ fn plan(context: &HostContext, is_healthy: bool, is_shut_out: bool) -> Result<Pl
     {
         plan.notes.push(format!("It is cordoned, and takes no new pods until you run: kubectl uncordon {}", plan.node));
     }
-    let node_ip = setup.address.map(|address| address.to_string()).unwrap_or_default();
-    let identity = format!("node_name={}\nnode_ip={node_ip}\n", shell::quote(&plan.node));
+    let name = plan.node.clone();
+    let identity = Identity::Known { name: &name, address: setup.address };
     // A kubelet that still has credentials may register at any moment until it is stopped, as it does after a boot.
     let may_register = context.credentials.as_ref().is_some_and(|held| held.node_name() == Some(&plan.node));
     let old_node = (may_register || context.node.is_some_and(Node::is_ready))
         .then(|| Step::new(StepKind::OldNode, "Mark its old Node, if it has one, as not ready", Action::MarkNotReady));
     match member {
-        None if control_plane::is_joining(context) => {
-            membership::join(context, &setup, &identity, old_node, &mut plan)?
-        }
+        None if control_plane::is_joining(context) => membership::join(context, &setup, identity, old_node, &mut plan)?,
         None => {
             // A new kubelet waits a second before it asks for pods. Until then, pulls would only slow it down.
             let is_head_start = |step: &mut Step| step.kind == StepKind::Images && !request.spec.egress.offline;
             let pulls: Vec<Step> = plan.steps.extract_if(.., is_head_start).collect();
-            plan.then(old_node.into_iter().chain([join::join(&setup, &identity)]).chain(pulls));
+            plan.then(old_node.into_iter().chain([join::join(&setup, identity)]).chain(pulls));
         }
         Some(_) => plan.then(member_kubelet::reconcile(context, host, setup.address)?),
     }

@@ -7,22 +7,27 @@ use base64::engine::general_purpose::STANDARD;
 use joinctl_model::facts::cluster::Cluster;
 use joinctl_model::facts::{Facts, Intent, Purpose};
 use joinctl_model::formats::os::Os;
-use joinctl_model::shell;
-use joinctl_model::spec::{AddRequest, NodeIp};
+use joinctl_model::formats::yaml::{self, DoubleQuoted, LitStr};
+use joinctl_model::shell::{assign, call};
+use joinctl_model::spec::{AddRequest, NodeIp, NodeName};
 use joinctl_model::step::Plan;
+use serde::Serialize;
 
 use crate::diagnose::diagnose;
-use crate::steps::{LIBRARY, NodeSetup, host_firewall, join, tunnel_client};
+use crate::steps::join_config::Identity;
+use crate::steps::library::{self, Library};
+use crate::steps::{NodeSetup, host_firewall, join, tunnel_client};
 
 const SCRIPT_PATH: &str = "/var/lib/joinctl/first-boot.sh";
 const LIBRARY_PATH: &str = "/var/lib/joinctl/first-boot-library.sh";
+const HEAD: &str = "#!/bin/sh\n# Joins this machine to a Kubernetes cluster. It holds a token: keep it private.\n";
 
 /// A plan that lacks only its token.
 pub struct FirstBoot {
     plan: Plan,
     os: Os,
-    /// Shell that gives the Node's name.
-    node_name: String,
+    /// Without one, the Node is named after the host.
+    node_name: Option<NodeName>,
     wait_seconds: u64,
     /// What the user has to do or know, since nobody is there at first boot.
     pub notes: Vec<String>,
@@ -52,13 +57,12 @@ pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Resu
     setup.prepare(&mut plan)?;
     plan.then(tunnel_client::install(&setup));
     plan.then(host_firewall::open(&setup, None));
-    plan.then([join::join(&setup, &identity(&setup, request))]);
+    plan.then([join::step(&setup, find_address(&setup) + &join::commands(&setup, Identity::FoundAtBoot))]);
     let serving =
         "this cluster's kubelets ask for serving certificates: approve each new node's, or run joinctl add on it";
     let notes = (cluster.kubelet_config()["serverTLSBootstrap"] == true).then(|| serving.to_owned());
-    let node_name = request.spec.name.as_deref().map_or_else(|| "$(uname -n | tr A-Z a-z)".to_owned(), shell::quote);
     Ok(FirstBoot {
-        node_name,
+        node_name: request.spec.name.clone(),
         plan,
         os: os.clone(),
         wait_seconds: request.options.wait_timeout.as_secs(),
@@ -67,88 +71,76 @@ pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Resu
 }
 
 /// What `add` works out from facts, the script works out at boot.
-fn identity(setup: &NodeSetup, request: &AddRequest) -> String {
-    let family = if setup.cluster.service.is_some_and(|service| service.is_ipv6()) { 6 } else { 4 };
-    let first_address = |filter: String| {
-        let missing = shell::quote(&format!("joinctl: this machine has no address that fits --node-ip ({filter})"));
-        format!(
-            "$(ip -o address show {filter} scope global | sed -n '1s/.* inet6\\? \\([^/ ]*\\).*/\\1/p')\n[ -n \"$node_ip\" ] || {{ echo {missing}; exit 1; }}"
-        )
-    };
-    let address = match &request.spec.ip {
-        Some(NodeIp::Interface(name)) => first_address(format!("dev {name}")),
-        Some(other) => first_address(format!("to {other}")),
+fn find_address(setup: &NodeSetup) -> String {
+    let spec = &setup.request.spec;
+    match &spec.ip {
+        Some(NodeIp::Interface(name)) => call("find_address dev", [name.as_str()]),
+        Some(other) => call("find_address to", [other.to_string()]),
         None => {
-            let proxy = request.spec.return_proxy.as_ref().map(|tunnel| tunnel.listen.ip().to_string());
+            let proxy = spec.return_proxy.as_ref().map(|tunnel| tunnel.listen.ip().to_string());
             let api = proxy.or_else(|| setup.cluster.endpoint_host()).unwrap_or_default();
-            let address = format!("$(getent ahostsv{family} {} | sed -n '1s/ .*//p')", shell::quote(&api));
-            format!("$(ip route get \"{address}\" 2>/dev/null | sed -n '/ dev lo /!s/.* src \\([^ ]*\\).*/\\1/p')")
+            let family = if setup.cluster.service.is_some_and(|service| service.is_ipv6()) { "6" } else { "4" };
+            call("find_address_towards", [&api, family])
         }
-    };
-    format!("node_ip={address}\n")
+    }
 }
 
-fn bare_code(script: &str) -> String {
-    let lines = script.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
-    lines.map(|line| format!("{}\n", line.split(" # ").next().unwrap_or(line))).collect()
+#[derive(Serialize)]
+struct CloudConfig<'a> {
+    write_files: (CompressedFile, PrivateFile<'a>),
+    runcmd: [[&'static str; 2]; 1],
+}
+
+#[derive(Serialize)]
+struct CompressedFile {
+    path: &'static str,
+    encoding: &'static str,
+    content: String,
+}
+
+#[derive(Serialize)]
+struct PrivateFile<'a> {
+    path: &'static str,
+    permissions: DoubleQuoted<&'static str>,
+    content: LitStr<'a>,
 }
 
 impl FirstBoot {
-    /// Only the functions that the steps call, without comments or indentation: EC2 takes 16 KiB of user data.
+    /// Only the functions that the script calls, without comments or indentation: EC2 takes 16 KiB of user data.
     pub fn library(&self) -> String {
-        let mut unused: Vec<String> = LIBRARY.split("\n\n").map(bare_code).collect();
-        let mut callers: String = self.plan.steps().filter_map(|step| step.commands()).collect();
-        let mut library = String::new();
-        let is_needed = |block: &str, callers: &str| {
-            let function = block.lines().next().and_then(|line| line.split_once("() "));
-            function.is_none_or(|(name, _)| callers.split([' ', '\n', '(', ';']).any(|word| word == name))
-        };
-        while let Some(at) = unused.iter().position(|block| is_needed(block, &callers)) {
-            let block = unused.remove(at);
-            callers += &block;
-            library += &block;
-        }
-        library
+        let definitions = Library::for_steps(None).with(include_str!("first_boot.sh")).definitions(&self.commands());
+        definitions.lines().flat_map(|line| [line.trim_start(), "\n"]).collect()
     }
 
     pub fn script(&self, token: &str) -> String {
-        self.script_with(token, &self.library())
-    }
-
-    fn script_with(&self, token: &str, library: &str) -> String {
-        let mut script = format!(
-            "#!/bin/sh\n# Joins this machine to a Kubernetes cluster. It holds a token: keep it private.\ntoken={}\n",
-            shell::quote(token)
-        );
-        script += &format!(
-            "planned_for={}\nnode_name={}\nwait_seconds={}\n{}\n{}",
-            self.os,
-            self.node_name,
-            self.wait_seconds,
-            library,
-            bare_code(include_str!("first_boot.sh"))
-        );
-        let mut calls = String::new();
-        for step in self.plan.steps() {
-            let function = format!("step_{}", step.kind.name().replace('-', "_"));
-            script += &format!("\n{function}() {{\n{}}}\n", step.commands().unwrap_or(":\n"));
-            calls += &format!("run {function} {}\n", shell::quote(&step.title));
-        }
-        format!("{script}\ncheck_machine\n{calls}say 'this machine has joined the cluster'\n")
+        [HEAD, &assign("token", token), &self.library(), &self.commands()].concat()
     }
 
     /// The steps stay readable in it, and only [`Self::library`] is compressed.
     pub fn cloud_config(&self, token: &str, gzipped_library: &[u8]) -> String {
-        let library = STANDARD.encode(gzipped_library);
-        let indented: String = self
-            .script_with(token, &format!(". {LIBRARY_PATH}\n"))
-            .lines()
-            .map(|line| if line.is_empty() { "\n".to_owned() } else { format!("      {line}\n") })
-            .collect();
-        format!(
-            "#cloud-config\nwrite_files:\n  - path: {LIBRARY_PATH}\n    encoding: gz+b64\n    content: {library}\n  \
-             - path: {SCRIPT_PATH}\n    permissions: \"0600\"\n    content: |\n{indented}\
-             runcmd:\n  - [sh, -c, \"sh {SCRIPT_PATH} && rm {SCRIPT_PATH} {LIBRARY_PATH}\"]\n"
-        )
+        let load_library = call(".", [LIBRARY_PATH]);
+        // The script gets this far only if every step has succeeded.
+        let remove_both = call("rm", [SCRIPT_PATH, LIBRARY_PATH]);
+        let script = [HEAD, &assign("token", token), &load_library, &self.commands(), &remove_both].concat();
+        let config = CloudConfig {
+            write_files: (
+                CompressedFile { path: LIBRARY_PATH, encoding: "gz+b64", content: STANDARD.encode(gzipped_library) },
+                PrivateFile { path: SCRIPT_PATH, permissions: DoubleQuoted("0600"), content: LitStr(&script) },
+            ),
+            runcmd: [["sh", SCRIPT_PATH]],
+        };
+        "#cloud-config\n".to_owned() + &yaml::write(&config)
+    }
+
+    fn commands(&self) -> String {
+        let mut commands = assign("wait_seconds", &self.wait_seconds.to_string());
+        let os = self.os.to_string();
+        let mut calls = call("check_machine", [os.as_str()].into_iter().chain(self.node_name.as_deref()));
+        for step in self.plan.steps() {
+            let function = format!("step_{}", step.kind.name().replace('-', "_"));
+            commands += &library::define(&function, step.commands().unwrap_or_default());
+            calls += &call("run", [&function, &step.title]);
+        }
+        commands + &calls + "say 'this machine has joined the cluster'\n"
     }
 }

@@ -10,7 +10,7 @@ use joinctl_model::facts::probe::ProbeOrigin;
 use joinctl_model::formats::version::{OLDEST_KUBERNETES, Version};
 use joinctl_model::formats::{containerd, yaml};
 use joinctl_model::report::{Finding, HostReport, Status};
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::spec::NodeName;
 use joinctl_model::step::{Action, Plan, Step, StepKind};
 use serde_json::{Value, json};
@@ -21,9 +21,9 @@ use crate::causes::host::stale_state;
 use crate::causes::{dns, net};
 use crate::context::HostContext;
 use crate::links::addresses;
-use crate::steps::marks::UNFINISHED_MARK;
+use crate::steps::marks::{self, UNFINISHED_MARK};
 use crate::steps::packages::PackageNeeds;
-use crate::steps::{NodeSetup, join, kernel, offline};
+use crate::steps::{NodeSetup, join, join_config, kernel, offline};
 
 /// What hosts are checked for while the repository has not said what it serves. No cluster is made with it.
 const PROVISIONAL_VERSION: Version = Version::new(1, 34, 3);
@@ -166,7 +166,7 @@ impl Blueprint {
 
     fn init(&self, context: &HostContext, setup: &NodeSetup) -> Step {
         let address = setup.address.map(|address| address.to_string());
-        let flags = join::kubelet_flags(&setup.request.spec)
+        let flags = join_config::kubelet_flags(&setup.request.spec)
             .into_iter()
             .chain(address.clone().map(|address| ("node-ip", address)));
         let mut init = json!({
@@ -178,7 +178,7 @@ impl Blueprint {
             "nodeRegistration": {
                 "name": context.node_name(),
                 "criSocket": containerd::SOCKET,
-                "taints": join::first_taints(&setup.request.spec),
+                "taints": join_config::first_taints(&setup.request.spec),
             },
         });
         self.document("InitConfiguration").into_iter().for_each(|own| yaml::merge(&mut init, own));
@@ -191,21 +191,33 @@ impl Blueprint {
         yaml::merge(&mut cluster, &self.cluster);
         let components = KINDS.iter().skip(2).filter_map(|kind| self.document(kind));
         let documents: Vec<String> = [&init, &cluster].into_iter().chain(components).map(Value::to_string).collect();
-        // kubeadm takes up what it made before, once its preflight lets it.
-        let again = if is_half_initialized(context) { " --skip-phases preflight" } else { "" };
-        let [ca_copy, finished] = INIT_MARKS;
-        let commands = format!(
-            "printf '%s\\n' {} >{CONFIG}\n{}unset HTTPS_PROXY https_proxy HTTP_PROXY http_proxy\n\
-             [ \"$(systemctl is-enabled kubelet)\" != masked ] || systemctl unmask kubelet\nsystemctl -q --no-reload enable kubelet\n\
-             kubeadm init phase certs ca --config {CONFIG}\nmkdir -p /var/lib/joinctl\ncp {CA} {ca_copy}\n\
-             kubeadm init --config {CONFIG} --skip-token-print{again}{}\ntouch {finished}\nrm -f {CONFIG} {VERSION_MARK}*\n",
-            shell::quote(&documents.join("\n---\n")),
-            offline::control_plane_images(setup),
-            kernel::preflight_flags(setup),
-        );
+        let commands = init_commands(context, setup, &documents.join("\n---\n"));
         let endpoint = cluster["controlPlaneEndpoint"].as_str().unwrap_or_default();
         Step::script(StepKind::Init, format!("Start a cluster of Kubernetes {} at {endpoint}", setup.version), commands)
     }
+}
+
+fn init_commands(context: &HostContext, setup: &NodeSetup, config: &str) -> String {
+    let mut arguments = vec![CONFIG, "--skip-token-print"];
+    // kubeadm takes up what it made before, once its preflight lets it.
+    if is_half_initialized(context) {
+        arguments.extend(["--skip-phases", "preflight"]);
+    }
+    let [ca_copy, finished] = INIT_MARKS;
+    [
+        call("write_private", [CONFIG, config]),
+        offline::control_plane_images(setup),
+        "unset HTTPS_PROXY https_proxy HTTP_PROXY http_proxy\n".to_owned(),
+        "enable_kubelet\n".to_owned(),
+        call("kubeadm init phase certs ca --config", [CONFIG]),
+        call("mkdir -p", [marks::FOLDER]),
+        call("cp", [CA, ca_copy]),
+        kernel::call_kubeadm(setup, "kubeadm init --config", &arguments),
+        call("touch", [finished]),
+        call("rm -f", [CONFIG]),
+        call("remove_with_prefix", [VERSION_MARK]),
+    ]
+    .concat()
 }
 
 fn overlap(one: &IpNet, other: &IpNet) -> bool {
@@ -228,7 +240,12 @@ pub fn begun_version(host: &Host) -> Option<Version> {
 }
 
 fn mark_version(host: &Host, version: Version) -> Option<Step> {
-    let commands = format!("mkdir -p /var/lib/joinctl\nrm -f {VERSION_MARK}*\ntouch {VERSION_MARK}{version}\n");
+    let commands = [
+        call("mkdir -p", [marks::FOLDER]),
+        call("remove_with_prefix", [VERSION_MARK]),
+        call("touch", [format!("{VERSION_MARK}{version}")]),
+    ]
+    .concat();
     (begun_version(host) != Some(version)).then(|| {
         Step::script(StepKind::ChooseVersion, format!("Note that the cluster is to be Kubernetes {version}"), commands)
     })

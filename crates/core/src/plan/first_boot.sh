@@ -1,31 +1,45 @@
 #!/bin/sh
-# shellcheck disable=SC2154 # the script's head sets $planned_for and $node_name
+# Checks a new machine, finds its name and address, and runs the steps where nobody watches.
+
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 export LC_ALL=C
 
-tell() { # standard input goes to the log, and to the serial console, which may be all that anyone can see
+report() { # standard input goes to the log, and to the serial console, which may be all that anyone can see
   text=$(sed -E 's/\b([a-z0-9]{6})\.[a-z0-9]{16}\b/\1.hidden/g')
   printf '%s\n' "$text"
   [ -t 1 ] || printf '%s\n' "$text" | timeout 10 tee -a /dev/console >/dev/null 2>&1 || true
 }
 
-say() { echo "joinctl: $1" | tell; }
+say() { echo "joinctl: $1" | report; }
 
-check_machine() {
-  [ "$(id -u)" = 0 ] || { say "run this as root" && exit 1; }
+fail() { say "$1" && exit 1; }
+
+# shellcheck disable=SC2018,SC2019 # a Node's name is ASCII
+check_machine() { # check_machine OS [NODE-NAME]: sets $node_name
+  node_name=${2:-$(uname -n | tr A-Z a-z)}
+  [ "$(id -u)" = 0 ] || fail "run this as root"
   # shellcheck source=/dev/null
   found=$(. /etc/os-release && echo "$ID-$VERSION_ID")
   case $found in
-    "$planned_for" | "$planned_for".*) ;;
-    *) say "unsupported OS: this was planned for $planned_for, and the machine runs $found" && exit 1 ;;
+    "$1" | "$1".*) ;;
+    *) fail "unsupported OS: this was planned for $1, and the machine runs $found" ;;
   esac
-  [ ! -e /etc/kubernetes/kubelet.conf ] || { say "/etc/kubernetes/kubelet.conf already exists, so nothing was changed" && exit 1; }
+  [ ! -e /etc/kubernetes/kubelet.conf ] || fail "/etc/kubernetes/kubelet.conf already exists, so nothing was changed"
   if command -v containerd >/dev/null || [ -s /etc/containerd/config.toml ]; then
-    say "this image has a containerd or its config, which only joinctl add can merge" && exit 1
+    fail "this image has a containerd or its config, which only joinctl add can merge"
   fi
   echo "$node_name" | grep -xE '[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?' | grep -qvE '^localhost(\.|$)' ||
-    { say "the host name $node_name cannot be a Node's name" && exit 1; }
+    fail "the host name $node_name cannot be a Node's name"
   install -d -m 700 /run/joinctl
+}
+
+find_address() { # find_address dev INTERFACE | to RANGE: sets $node_ip
+  node_ip=$(ip -o address show "$@" scope global | sed -n '1s/.* inet6\? \([^/ ]*\).*/\1/p')
+  [ -n "$node_ip" ] || { echo "joinctl: this machine has no address that fits --node-ip ($*)"; exit 1; }
+}
+
+find_address_towards() { # find_address_towards HOST 4|6: sets $node_ip, to nothing if there is no route
+  node_ip=$(ip route get "$(getent "ahostsv$2" "$1" | sed -n '1s/ .*//p')" 2>/dev/null | sed -n '/ dev lo /!s/.* src \([^ ]*\).*/\1/p')
 }
 
 run() { # run FUNCTION TITLE
@@ -44,6 +58,6 @@ run() { # run FUNCTION TITLE
       journalctl -q -b -u $unit --no-pager | grep -E ' [EF][0-9]{4} |level=(error|fatal)|[Ee]rror: |containerd: ' | cut -c 1-600 | head -n 30
     done
     echo "joinctl: give the lines above to: joinctl explain"
-  } | tell
+  } | report
   exit 1
 }

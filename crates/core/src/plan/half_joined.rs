@@ -77,6 +77,6 @@ pub(super) fn undo(context: &HostContext, host: &Host, plan: &mut Plan) -> Resul
 pub(super) fn clear_mark(context: &HostContext, host: &Host) -> Option<Step> {
     let is_stale = context.request().spec.is_control_plane() && host.exists(JOINING_MARK);
     is_stale.then(|| {
-        Step::script(StepKind::Leftovers, "Note that its join has finished", format!("rm -f {JOINING_MARK}\n"))
+        Step::script(StepKind::Leftovers, "Note that its join has finished", shell::call("rm -f", [JOINING_MARK]))
     })
 }

@@ -8,17 +8,16 @@ use joinctl_model::formats::urls;
 use joinctl_model::report::{Confidence, Finding};
 use joinctl_model::shell;
 use joinctl_model::step::{Action, Plan, Step, StepKind};
-use serde_json::Value;
 
 use super::add::refusal;
-use super::reset;
 use crate::causes::etcd::no_quorum;
 use crate::causes::host::{cpu_starved, memory_starved, stale_state};
 use crate::causes::join::unfinished;
 use crate::context::{HostContext, control_plane, etcd_members, identity};
 use crate::links::etcd::unproven;
+use crate::steps::join_config::Identity;
 use crate::steps::marks::JOINING_MARK;
-use crate::steps::{NodeSetup, join, offline, remote, reset_files};
+use crate::steps::{self, NodeSetup};
 
 type Refusal = Box<Finding>;
 
@@ -100,13 +99,7 @@ pub(super) fn leave(context: &HostContext) -> Result<Option<Step>, Refusal> {
         );
         return Err(Box::new(finding.advise("here", "First fix or remove the members that do not work.")));
     };
-    // etcd refuses the change for some seconds after a member has connected.
-    let commands = format!(
-        "{}for _ in $(seq 10); do\n  said=$(etcd_ctl \"$(etcd_pid)\" --command-timeout 3s member remove {:x} 2>&1) && exit\n  \
-         case $said in *'member not found'*) exit 0 ;; esac\n  sleep 1\ndone\necho \"$said\" >&2\nexit 1\n",
-        etcd::FUNCTIONS,
-        own.id
-    );
+    let commands = steps::control_plane::remove_etcd_member(own.id);
     let title = format!("Take the member {:x} out of etcd, from {}; {} remain", own.id, executor.name, others.len());
     Ok(Some(Step::new(StepKind::EtcdLeave, title, Action::OnPeer { node: executor.name, commands })))
 }
@@ -168,7 +161,7 @@ fn own_server(context: &HostContext, addresses: &[IpAddr]) -> Option<String> {
 pub(super) fn join(
     context: &HostContext,
     setup: &NodeSetup,
-    identity: &str,
+    identity: Identity,
     old_node: Option<Step>,
     plan: &mut Plan,
 ) -> Result<(), Refusal> {
@@ -192,28 +185,10 @@ pub(super) fn join(
         .into_iter()
         .find(|peer| peer.node.is_some() && peer.host.is_some_and(Host::is_root));
     let cert_source = cert_source.ok_or_else(|| unknown_members(context))?.name;
-    let files = shell::words(shared_files(&config));
-    let fetch =
-        format!("set -e\nfor file in {files}; do\n  text=$(base64 -w 0 \"$file\")\n  printf '%s\\n' \"$text\"\ndone\n");
-    let mounts = ["apiServer", "controllerManager", "scheduler"]
-        .into_iter()
-        .flat_map(|part| config[part]["extraVolumes"].as_array().into_iter().flatten());
-    let inputs = mounts
-        .filter(|mount| mount["readOnly"] == true || mount["pathType"] == "File")
-        .filter_map(|mount| mount["hostPath"].as_str());
-    let mut commands =
-        vec![remote::body(reset_files::FILE_FUNCTIONS) + &remote::body(include_str!("join_control_plane.sh"))];
-    commands.push(format!("need_inputs {}", shell::words([cert_source.as_str()].into_iter().chain(inputs))));
-    commands.extend(reset::etcd_folder(&config).map(|folder| format!("need_no_etcd_data {}", shell::quote(folder))));
-    commands.push(offline::control_plane_images(setup));
-    commands.push(format!("begin_join {JOINING_MARK} {files}\nset -- $certificates"));
-    commands.push(format!("for shared in {files}; do\n  install_shared_file \"$shared\" \"$1\"\n  shift\ndone"));
-    commands.push(format!("await_free_ports\n{}rm {JOINING_MARK}\n", join::commands(setup, identity)));
-    let commands = commands.join("\n");
     plan.then(changes_host.then(|| Step::new(StepKind::LookAgain, "Prove etcd's ports once more", Action::Refresh)));
     plan.then(old_node);
     let title = format!("Join {} as a control plane, with the certificates of {cert_source}", setup.cluster.endpoint());
-    plan.then([Step::new(StepKind::Join, title, Action::JoinControlPlane { commands, cert_source, fetch })]);
+    plan.then([Step::new(StepKind::Join, title, steps::control_plane::join(setup, identity, cert_source))]);
     Ok(())
 }
 
@@ -250,17 +225,4 @@ fn check_members(context: &HostContext, opens_firewall: bool) -> Result<(), Refu
             Err(Box::new(doubts.iter().fold(finding, |finding, (name, doubt)| finding.with_evidence(name, doubt))))
         }
     }
-}
-
-/// What all control planes have in common. kubeadm makes the rest.
-pub(super) fn shared_files(config: &Value) -> Vec<String> {
-    let folder = config["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki");
-    let external = &config["etcd"]["external"];
-    let names = ["ca.crt", "ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key"];
-    let stacked = ["etcd/ca.crt", "etcd/ca.key"].into_iter().filter(|_| external.is_null());
-    let outside = ["caFile", "certFile", "keyFile"]
-        .into_iter()
-        .filter_map(|key| external[key].as_str())
-        .filter(|path| !path.is_empty());
-    names.into_iter().chain(stacked).map(|name| format!("{folder}/{name}")).chain(outside.map(str::to_owned)).collect()
 }

@@ -128,13 +128,13 @@ impl Upgrade<'_> {
         )]);
         let has_images = plan.steps().any(|step| step.kind == StepKind::Images);
         plan.then(runtime::images(setup).filter(|_| setup.request.spec.egress.offline && !has_images));
-        let images = if self.is_control_plane { offline::control_plane_images(setup) } else { String::new() };
-        let commands = format!(
-            "{}{images}env -u HTTPS_PROXY -u https_proxy kubeadm upgrade node{}\n{}systemctl daemon-reload\nrestart_service kubelet\n",
-            packages::upgrade_package(setup, "kubeadm"),
-            kernel::preflight_flags(setup),
-            packages::upgrade_package(setup, "kubelet")
-        );
+        let mut commands = packages::upgrade_package(setup, "kubeadm");
+        if self.is_control_plane {
+            commands += &offline::control_plane_images(setup);
+        }
+        commands += &kernel::call_kubeadm(setup, "env -u HTTPS_PROXY -u https_proxy kubeadm upgrade node", &[]);
+        commands += &packages::upgrade_package(setup, "kubelet");
+        commands += "systemctl daemon-reload\nrestart_service kubelet\n";
         let cordon = Action::BeginUpgrade { node_uid: self.node_uid.clone(), uncordons: self.uncordons };
         let drain = Drain {
             node_uid: self.node_uid.clone(),

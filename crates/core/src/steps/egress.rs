@@ -6,10 +6,11 @@ use joinctl_model::facts::host::Host;
 use joinctl_model::formats::containerd::{self, HOSTS_FOLDER};
 use joinctl_model::formats::os::Family;
 use joinctl_model::formats::proxy::{ProxyEnv, without_credentials};
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::spec::{NoProxyEntry, RegistryMirror};
 use joinctl_model::step::{Step, StepKind};
 
+use super::ini::Ini;
 use super::{NodeSetup, files};
 
 const ENVIRONMENT: &str = "/etc/joinctl/proxy.env";
@@ -54,43 +55,41 @@ pub(super) fn proxy(setup: &NodeSetup) -> Option<Step> {
     let env = proxy_env(setup).filter(|wanted| setup.host.is_none_or(|host| !is_in_use(setup, host, wanted)))?;
     let url = env.https.as_deref()?;
     // The file is made private before the password is in it.
-    let guarded = |path: &str| match url.contains('@') {
-        true => format!("mkdir -p \"$(dirname {path})\"\n[ -e {path} ] || : >{path}\nchmod 600 {path}\n"),
-        false => String::new(),
-    };
-    let mut commands = guarded(ENVIRONMENT);
-    commands += &files::put(ENVIRONMENT, &format!("HTTP_PROXY={url}\nHTTPS_PROXY={url}\nNO_PROXY={}", env.no_proxy));
+    let guarded = |path: &str| if url.contains('@') { call("make_private", [path]) } else { String::new() };
+    let variables = Ini::new().set("HTTP_PROXY", url).set("HTTPS_PROXY", url).set("NO_PROXY", &env.no_proxy);
+    let mut commands = guarded(ENVIRONMENT) + &files::put(ENVIRONMENT, &variables.text());
+    let drop_in = Ini::new().section("Service").set("EnvironmentFile", ENVIRONMENT).text();
     for service in SERVICES {
-        let drop_in = format!("/etc/systemd/system/{service}.service.d/90-joinctl-proxy.conf");
-        commands += &files::put(&drop_in, &format!("[Service]\nEnvironmentFile={ENVIRONMENT}"));
+        commands += &files::put(&format!("/etc/systemd/system/{service}.service.d/90-joinctl-proxy.conf"), &drop_in);
     }
     commands += &match setup.family {
         Family::Apt => {
-            let exact = setup
-                .request
-                .spec
-                .egress
-                .no_proxy
-                .iter()
-                .filter(|name| !name.starts_with('.') && !name.contains(['*', '/', ':']));
-            let direct: Vec<String> = exact.map(|name| format!("::{name} \"DIRECT\"")).collect();
-            let options = || [format!(" \"{url}\"")].into_iter().chain(direct.iter().cloned());
-            let lines = ["http", "https"]
-                .map(|scheme| options().map(|rest| format!("Acquire::{scheme}::Proxy{rest};\n")).collect::<String>());
-            guarded(APT_CONFIG) + &files::put(APT_CONFIG, &lines.concat())
+            guarded(APT_CONFIG) + &files::put(APT_CONFIG, &apt_config(url, &setup.request.spec.egress.no_proxy))
         }
-        Family::Dnf => format!("{}set_dnf_proxy {}\n", guarded(DNF_CONFIG), shell::quote(url)),
+        Family::Dnf => guarded(DNF_CONFIG) + &call("set_dnf_proxy", [url]),
     };
     let running = SERVICES.into_iter().filter(|service| {
         setup.host.is_some_and(|host| host.systemd().runs(service)) && (setup.is_member || *service == "containerd")
     });
     commands += "systemctl daemon-reload\n";
-    commands.extend(running.map(|service| format!("restart_service {service}\n")));
+    commands.extend(running.map(|service| call("restart_service", [service])));
     Some(Step::script(
         StepKind::Proxy,
         format!("Send packages and images through {}", without_credentials(url)),
         commands,
     ))
+}
+
+/// apt exempts only exact names.
+fn apt_config(url: &str, no_proxy: &[NoProxyEntry]) -> String {
+    let mut config = String::new();
+    for scheme in ["http", "https"] {
+        config += &format!("Acquire::{scheme}::Proxy \"{url}\";\n");
+        for name in no_proxy.iter().filter(|name| !name.starts_with('.') && !name.contains(['*', '/', ':'])) {
+            config += &format!("Acquire::{scheme}::Proxy::{name} \"DIRECT\";\n");
+        }
+    }
+    config
 }
 
 /// Offline, it is the operator's machine that uses them.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use joinctl_model::shell::{self, quote};
+use joinctl_model::shell::{call, quote};
 use sha2::{Digest, Sha256};
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
@@ -11,7 +11,7 @@ const BOM: char = '\u{feff}';
 /// A command that turns the file from `old` into `new`, and fails if it holds anything else by then. `old` is `None`
 /// for a file that is not known to exist. Lines that stay keep their line endings.
 pub fn edit(path: &str, old: Option<&str>, new: &str) -> String {
-    let Some(old) = old else { return format!("put_new {} {}\n", quote(path), quote(new.trim_end_matches('\n'))) };
+    let Some(old) = old else { return call("put_new", [path, new.trim_end_matches('\n')]) };
     let edit = Edit::between(old, new);
     if edit.changes.is_empty() {
         return String::new();
@@ -26,7 +26,7 @@ fn checksum(text: &str) -> String {
 
 #[derive(Default)]
 struct Edit {
-    /// In the form that the step library's `edit` reads.
+    /// In the form that `edit` in files.sh reads.
     changes: Vec<String>,
     result: String,
 }
@@ -107,7 +107,7 @@ fn words(line: &str) -> Vec<&str> {
 
 /// A command that gives `path` this content. Only for a file that is wholly joinctl's: any other takes an [`edit`].
 pub fn put(path: &str, content: &str) -> String {
-    format!("put {} {}\n", shell::quote(path), shell::quote(content.trim_end_matches('\n')))
+    call("put", [path, content.trim_end_matches('\n')])
 }
 
 #[cfg(test)]
@@ -123,7 +123,7 @@ mod tests {
         let script = format!(
             "{}backup() {{ :; }}\nscratch=$(mktemp -d)\ncd \"$scratch\"\nprintf %s {} >file\n(\nset -e\n:\n{command}) >&2\n\
              status=$?\ncat file\nrm -r \"$scratch\"\nexit $status",
-            include_str!("library.sh"),
+            include_str!("files.sh"),
             quote(held)
         );
         let output = Command::new("sh").args(["-c", &script]).output().unwrap();

@@ -8,16 +8,14 @@ use joinctl_model::facts::cni;
 use joinctl_model::facts::host::Host;
 use joinctl_model::facts::host::etcd::{CLIENT_PORT, PEER_PORT};
 use joinctl_model::firewall::Port;
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::spec::Role;
 use joinctl_model::step::{Step, StepKind};
 
-use super::NodeSetup;
+use super::{NodeSetup, marks};
 
-/// The addresses and ranges that have been let in, one a line.
+/// The addresses and ranges that have been let in, one a line. host_firewall.sh writes it.
 const SOURCES: &str = "/var/lib/joinctl/firewall-sources";
-/// The commands that take those rules out again.
-pub(super) const UNDO: &str = "/var/lib/joinctl/firewall-undo";
 
 /// Whether `add` knows how to open whatever firewall manager is active.
 pub fn is_managed(host: &Host) -> bool {
@@ -81,22 +79,16 @@ pub(crate) fn open(setup: &NodeSetup, interface: Option<&str>) -> Option<Step> {
         return None;
     }
     let commands = openings(setup).into_iter().map(|Opening { kind, nodes, pods, ports }| {
-        let rules = match uses_ufw {
-            Some(true) => ufw(&ports),
-            Some(false) => firewalld(&ports, interface),
-            None => format!(
-                "if grep -qs ^ENABLED=yes /etc/ufw/ufw.conf; then\n{}elif systemctl -q is-active firewalld; then\n{}else\n  exit 0\nfi\n",
-                ufw(&ports),
-                firewalld(&ports, interface)
-            ),
-        };
-        format!(
-            "nodes={}\npods={}\nmkdir -p /var/lib/joinctl\n{rules}printf '{kind}%s\\n' $nodes $pods >>{SOURCES}\n",
-            shell::quote(&nodes.join(" ")),
-            shell::quote(&pods.join(" "))
-        )
+        let ports: Vec<String> = ports.into_iter().map(port_word).collect();
+        let arguments = [nodes.join(" "), pods.join(" "), ports.join(" "), kind.to_owned()];
+        match uses_ufw {
+            Some(true) => call("open_ufw", arguments),
+            Some(false) => call("open_firewalld", arguments.iter().map(String::as_str).chain(interface)),
+            None => call("open_active_firewall", arguments),
+        }
     });
     let commands = Some(commands.collect::<String>()).filter(|commands| !commands.is_empty())?;
+    let commands = call("mkdir -p", [marks::FOLDER]) + &commands;
     let name = uses_ufw.map_or("an active ufw or firewalld", |is_ufw| if is_ufw { "ufw" } else { "firewalld" });
     Some(Step::script(StepKind::Firewall, format!("Open {name} to the cluster's nodes and pods"), commands))
 }
@@ -107,74 +99,10 @@ pub(crate) fn notes(cluster: &Cluster) -> Vec<String> {
     [later].into_iter().chain(cluster.exclusive_pod_ranges().is_empty().then_some(pods)).map(str::to_owned).collect()
 }
 
-/// ufw has no word for IP-in-IP. Calico, which uses it, lets it in by a rule of its own.
-fn ufw(ports: &[Port]) -> String {
-    let list = |pick: fn(Port) -> Option<u16>| {
-        ports.iter().filter_map(|port| pick(*port)).map(|port| port.to_string()).collect::<Vec<_>>().join(",")
-    };
-    let lists = [
-        ("tcp", list(|port| if let Port::Tcp(number) = port { Some(number) } else { None })),
-        ("udp", list(|port| if let Port::Udp(number) = port { Some(number) } else { None })),
-    ];
-    let allow = lists.iter().filter(|(_, list)| !list.is_empty());
-    let allow: String = allow
-        .map(|(protocol, list)| format!("  allow '' from \"$source\" to any port {list} proto {protocol}\n"))
-        .collect();
-    format!(
-        r#"allow() {{ # a rule that is there already is the operator's, and stays as it is
-  kind=$1 && shift
-  ! ufw show added | sed "s/ comment .*//" | grep -qxF "ufw ${{kind:+$kind }}allow $*" || return 0
-  ufw $kind allow "$@" comment joinctl
-  echo "ufw $kind delete allow $*" >>{UNDO}
-}}
-for source in $nodes $pods; do
-{allow}done
-for range in $pods; do
-  allow route from "$range"
-  allow route to "$range"
-done
-"#
-    )
-}
-
-/// A reload would drop the operator's runtime rules, so each change is made twice instead.
-/// Node addresses stay in the interface's zone: a zone of their own would shut them out of SSH.
-fn firewalld(ports: &[Port], interface: Option<&str>) -> String {
-    let matches = ports.iter().map(|port| match port {
-        Port::Tcp(number) => format!("port port={number} protocol=tcp"),
-        Port::Udp(number) => format!("port port={number} protocol=udp"),
-        Port::IpInIp => "protocol value=4".to_owned(),
-    });
-    let interface = interface.map_or_else(
-        || "\"$(ip -o route show default | sed -n '1s/.* dev \\([^ ]*\\).*/\\1/p')\"".to_owned(),
-        shell::quote,
-    );
-    format!(
-        r#"change() {{
-  firewall-cmd -q "$@"
-  firewall-cmd -q --permanent "$@"
-  undo=$(printf " '%s'" "$@" | sed "s/'--add-/'--remove-/g")
-  echo "firewall-cmd -q$undo; firewall-cmd -q --permanent$undo" >>{UNDO}
-}}
-zone=$(firewall-cmd --get-zone-of-interface={interface} 2>/dev/null) || zone=$(firewall-cmd --get-default-zone)
-# A zone that is bound to a range takes its packets first.
-zones="$zone $(firewall-cmd --get-active-zones | sed -n '/^[^ ]/h; /^ *sources: ./{{g; s/ .*//p}}' | grep -vxE "$zone|trusted|drop|block" || true)"
-for source in $nodes; do
-  case $source in *:*) family=ipv6 ;; *) family=ipv4 ;; esac
-  set --
-  for match in {}; do
-    set -- "$@" "--add-rich-rule=rule family=$family source address=$source $match accept"
-  done
-  for zone in $zones; do change --zone="$zone" "$@"; done
-done
-for range in $pods; do
-  firewall-cmd -q --get-zone-of-source="$range" || change --zone=trusted --add-source="$range"
-done
-"#,
-        shell::words(matches)
-    )
-}
-
-pub(crate) fn close() -> String {
-    format!("[ ! -e {UNDO} ] || sh {UNDO} || true\nrm -f {UNDO} {SOURCES}\n")
+fn port_word(port: Port) -> String {
+    match port {
+        Port::Tcp(number) => format!("{number}/tcp"),
+        Port::Udp(number) => format!("{number}/udp"),
+        Port::IpInIp => "ipip".to_owned(),
+    }
 }

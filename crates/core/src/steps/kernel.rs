@@ -3,7 +3,7 @@
 use joinctl_model::facts::cluster::Cluster;
 use joinctl_model::facts::host::Host;
 use joinctl_model::formats::os::Family;
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use super::{NodeSetup, files};
@@ -41,13 +41,12 @@ pub(super) fn swap(setup: &NodeSetup) -> Option<Step> {
 pub fn swap_off(host: Option<&Host>) -> Step {
     let mut commands = String::new();
     if host.is_none_or(|host| host.kernel().swap_in_fstab()) {
-        commands += "[ ! -s /etc/fstab ] || put /etc/fstab \"$(sed -E 's/^\\s*[^#[:space:]]+\\s+\\S+\\s+swap(\\s|$)/# &/' /etc/fstab)\"\n";
+        commands += "comment_out_swap_in_fstab\n";
     }
-    // zram and partitions that systemd finds by itself are not in fstab.
     if host.is_none_or(|host| host.systemd().active_swap_units().next().is_some()) {
-        commands += "systemctl list-units --type=swap --state=active --plain --no-legend | cut -d' ' -f1 |\n  while read -r unit; do systemctl mask -- \"$unit\" || systemctl disable -- \"$unit\"; done\n";
+        commands += "mask_swap_units\n";
     }
-    commands += "[ \"$(wc -l </proc/swaps)\" -le 1 ] || swapoff -a\n";
+    commands += "turn_swap_off\n";
     Step::script(StepKind::Swap, "Turn swap off, now and at boot", commands)
 }
 
@@ -62,16 +61,9 @@ pub(super) fn modules(setup: &NodeSetup) -> Option<Step> {
 }
 
 pub fn load_modules(host: Option<&Host>, family: Option<Family>, names: &[&str]) -> Step {
-    let mut commands = String::new();
-    for name in names.iter().filter(|name| host.is_none_or(|host| !host.kernel().module_works(name))) {
-        let provided = match *name {
-            "overlay" => "grep -qw overlay /proc/filesystems",
-            "br_netfilter" => "[ -d /proc/sys/net/bridge ]",
-            _ => "[ -e /proc/sys/net/netfilter/nf_conntrack_count ]",
-        };
-        let install = if family == Some(Family::Dnf) { format!(" || install_module {name}") } else { String::new() };
-        commands += &format!("{provided} || modprobe {name}{install}\n");
-    }
+    let load = if family == Some(Family::Dnf) { "load_or_install_module" } else { "load_module" };
+    let missing = names.iter().filter(|name| host.is_none_or(|host| !host.kernel().module_works(name)));
+    let mut commands: String = missing.map(|name| call(load, [name])).collect();
     commands += &extend_own_file(host, MODULES_FILE, names.iter().map(|name| (*name).to_owned()).collect());
     Step::script(StepKind::Modules, format!("Load {}, now and at boot", names.join(", ")), commands)
 }
@@ -111,17 +103,15 @@ pub fn set_sysctls(host: Option<&Host>, needed: &[Sysctl]) -> Option<Step> {
             lasting.push(format!("{name} = {value}"));
             if differs_now {
                 let path = if name.contains('/') { name } else { name.replace('.', "/") };
-                commands += &format!("echo {value} >{}\n", shell::quote(&format!("/proc/sys/{path}")));
+                commands += &call("set_sysctl", [&path, value]);
             }
         }
         keys.push(key);
     }
-    let at_boot = format!(
-        "for device in $(ip -6 -o route show default proto ra | sed -n 's/.* dev \\([^ ]*\\).*/\\1/p'); do\n  \
-echo \"net/ipv6/conf/$device/accept_ra = 2\" >>{SYSCTL_FILE}\n  echo 2 >\"/proc/sys/net/ipv6/conf/$device/accept_ra\"\ndone\n"
-    );
-    let keeps_routes = if host.is_none() && keys.contains(&IPV6_FORWARDING.0) { at_boot.as_str() } else { "" };
-    let commands = extend_own_file(host, SYSCTL_FILE, lasting) + keeps_routes + &commands;
+    if host.is_none() && keys.contains(&IPV6_FORWARDING.0) {
+        commands.insert_str(0, &call("keep_advertised_routes", [SYSCTL_FILE]));
+    }
+    let commands = extend_own_file(host, SYSCTL_FILE, lasting) + &commands;
     (!keys.is_empty())
         .then(|| Step::script(StepKind::Sysctl, format!("Set {}, now and at boot", keys.join(", ")), commands))
 }
@@ -135,14 +125,14 @@ fn extend_own_file(host: Option<&Host>, path: &str, new: Vec<String>) -> String 
     files::edit(path, Some(old), &kept.iter().copied().chain(added).collect::<Vec<_>>().join("\n"))
 }
 
-/// For kubeadm, which from 1.35 refuses cgroup v1 even where the cluster's kubelets are set to accept it.
-pub(crate) fn preflight_flags(setup: &NodeSetup) -> &'static str {
+/// A call of kubeadm, which from 1.35 refuses cgroup v1 even where the cluster's kubelets are set to accept it.
+pub(crate) fn call_kubeadm(setup: &NodeSetup, command: &'static str, arguments: &[&str]) -> String {
     let is_accepted = setup.version.minor >= 35 && setup.cluster.kubelet_config()["failCgroupV1"] == false;
     match setup.host.map(|host| host.kernel().has_cgroup_v2()) {
-        Some(false) if is_accepted => " --ignore-preflight-errors=SystemVerification",
-        None if is_accepted => {
-            " $([ -e /sys/fs/cgroup/cgroup.controllers ] || echo --ignore-preflight-errors=SystemVerification)"
+        Some(false) if is_accepted => {
+            call(command, arguments.iter().chain(&["--ignore-preflight-errors=SystemVerification"]))
         }
-        _ => "",
+        None if is_accepted => format!("accepting_cgroup_v1 {}", call(command, arguments)),
+        _ => call(command, arguments),
     }
 }

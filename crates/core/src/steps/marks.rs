@@ -1,5 +1,6 @@
 //! The files that show how far a join or a removal has come.
 
+pub(crate) const FOLDER: &str = "/var/lib/joinctl";
 /// There from `add`'s first change until the node is proven.
 pub const UNFINISHED_MARK: &str = "/var/lib/joinctl/unfinished";
 /// There while a control plane is joining, so that what a failure leaves is known to be joinctl's.

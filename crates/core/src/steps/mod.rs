@@ -1,16 +1,23 @@
 //! Builds the steps that set a host up. Plans and the fixes of causes are made of these.
+//!
+//! A step is a list of calls with quoted arguments. Its logic is in the .sh file beside the code that builds it.
 
+pub(crate) mod control_plane;
 pub(crate) mod egress;
 pub mod files;
 pub(crate) mod host_firewall;
+pub(crate) mod ini;
 pub(crate) mod join;
+pub(crate) mod join_config;
 pub(crate) mod kernel;
 pub(crate) mod kubelet_flags;
+pub(crate) mod library;
 pub mod marks;
 mod network_manager;
 pub(crate) mod offline;
 pub mod packages;
 pub mod remote;
+pub(crate) mod reset;
 pub(crate) mod reset_files;
 pub(crate) mod runtime;
 mod setup;
@@ -19,5 +26,3 @@ pub(crate) mod tunnel_client;
 pub mod tunnel_ends;
 
 pub(crate) use self::setup::NodeSetup;
-
-pub(crate) const LIBRARY: &str = concat!(include_str!("library.sh"), "\n", include_str!("packages/keys.sh"));

@@ -4,6 +4,7 @@ use joinctl_model::facts::host::Host;
 use joinctl_model::formats::config_file::settings;
 use joinctl_model::step::{Step, StepKind};
 
+use super::ini::Ini;
 use super::{NodeSetup, files};
 
 const FOLDER: &str = "/etc/NetworkManager/conf.d/";
@@ -22,9 +23,9 @@ pub(super) fn exempt_calico(setup: &NodeSetup) -> Option<Step> {
         return None;
     }
     let list = INTERFACES.map(|name| format!("interface-name:{name}")).join(";");
-    let commands = format!(
-        "systemctl -q is-active NetworkManager || exit 0\n{}systemctl reload NetworkManager\n",
-        files::put(FILE, &format!("[keyfile]\nunmanaged-devices+={list}"))
-    );
+    let settings = Ini::new().section("keyfile").set("unmanaged-devices+", list);
+    let mut commands = "skip_step_unless_active NetworkManager\n".to_owned();
+    commands += &files::put(FILE, &settings.text());
+    commands += "systemctl reload NetworkManager\n";
     Some(Step::script(StepKind::NetworkManager, "Keep NetworkManager off Calico's interfaces", commands))
 }

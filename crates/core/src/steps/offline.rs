@@ -5,13 +5,20 @@ use std::collections::BTreeSet;
 use joinctl_model::facts::host::Host;
 use joinctl_model::formats::config_file::settings;
 use joinctl_model::formats::image::{qualified_image, registry_of};
-use joinctl_model::formats::yaml;
-use joinctl_model::shell;
+use joinctl_model::formats::{containerd, yaml};
+use joinctl_model::shell::{assign, call};
 use joinctl_model::step::{AllowedDownloads, Step, StepKind};
 use url::Url;
 
 use super::packages::PackageNeeds;
 use super::{NodeSetup, runtime};
+
+/// What offline.sh reads. `port` is on the host's loopback, and leads to the operator's machine.
+pub(super) fn variables(port: u16) -> String {
+    let supply = format!("http://127.0.0.1:{port}");
+    let hosts_toml = containerd::with_only_server(&format!("{supply}/registry/<registry>"));
+    assign("supply", &supply) + &assign("hosts_toml", &hosts_toml)
+}
 
 pub(crate) fn allowed_downloads(setup: &NodeSetup, needs: PackageNeeds) -> Option<AllowedDownloads> {
     let host = setup.host.filter(|_| setup.request.spec.egress.offline)?;
@@ -49,28 +56,24 @@ fn wanted(setup: &NodeSetup) -> (BTreeSet<String>, BTreeSet<String>) {
 
 pub(crate) fn images(setup: &NodeSetup, host: &Host) -> Option<Step> {
     let (needed, others) = wanted(setup);
-    let pulls = |images: BTreeSet<String>, otherwise: &str| -> String {
+    let pulls = |pull: &'static str, images: BTreeSet<String>| -> String {
         let missing = images.into_iter().filter(|image| !host.containerd().has_image(image));
-        missing.map(|image| format!("supplied_pull {}{otherwise}\n", shell::quote(&image))).collect()
+        missing.map(|image| call(pull, [image])).collect()
     };
-    let commands = pulls(needed, "") + &pulls(others, " || true");
+    let commands = pulls("pull_through_ssh", needed) + &pulls("allow_failure pull_through_ssh", others);
     // A drain moves the cluster's DNS to any node.
-    let dns = format!("(\n{}) || true\n", kubeadms_images(setup, "coredns"));
+    let dns = call("allow_failure pull_kubeadm_images", [&kubeadm_config(setup), "coredns"]);
     (!commands.is_empty())
         .then(|| Step::script(StepKind::Images, "Bring the DaemonSets' images through SSH", commands + &dns))
 }
 
 /// Commands that bring the control plane's images, which only kubeadm can list.
 pub(crate) fn control_plane_images(setup: &NodeSetup) -> String {
-    if setup.request.spec.egress.offline { kubeadms_images(setup, "") } else { String::new() }
+    if setup.request.spec.egress.offline { call("pull_kubeadm_images", [kubeadm_config(setup)]) } else { String::new() }
 }
 
-fn kubeadms_images(setup: &NodeSetup, word: &str) -> String {
+fn kubeadm_config(setup: &NodeSetup) -> String {
     let mut config = setup.cluster.kubeadm_config();
     yaml::merge(&mut config, &serde_json::json!({"kubernetesVersion": format!("v{}", setup.version)}));
-    format!(
-        "printf '%s\\n' {} >/run/joinctl/images.yaml\nimages=$(kubeadm config images list --config /run/joinctl/images.yaml)\n\
-         for image in $images; do case $image in *{word}*) supplied_pull \"$image\" ;; esac; done\n",
-        shell::quote(&config.to_string())
-    )
+    config.to_string()
 }

@@ -6,24 +6,18 @@
 use std::time::Duration;
 
 use joinctl_model::facts::host::LOCK_FUNCTIONS;
-use joinctl_model::shell::quote;
+use joinctl_model::shell::{assign, call};
+use joinctl_model::step::StepKind;
 
+use super::library::{self, Library};
 use super::marks::{REMOVED_MARK, UNFINISHED_MARK};
-use super::{LIBRARY, join};
+use super::{join, offline};
 
 /// The exit status of `Run::lock` when the lock is not to be had.
 pub const BUSY: i32 = 75;
 
 const SUPPLIED: &str = "/var/lib/joinctl/supplied";
-
-/// A script file without its first line and its notes to shellcheck.
-pub(crate) fn body(script: &str) -> String {
-    script
-        .lines()
-        .filter(|line| !line.starts_with("#!") && !line.starts_with("# shellcheck"))
-        .map(|line| format!("{line}\n"))
-        .collect()
-}
+const FILES: [&str; 3] = [LOCK_FUNCTIONS, include_str!("remote.sh"), include_str!("abandon_join.sh")];
 
 /// One run's hold on one host.
 pub struct Run {
@@ -40,61 +34,95 @@ pub enum StepProgress {
     LockLost,
 }
 
+/// What a run leaves on the host when it takes the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Nothing,
+    /// For a run that ends by proving the node.
+    Unfinished,
+}
+
+/// What a run does before it gives up the lock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cleanup {
+    pub abandons_join: bool,
+    pub clears_unfinished: bool,
+}
+
+/// What the next run does about a step that has outlived its own run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextRun {
+    Waits,
+    /// For a join, which depends on the cluster and may never end.
+    MayAbandon,
+}
+
 impl Run {
     /// Exits 0 when it took the lock. `last` is the run that the facts saw.
-    pub fn lock(&self, last: &str, marks_unfinished: bool) -> String {
-        let mark = format!("mkdir -p /var/lib/joinctl && touch {UNFINISHED_MARK} && rm -f {REMOVED_MARK}\n");
-        format!(
-            "{LOCK_FUNCTIONS}lock_take {} {} || exit {BUSY}\nrm -rf {SUPPLIED}\n{}",
-            self.id,
-            quote(last),
-            if marks_unfinished { &mark } else { "" }
-        )
+    pub fn lock(&self, last: &str, mark: Mark) -> String {
+        let mut commands = call("take_lock", [&self.id, last, &BUSY.to_string()]);
+        commands += &call("rm -rf", [SUPPLIED]);
+        if mark == Mark::Unfinished {
+            commands += &call("mark_unfinished", [UNFINISHED_MARK, REMOVED_MARK]);
+        }
+        Library::of(&FILES).script(&commands)
     }
 
     pub fn keep(&self) -> String {
-        format!("{LOCK_FUNCTIONS}lock_keep {} || {{ echo lost; exit; }}\n", self.id)
+        self.while_locked("")
     }
 
-    pub fn unlock(&self, abandons_join: bool, clears_unfinished: bool) -> String {
-        let abandon = if abandons_join { join::abandon() } else { String::new() };
-        let unmark = if clears_unfinished { format!("rm -f {UNFINISHED_MARK}\n") } else { String::new() };
-        let unsupply =
-            self.download_port.map(|_| format!("rm -rf {SUPPLIED} /run/joinctl/*.log\n")).unwrap_or_default();
-        format!("{}{abandon}{unmark}{unsupply}lock_release {}\n", self.keep(), self.id)
+    pub fn unlock(&self, cleanup: Cleanup) -> String {
+        let mut commands = String::new();
+        if cleanup.abandons_join {
+            commands += &join::abandon();
+        }
+        if cleanup.clears_unfinished {
+            commands += &call("rm -f", [UNFINISHED_MARK]);
+        }
+        if self.download_port.is_some() {
+            commands += &call("rm -rf", [SUPPLIED]);
+            commands += "remove_step_logs\n";
+        }
+        commands += &call("lock_release", [&self.id]);
+        self.while_locked(&commands)
     }
 
-    /// Starts the commands, then waits as `wait` does. Unless `may_be_abandoned`, they keep the next run out until they end.
-    pub fn start(&self, name: &str, commands: &str, may_be_abandoned: bool) -> String {
-        let hold = if may_be_abandoned { "" } else { "flock -s 9" };
-        let supply = self.download_port.map_or_else(String::new, |port| {
-            format!("supply=http://127.0.0.1:{port}\nsupplied={SUPPLIED}\n{}", include_str!("offline.sh"))
-        });
-        let step = format!(
-            "{LIBRARY}{supply}wait_seconds={}\n(\nset -e\n{commands}\n) </dev/null 7>&- 9>&-\necho $? >/run/joinctl/{name}.status\n",
-            self.wait_seconds
-        );
-        format!(
-            "{}out=/run/joinctl/{name}\nrm -f $out.status $out.running $out.log\nexec 7>$out.running 9>>$lock.steps\nflock 7\n{hold}\n\
-             {{ printf '%s' {} | setsid sh; }} >$out.log 2>&1 &\nexec 7>&- 9>&-\n{}",
-            self.keep(),
-            quote(&step),
-            Self::slice(name, Duration::ZERO)
-        )
+    /// Starts the commands, with the functions that they need. Then it waits as `wait` does.
+    pub fn start(&self, kind: StepKind, commands: &str, next_run: NextRun) -> String {
+        let mode = match next_run {
+            NextRun::Waits => "exclusive",
+            NextRun::MayAbandon => "abandonable",
+        };
+        let start = call("start_step", [kind.name(), mode, &self.step_script(kind, commands)]);
+        self.while_locked(&(start + &slice(kind, Duration::ZERO)))
     }
 
     /// Waits a while longer for a step that has run for `so_far`.
-    pub fn wait(&self, name: &str, so_far: Duration) -> String {
-        self.keep() + &Self::slice(name, so_far)
+    pub fn wait(&self, kind: StepKind, so_far: Duration) -> String {
+        self.while_locked(&slice(kind, so_far))
     }
 
-    /// A slice ends with its step. Each costs the host a shell and a sudo, so they grow as the step goes on.
-    fn slice(name: &str, so_far: Duration) -> String {
-        let seconds = so_far.as_secs().clamp(3, 7);
-        format!(
-            "out=/run/joinctl/{name}\nif flock -w {seconds} $out.running true; then echo \"finished $(cat $out.status)\"; else echo running; fi\ntail -c 60000 $out.log\n"
-        )
+    fn while_locked(&self, commands: &str) -> String {
+        Library::of(&FILES).script(&(call("renew_lock", [&self.id]) + commands))
     }
+
+    fn step_script(&self, kind: StepKind, commands: &str) -> String {
+        let mut script = assign("wait_seconds", &self.wait_seconds.to_string());
+        if let Some(port) = self.download_port {
+            script += &offline::variables(port);
+            script += &assign("supplied", SUPPLIED);
+        }
+        script += &library::define("step", commands);
+        script += &call("run_step", [kind.name(), "step"]);
+        Library::for_steps(self.download_port).with(include_str!("remote_step.sh")).script(&script)
+    }
+}
+
+/// A slice ends with its step. Each costs the host a shell and a sudo, so they grow as the step goes on.
+fn slice(kind: StepKind, so_far: Duration) -> String {
+    let seconds = so_far.as_secs().clamp(3, 7);
+    call("await_step", [kind.name(), &seconds.to_string()])
 }
 
 impl StepProgress {

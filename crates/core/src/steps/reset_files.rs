@@ -1,11 +1,9 @@
 //! Tells the files that kubeadm made from the operator's own, which a reset has to back up.
 
-use joinctl_model::shell::quote;
+use joinctl_model::shell::assign;
 use serde_json::Value;
 
-use super::remote::body;
-
-pub(crate) const FILE_FUNCTIONS: &str = include_str!("reset_files.sh");
+use super::library::Library;
 
 const PKI: &str = "/etc/kubernetes/pki";
 
@@ -28,5 +26,6 @@ pub(crate) fn own_files(config: &Value) -> Vec<String> {
 
 /// The read-only script that answers `Probe::ForeignFiles`.
 pub(crate) fn listing(own_files: &[String]) -> String {
-    format!("own_files={}\n{}each_entry '' print_if_foreign\n", quote(&own_files.join("\n")), body(FILE_FUNCTIONS))
+    let commands = assign("own_files", &own_files.join("\n")) + "each_entry '' print_if_foreign\n";
+    Library::of(&[include_str!("reset_files.sh")]).script(&commands)
 }

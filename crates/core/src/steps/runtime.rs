@@ -4,7 +4,7 @@ use joinctl_model::facts::host::Host;
 use joinctl_model::formats::containerd::{self, CNI_FOLDER, CONFIG, DesiredSettings};
 use joinctl_model::formats::image::qualified_image;
 use joinctl_model::formats::proxy::ProxyEnv;
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use super::packages::{ContainerdSource, PackageNeeds};
@@ -103,10 +103,7 @@ pub(crate) fn images(setup: &NodeSetup) -> Option<Step> {
     let of_pod_network = setup.cluster.essential_images().into_iter().filter(|image| !image.contains("/kube-proxy:"));
     let needed = [pause.as_str()].into_iter().chain(of_pod_network).map(qualified_image);
     let missing: Vec<String> = needed.filter(|image| !host.containerd().has_image(image)).collect();
-    let commands = format!(
-        "for image in {}; do\n  timeout 120 ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d \"$image\" >/dev/null 2>&1 &\ndone\n",
-        shell::words(&missing)
-    );
+    let commands = call("pull_in_background", &missing);
     (!missing.is_empty())
         .then(|| Step::script(StepKind::Images, "Start pulling the images that every node runs", commands))
 }

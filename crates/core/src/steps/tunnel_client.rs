@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use joinctl_model::facts::cluster::Cluster;
 use joinctl_model::formats::os::Family;
-use joinctl_model::shell;
+use joinctl_model::shell::{assign, call};
 use joinctl_model::spec::Tunnel;
 use joinctl_model::spec::tunnel::{NODE_FILE, NODE_TABLE, NODE_UNIT};
 use joinctl_model::step::{Step, StepKind};
 
-use super::{NodeSetup, files};
+use super::ini::Ini;
+use super::{NodeSetup, files, library};
 
 const RULES: &str = "/etc/joinctl/return-proxy.nft";
 const SCRIPT: &str = "/etc/joinctl/return-proxy.sh";
@@ -70,28 +71,45 @@ pub(crate) fn install(setup: &NodeSetup) -> Option<Step> {
         listen.port()
     );
     let name = setup.cluster.endpoint_host().filter(|name| name.parse::<IpAddr>().is_err());
-    let pin = name.map(|name| shell::quote(&format!("{} {name} {MARK}", endpoint.ip()))).unwrap_or_default();
-    // The pin is written at each boot, since cloud-init may rewrite /etc/hosts.
-    let script = format!(
-        "set -e\nothers=$(grep -vF '{MARK}' /etc/hosts || true)\nif [ \"$1\" = start ]; then\n  nft -f {RULES}\n  printf '%s\\n' {pin} \"$others\" >/etc/hosts\n\
-         else\n  printf '%s\\n' \"$others\" >/etc/hosts\n  nft delete table {family} {NODE_TABLE} || true\nfi"
-    );
-    let unit = format!(
-        "[Unit]\nDescription=Leads the Kubernetes API server's addresses to the return proxy {listen}\nAfter=nftables.service cloud-init.service\n\
-         Before=kubelet.service\nPartOf=nftables.service\nReloadPropagatedFrom=nftables.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
-         ExecStart=/bin/sh {SCRIPT} start\nExecReload=/bin/sh {SCRIPT} start\n\n[Install]\nWantedBy=multi-user.target"
-    );
-    let tool = match setup.family {
-        _ if setup.host.is_some_and(|host| host.has_tool("nft")) => "",
-        Family::Apt => "command -v nft >/dev/null || { apt_update && apt_install nftables; }\n",
-        Family::Dnf => "command -v nft >/dev/null || dnf_install nftables\n",
+    let pin = name.map(|name| format!("{} {name}", endpoint.ip())).unwrap_or_default();
+    let mut commands = match setup.family {
+        _ if setup.host.is_some_and(|host| host.has_tool("nft")) => String::new(),
+        Family::Apt => "apt_install_nft\n".to_owned(),
+        Family::Dnf => "dnf_install_nft\n".to_owned(),
     };
-    let files =
-        [(RULES, rules), (SCRIPT, script), (&unit_file(), unit), (NODE_FILE, serde_json::to_string(tunnel).ok()?)];
-    let files: String = files.iter().map(|(path, text)| files::put(path, text)).collect();
-    let commands =
-        format!("{tool}backup /etc/hosts\n{files}systemctl -q enable {NODE_UNIT}\nrestart_service {NODE_UNIT}\n");
+    commands += "backup /etc/hosts\n";
+    commands += &files::put(RULES, &rules);
+    commands += &files::put(SCRIPT, &unit_script(family, &pin));
+    commands += &files::put(&unit_file(), &unit(listen));
+    commands += &files::put(NODE_FILE, &serde_json::to_string(tunnel).ok()?);
+    commands += &call("systemctl -q enable", [NODE_UNIT]);
+    commands += &call("restart_service", [NODE_UNIT]);
     Some(Step::script(StepKind::ReturnProxy, format!("Lead the API server's addresses to {listen}"), commands))
+}
+
+/// `pin` is the endpoint's line for /etc/hosts, or empty.
+fn unit_script(family: &str, pin: &str) -> String {
+    let variables = [("rules", RULES), ("family", family), ("table", NODE_TABLE), ("mark", MARK), ("pin", pin)];
+    variables.map(|(name, value)| assign(name, value)).concat() + &library::code(include_str!("tunnel_client_unit.sh"))
+}
+
+fn unit(listen: SocketAddr) -> String {
+    let start = format!("/bin/sh {SCRIPT} start");
+    Ini::new()
+        .section("Unit")
+        .set("Description", format!("Leads the Kubernetes API server's addresses to the return proxy {listen}"))
+        .set("After", "nftables.service cloud-init.service")
+        .set("Before", "kubelet.service")
+        .set("PartOf", "nftables.service")
+        .set("ReloadPropagatedFrom", "nftables.service")
+        .section("Service")
+        .set("Type", "oneshot")
+        .set("RemainAfterExit", "yes")
+        .set("ExecStart", &start)
+        .set("ExecReload", &start)
+        .section("Install")
+        .set("WantedBy", "multi-user.target")
+        .text()
 }
 
 fn unit_file() -> String {
@@ -100,9 +118,5 @@ fn unit_file() -> String {
 
 /// After the reset, which still needs the API server.
 pub(crate) fn uninstall() -> String {
-    format!(
-        "if [ -e {SCRIPT} ]; then\n  systemctl -q disable --now {NODE_UNIT} || true\n  sh {SCRIPT} stop\n  rm -f {NODE_FILE} {RULES} {SCRIPT} {}\n  \
-         rmdir /etc/joinctl 2>/dev/null || true\n  systemctl daemon-reload\nfi\n",
-        unit_file()
-    )
+    call("remove_return_proxy", [NODE_UNIT, SCRIPT, NODE_FILE, RULES, &unit_file()])
 }

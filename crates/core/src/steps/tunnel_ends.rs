@@ -1,24 +1,21 @@
 //! Sets a tunnel's two ends up, and takes them down: stock OpenSSH under systemd.
 
-use std::net::SocketAddr;
-
 use joinctl_model::facts::host::Host;
-use joinctl_model::shell::quote;
+use joinctl_model::shell::call;
 use joinctl_model::spec::Tunnel;
 use joinctl_model::spec::tunnel::Ends;
 use joinctl_model::step::{Step, StepKind};
 
-use super::{files, remote};
+use super::files;
+use super::ini::Ini;
+use super::library::{self, Library};
 
 /// Prints the proxy's public host keys, which are then pinned.
-pub const READ_HOST_KEYS: &str = "for key in $(PATH=$PATH:/usr/sbin sshd -T | sed -n 's/^hostkey //p'); do ssh-keygen -y -P '' -f \"$key\" 2>/dev/null || true; done\n";
+pub const READ_HOST_KEYS: &str = include_str!("tunnel_host_keys.sh");
 /// Both ends give a connection up after 15 s of silence.
 const ALIVE_INTERVAL: u32 = 5;
 const ALIVE_COUNT: u32 = 2;
 const DIALLER: &str = "joinctl-tunnel";
-/// All that the key can run. sshd probes a silent client only when it is idle, which it never is while nodes keep
-/// dialling, so a half-open connection would hold the port for minutes. The account can end no process but its own.
-const FREE_PORT: &str = "for pid in $(grep -ls '^sshd' /proc/[0-9]*/comm | cut -d/ -f3); do [ \"$pid\" = \"$PPID\" ] || kill \"$pid\" 2>/dev/null; done; true";
 
 /// One for each port, so that sshd can hold each key to its own.
 fn account(tunnel: &Tunnel) -> String {
@@ -37,148 +34,178 @@ fn keys(printed: &str) -> impl Iterator<Item = String> + '_ {
     })
 }
 
-fn make_user(name: &str, shell: &str) -> String {
-    format!(
-        "id {name} >/dev/null 2>&1 || useradd --system --user-group --home-dir / --no-create-home --shell {shell} --password '*' {name}\n"
-    )
-}
-
 /// The private key never leaves the machine that dials.
 pub fn make_key(tunnel: &Tunnel) -> Step {
     let folder = folder(tunnel);
-    let commands = format!(
-        "{}mkdir -p {folder}\n[ -s {folder}/key ] || ssh-keygen -q -t ed25519 -N '' -C {} -f {folder}/key\nchown {DIALLER} {folder}/key\n",
-        make_user(DIALLER, "/usr/sbin/nologin"),
-        tunnel.unit()
-    );
-    Step::script(StepKind::TunnelKey, "Make the tunnel's own key", commands)
+    let key = format!("{folder}/key");
+    let commands = [
+        call("add_system_user", [DIALLER, "/usr/sbin/nologin"]),
+        call("mkdir -p", [&folder]),
+        call("make_key_once", [&key, &tunnel.unit()]),
+        call("chown", [DIALLER, &key]),
+    ];
+    Step::script(StepKind::TunnelKey, "Make the tunnel's own key", commands.concat())
 }
 
 pub fn read_key(tunnel: &Tunnel) -> String {
-    format!("cat {}/key.pub\n", folder(tunnel))
+    call("cat", [format!("{}/key.pub", folder(tunnel))])
 }
 
-fn proxy_variables(tunnel: &Tunnel) -> String {
-    let (account, port) = (account(tunnel), tunnel.listen.port());
-    format!(
-        "account={account}\nfolder=/etc/joinctl/proxy-{port}\nsettings=/etc/ssh/sshd_config.d/{account}.conf\n{}",
-        remote::body(include_str!("sshd.sh"))
-    )
+fn proxy_folder(tunnel: &Tunnel) -> String {
+    format!("/etc/joinctl/proxy-{}", tunnel.listen.port())
+}
+
+fn sshd_file(tunnel: &Tunnel) -> String {
+    format!("/etc/ssh/sshd_config.d/{}.conf", account(tunnel))
 }
 
 pub fn admit(tunnel: &Tunnel, proxy: &Host, public_key: &str) -> Option<Step> {
-    let (account, listen, key) = (account(tunnel), tunnel.listen, keys(public_key).next()?);
-    let lines = [
-        format!("AllowUsers {account}"),
-        format!("AllowGroups {account}"),
-        format!("AuthorizedKeysFile /etc/joinctl/proxy-{}/authorized_keys", listen.port()),
-        format!("PermitListen {listen}"),
-        format!("ForceCommand {FREE_PORT}"),
-        format!("ClientAliveInterval {ALIVE_INTERVAL}"),
-        format!("ClientAliveCountMax {ALIVE_COUNT}"),
+    let account = account(tunnel);
+    let listen = tunnel.listen;
+    let key = keys(public_key).next()?;
+    let keys_file = format!("{}/authorized_keys", proxy_folder(tunnel));
+    let settings = sshd_settings(tunnel, &keys_file);
+    let commands = [
+        call("configure_sshd", [&account, &sshd_file(tunnel), settings.trim_end(), &format!("permitlisten {listen}")]),
+        call("add_system_user", [&account, "/bin/sh"]),
+        files::put(&keys_file, &format!("restrict,port-forwarding,permitlisten=\"{listen}\" {key}")),
+        open_port(proxy, tunnel),
     ];
-    let fixed = [
-        "AuthenticationMethods publickey",
-        "PubkeyAuthentication yes",
-        "AuthorizedKeysCommand none",
-        "TrustedUserCAKeys none",
-        "DisableForwarding no",
-        "AllowTcpForwarding remote",
-        "GatewayPorts clientspecified",
-        "AllowStreamLocalForwarding no",
-        "PermitOpen none",
-        "PermitTunnel no",
-        "PermitTTY no",
-        "MaxSessions 1",
-    ];
-    let block = lines
-        .iter()
-        .map(String::as_str)
-        .chain(fixed)
-        .fold(format!("Match User {account}"), |text, line| format!("{text}\n  {line}"));
-    let commands = format!(
-        "{}admit {} {}\n{}put \"$folder/authorized_keys\" {}\n{}",
-        proxy_variables(tunnel),
-        quote(&block),
-        quote(&format!("permitlisten {listen}")),
-        make_user(&account, "/bin/sh"),
-        quote(&format!("restrict,port-forwarding,permitlisten=\"{listen}\" {key}")),
-        open_port(proxy, listen)
-    );
-    Some(Step::script(StepKind::TunnelProxy, format!("Let one key listen on {listen}, and do nothing else"), commands))
+    let title = format!("Let one key listen on {listen}, and do nothing else");
+    Some(Step::script(StepKind::TunnelProxy, title, commands.concat()))
+}
+
+fn sshd_settings(tunnel: &Tunnel, keys_file: &str) -> String {
+    let account = account(tunnel);
+    Ini::for_ssh()
+        .match_user(&account)
+        .set("AllowUsers", &account)
+        .set("AllowGroups", &account)
+        .set("AuthorizedKeysFile", keys_file)
+        .set("PermitListen", tunnel.listen)
+        .set("ForceCommand", library::code(include_str!("tunnel_free_port.sh")).trim_end())
+        .set("ClientAliveInterval", ALIVE_INTERVAL)
+        .set("ClientAliveCountMax", ALIVE_COUNT)
+        .set("AuthenticationMethods", "publickey")
+        .set("PubkeyAuthentication", "yes")
+        .set("AuthorizedKeysCommand", "none")
+        .set("TrustedUserCAKeys", "none")
+        .set("DisableForwarding", "no")
+        .set("AllowTcpForwarding", "remote")
+        .set("GatewayPorts", "clientspecified")
+        .set("AllowStreamLocalForwarding", "no")
+        .set("PermitOpen", "none")
+        .set("PermitTunnel", "no")
+        .set("PermitTTY", "no")
+        .set("MaxSessions", 1)
+        .text()
 }
 
 /// In ufw or firewalld, to the proxy's own subnet.
-fn open_port(proxy: &Host, listen: SocketAddr) -> String {
-    let nets = proxy.network().interfaces.iter().flat_map(|interface| &interface.addresses);
-    let Some(range) = nets.into_iter().find(|net| net.addr() == listen.ip()).map(|net| net.trunc()) else {
+fn open_port(proxy: &Host, tunnel: &Tunnel) -> String {
+    let address = tunnel.listen.ip();
+    let port = tunnel.listen.port();
+    let mut nets = proxy.network().interfaces.iter().flat_map(|interface| &interface.addresses);
+    let Some(range) = nets.find(|net| net.addr() == address).map(|net| net.trunc()) else {
         return String::new();
     };
-    let (address, port) = (listen.ip(), listen.port());
     let (open, close) = if proxy.systemd().ufw_is_active() {
         let rule = format!("allow from {range} to {address} port {port} proto tcp");
-        (format!("ufw {rule} comment joinctl"), format!("ufw delete {rule}"))
+        (call("ufw", rule.split(' ').chain(["comment", "joinctl"])), call("ufw delete", rule.split(' ')))
     } else if proxy.systemd().runs("firewalld") {
-        let device = proxy.network().holder_of(address).map(|interface| quote(&interface.name)).unwrap_or_default();
-        let rule = format!(
-            "'rule family=ipv{} source address={range} port port={port} protocol=tcp accept'",
-            if address.is_ipv4() { 4 } else { 6 }
-        );
-        let change = |verb: &str| {
-            format!(
-                "zone=$(firewall-cmd --get-zone-of-interface={device} 2>/dev/null) || zone=\nfor kept in '' --permanent; do firewall-cmd -q $kept --zone=\"$zone\" --{verb}-rich-rule={rule}; done"
-            )
-        };
-        (change("add"), change("remove"))
+        let device = proxy.network().holder_of(address).map_or("", |interface| &interface.name);
+        let family = if address.is_ipv4() { "ipv4" } else { "ipv6" };
+        let rule = format!("rule family={family} source address={range} port port={port} protocol=tcp accept");
+        let remove = call("change_rich_rule remove", [device, &rule]);
+        (call("change_rich_rule add", [device, &rule]), Library::of(&[include_str!("tunnel_ends.sh")]).script(&remove))
     } else {
         return String::new();
     };
-    format!("put \"$folder/firewall-undo\" {}\n{open}\n", quote(&close))
+    files::put(&format!("{}/firewall-undo", proxy_folder(tunnel)), &close) + &open
 }
 
 pub fn start(tunnel: &Tunnel, ends: &Ends, host_keys: &str) -> Option<Step> {
-    let (folder, unit) = (folder(tunnel), tunnel.unit());
+    let folder = folder(tunnel);
+    let unit = tunnel.unit();
     let known: Vec<String> = keys(host_keys).map(|key| format!("return-proxy {key}")).collect();
-
-    let (host, port) = ends.ssh.rsplit_once(':').filter(|_| !known.is_empty())?;
-    let config = format!(
-        "HostName {}\nPort {port}\nUser {}\nRemoteForward {} {}\nExitOnForwardFailure yes\nServerAliveInterval {ALIVE_INTERVAL}\n\
-         ServerAliveCountMax {ALIVE_COUNT}\nConnectTimeout 5\nBatchMode yes\nIdentityFile {folder}/key\nIdentitiesOnly yes\nHostKeyAlias return-proxy\n\
-         StrictHostKeyChecking yes\nUserKnownHostsFile {folder}/known_hosts\nGlobalKnownHostsFile /dev/null\nUpdateHostKeys no",
-        host.trim_matches(['[', ']']),
-        account(tunnel),
-        tunnel.listen,
-        ends.api
-    );
-    let service = format!(
-        "[Unit]\nDescription=Carries {} to the Kubernetes API server\nAfter=network.target\nStartLimitIntervalSec=0\n\n[Service]\nUser={DIALLER}\n\
-         ExecStartPre=-/usr/bin/ssh -n -T -o ClearAllForwardings=yes -F {folder}/config return-proxy\nExecStart=/usr/bin/ssh -N -F {folder}/config return-proxy\nRestart=always\nRestartSec=3\nNoNewPrivileges=yes\n\n[Install]\nWantedBy=multi-user.target",
-        tunnel.listen
-    );
-    let files = [
-        (format!("{folder}/known_hosts"), known.join("\n")),
-        (format!("{folder}/config"), config),
-        (format!("/etc/systemd/system/{unit}.service"), service),
+    if known.is_empty() {
+        return None;
+    }
+    let commands = [
+        files::put(&format!("{folder}/known_hosts"), &known.join("\n")),
+        files::put(&format!("{folder}/config"), &ssh_config(tunnel, ends)?),
+        files::put(&unit_file(tunnel), &service(tunnel)),
+        call("systemctl -q enable", [&unit]),
+        "systemctl daemon-reload\n".to_owned(),
+        call("restart_service", [&unit]),
     ];
-    let files: String = files.iter().map(|(path, text)| files::put(path, text)).collect();
-    let commands = format!("{files}systemctl -q enable {unit}\nsystemctl daemon-reload\nrestart_service {unit}\n");
-    Some(Step::script(StepKind::TunnelStart, format!("Start {unit}, now and at boot"), commands))
+    Some(Step::script(StepKind::TunnelStart, format!("Start {unit}, now and at boot"), commands.concat()))
+}
+
+fn ssh_config(tunnel: &Tunnel, ends: &Ends) -> Option<String> {
+    let folder = folder(tunnel);
+    let (host, port) = ends.ssh.rsplit_once(':')?;
+    let config = Ini::for_ssh()
+        .set("HostName", host.trim_matches(['[', ']']))
+        .set("Port", port)
+        .set("User", account(tunnel))
+        .set("RemoteForward", format!("{} {}", tunnel.listen, ends.api))
+        .set("ExitOnForwardFailure", "yes")
+        .set("ServerAliveInterval", ALIVE_INTERVAL)
+        .set("ServerAliveCountMax", ALIVE_COUNT)
+        .set("ConnectTimeout", 5)
+        .set("BatchMode", "yes")
+        .set("IdentityFile", format!("{folder}/key"))
+        .set("IdentitiesOnly", "yes")
+        .set("HostKeyAlias", "return-proxy")
+        .set("StrictHostKeyChecking", "yes")
+        .set("UserKnownHostsFile", format!("{folder}/known_hosts"))
+        .set("GlobalKnownHostsFile", "/dev/null")
+        .set("UpdateHostKeys", "no");
+    Some(config.text())
+}
+
+fn service(tunnel: &Tunnel) -> String {
+    let folder = folder(tunnel);
+    Ini::new()
+        .section("Unit")
+        .set("Description", format!("Carries {} to the Kubernetes API server", tunnel.listen))
+        .set("After", "network.target")
+        .set("StartLimitIntervalSec", 0)
+        .section("Service")
+        .set("User", DIALLER)
+        .set("ExecStartPre", format!("-/usr/bin/ssh -n -T -o ClearAllForwardings=yes -F {folder}/config return-proxy"))
+        .set("ExecStart", format!("/usr/bin/ssh -N -F {folder}/config return-proxy"))
+        .set("Restart", "always")
+        .set("RestartSec", 3)
+        .set("NoNewPrivileges", "yes")
+        .section("Install")
+        .set("WantedBy", "multi-user.target")
+        .text()
+}
+
+fn unit_file(tunnel: &Tunnel) -> String {
+    format!("/etc/systemd/system/{}.service", tunnel.unit())
 }
 
 pub fn stop(tunnel: &Tunnel) -> Step {
-    let (folder, unit) = (folder(tunnel), tunnel.unit());
-    let commands = format!(
-        "systemctl -q disable --now {unit} 2>/dev/null || true\nrm -rf {folder} /var/lib/joinctl/backup{folder} /etc/systemd/system/{unit}.service\nsystemctl daemon-reload\n\
-         systemctl reset-failed {unit} 2>/dev/null || true\nls -d /etc/joinctl/tunnel-* >/dev/null 2>&1 || ! id {DIALLER} >/dev/null 2>&1 || userdel {DIALLER}\n\
-         rmdir /etc/joinctl 2>/dev/null || true\n"
-    );
-    Step::script(StepKind::TunnelStop, format!("Remove {unit} and its key"), commands)
+    let folder = folder(tunnel);
+    let unit = tunnel.unit();
+    let commands = [
+        call("disable_service", [&unit]),
+        call("rm -rf", [&folder, &format!("/var/lib/joinctl/backup{folder}"), &unit_file(tunnel)]),
+        "systemctl daemon-reload\n".to_owned(),
+        call("clear_failed_state", [&unit]),
+        call("remove_user_after_last_tunnel", [DIALLER]),
+        "remove_if_empty /etc/joinctl\n".to_owned(),
+    ];
+    Step::script(StepKind::TunnelStop, format!("Remove {unit} and its key"), commands.concat())
 }
 
 pub fn dismiss(tunnel: &Tunnel) -> Step {
     Step::script(
         StepKind::TunnelDismiss,
         format!("Remove the account {} and sshd's settings for it", account(tunnel)),
-        proxy_variables(tunnel) + "dismiss\n",
+        call("remove_proxy_account", [account(tunnel), sshd_file(tunnel), proxy_folder(tunnel)]),
     )
 }

@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 
 use joinctl_core::plan::departure::{self, REMOVING};
 use joinctl_core::plan::drain::{self, Next};
-use joinctl_core::plan::reset::RULES_PROGRAM;
 use joinctl_model::facts::cluster::{Condition, Node, Pod};
 use joinctl_model::loss::Consent;
 use joinctl_model::step::{Drain, PodTermination};
@@ -116,7 +115,8 @@ fn a_control_plane_does_not_leave_beside_another() {
 
 #[cfg(test)]
 fn rule_changes(saved: &str) -> String {
-    let mut awk = Command::new("awk").arg(RULES_PROGRAM).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let script = concat!(include_str!("../../src/steps/reset_rules.sh"), "kubernetes_rule_removals");
+    let mut awk = Command::new("sh").args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     awk.stdin.take().unwrap().write_all(saved.as_bytes()).unwrap();
     let output = awk.wait_with_output().unwrap();
     assert!(output.status.success());

@@ -14,6 +14,7 @@ mod plans;
 mod platforms;
 mod real_hosts;
 mod removals;
+mod scripts;
 #[cfg(test)]
 mod store;
 mod variations;

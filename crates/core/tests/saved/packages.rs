@@ -300,7 +300,7 @@ fn user_data_has_every_function_that_it_calls_and_room_for_a_proxy_and_a_mirror(
         let boot = joinctl_core::plan::first_boot(&cluster, &os.parse().unwrap(), &request).unwrap();
         let library = boot.library();
         let defines = |name: &str| library.contains(&format!("\n{name}() "));
-        assert!([called, "list_keys", "backup", "patiently"].into_iter().all(defines) && !defines(unused), "{library}");
+        assert!([called, "list_keys", "backup", "retry"].into_iter().all(defines) && !defines(unused), "{library}");
         assert_fits_ec2(&cloud_config(&boot));
     }
 }

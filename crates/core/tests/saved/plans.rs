@@ -50,7 +50,7 @@ pub fn names(plan: &Plan) -> Vec<&str> {
 }
 
 #[cfg(test)]
-fn assert_is_shell(script: &str) {
+pub fn assert_is_shell(script: &str) {
     let mut shell = Command::new("sh").arg("-n").stdin(Stdio::piped()).spawn().unwrap();
     shell.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
     assert!(shell.wait().unwrap().success(), "{script}");
@@ -125,7 +125,7 @@ fn kernel_settings_have_to_last() {
     let mut facts = adding("fresh");
     put_file(&mut facts, "/proc/sys/net/ipv4/ip_forward", "1\n");
     let script = commands(&facts);
-    assert!(script.contains("net.ipv4.ip_forward = 1") && !script.contains(">/proc/sys"), "{script}");
+    assert!(script.contains("net.ipv4.ip_forward = 1") && !script.contains("set_sysctl"), "{script}");
     put_file(&mut facts, "/etc/sysctl.d/10-own.conf", "net/ipv4/ip_forward=1\n");
     assert!(!names(&plan(&facts)).contains(&"sysctl"));
     put_file(&mut facts, "/usr/lib/sysctl.d/50-vendor.conf", "net.ipv4.conf.all.forwarding = 0\n");
@@ -135,8 +135,8 @@ fn kernel_settings_have_to_last() {
     host(&mut facts).files.retain(|path, _| !path.starts_with("/proc/sys/net/bridge"));
     let script = commands(&facts);
     assert!(
-        script.contains("modprobe br_netfilter")
-            && !script.contains("modprobe overlay")
+        script.contains("load_module br_netfilter")
+            && !script.contains("load_module overlay")
             && script.contains("'overlay\nbr_netfilter'"),
         "{script}"
     );
@@ -177,7 +177,7 @@ pub fn assert_fits_ec2(user_data: &str) {
 }
 
 #[test]
-fn user_data_is_shell_for_every_system() {
+fn user_data_is_complete_and_fits_ec2_for_every_system() {
     let cluster = adding("fresh").cluster.unwrap();
     for os in ["ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04", "debian-12", "debian-13", "rhel-9", "rocky-10"] {
         let request = crate::request(NodeSpec {
@@ -185,7 +185,7 @@ fn user_data_is_shell_for_every_system() {
             ..NodeSpec::default()
         });
         let boot = plan::first_boot(&cluster, &os.parse().unwrap(), &request).unwrap();
-        assert_is_shell(&boot.script("abcdef.0123456789abcdef"));
+        crate::scripts::assert_is_complete(&boot.script("abcdef.0123456789abcdef"));
         assert_fits_ec2(&cloud_config(&boot));
     }
 }

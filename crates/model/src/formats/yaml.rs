@@ -1,6 +1,8 @@
-//! The one place that reads YAML.
+//! The one place that reads and writes YAML.
 
+use serde::Serialize;
 use serde_json::Value;
+pub use serde_saphyr::{DoubleQuoted, FlowMap, LitStr};
 
 use crate::redact;
 
@@ -41,6 +43,13 @@ pub(crate) fn strictly(text: &str) -> Result<Value, String> {
 /// The parser goes on to quote the file, which may hold a secret.
 fn complaint(error: serde_saphyr::Error) -> String {
     redact::text(error.to_string().lines().next().unwrap_or_default())
+}
+
+/// For a document of a fixed shape. Each string stays on one line, unless it is a [`LitStr`].
+#[expect(clippy::expect_used, reason = "structs of strings and lists can always be written to a String")]
+pub fn write(document: &impl Serialize) -> String {
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(document, options).expect("a document that YAML can hold")
 }
 
 /// Puts `over` on top of `base`, map by map.

@@ -54,7 +54,7 @@ pub struct Step {
 /// Every change that joinctl can make. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Shell commands, as root on the host.
+    /// Calls to programs and shell functions, as root on the host. The functions are added when the step is sent.
     Script(String),
     /// Makes a token, runs the commands with it in `$token`, and deletes it.
     Join(String),
@@ -64,7 +64,7 @@ pub enum Action {
         cert_source: String,
         fetch: String,
     },
-    /// Shell commands, as root on another control plane.
+    /// A whole script, as root on another control plane.
     OnPeer {
         node: String,
         commands: String,
@@ -137,7 +137,7 @@ impl Step {
     /// For a fix: a kubelet that exited would otherwise wait 10 s before it tried again.
     pub fn then_restart_kubelet(mut self) -> Self {
         if let Action::Script(commands) = &mut self.action {
-            *commands += "[ \"$(systemctl is-active kubelet)\" != activating ] || restart_service kubelet\n";
+            *commands += "restart_kubelet_if_waiting\n";
         }
         self
     }

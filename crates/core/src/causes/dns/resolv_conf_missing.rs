@@ -3,11 +3,13 @@ use joinctl_model::facts::host::Host;
 use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::{Finding, Grade};
 use joinctl_model::shell;
+use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
 use crate::causes::{Cause, LogWeight, Rule, flag_fix, recovery, shared};
 use crate::context::{HostContext, Stage, kubelet_settings, other_nodes, workload};
 use crate::links::{LinkFault, Links};
+use crate::steps::files;
 
 pub static CAUSE: Cause = Cause {
     name: "dns.resolv-conf-missing",
@@ -115,14 +117,13 @@ fn restore(context: &HostContext, host: &Host, finding: Finding) -> Finding {
         ))
     };
     let Some((peer, servers)) = other_nodes::logged_in(context).into_iter().find_map(usable) else { return finding };
-    let command = format!(
+    let by_hand = format!(
         "rm -f {OWN} && printf 'nameserver %s\\n' {} >{OWN}",
         shell::words(servers.iter().map(ToString::to_string))
     );
-    finding.fix_with_command(
-        &context.name,
-        Grade::Consent,
-        format!("Write {OWN} with the name servers of {peer}"),
-        command,
-    )
+    let text: String = servers.iter().map(|server| format!("nameserver {server}\n")).collect();
+    // It may be a link that leads nowhere, which `put` would follow.
+    let commands = shell::call("rm -f", [OWN]) + &files::put(OWN, &text);
+    let step = Step::script(StepKind::Fix, format!("Write {OWN} with the name servers of {peer}"), commands);
+    finding.fix_with(&context.name, Grade::Consent, Some(step), Some(by_hand))
 }

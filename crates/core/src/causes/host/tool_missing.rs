@@ -1,5 +1,6 @@
 use joinctl_model::formats::os::Family;
 use joinctl_model::report::{Finding, Grade};
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
@@ -78,8 +79,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let (tool, deb, rpm) =
         TOOLS.into_iter().find(|(tool, ..)| is_needed(tool) && !host.has_tool(tool)).or(lacks_runc.then_some(runc))?;
     let command = host.os().family().map(|family| match family {
-        Family::Apt => format!("apt_update\napt_install --reinstall {deb}\n"),
-        Family::Dnf => format!("patiently dnf_tool reinstall {rpm} || dnf_install {rpm}\n"),
+        Family::Apt => "apt_update\n".to_owned() + &call("apt_install --reinstall", [deb]),
+        Family::Dnf => call("dnf_reinstall", [rpm]),
     });
     let finding = context
         .confirmed(&CAUSE, format!("lacks {tool}, which a node needs"))

@@ -1,6 +1,7 @@
 use joinctl_model::facts::host::{Host, KUBELITE, Unit, etcd};
 use joinctl_model::facts::probe::KubeletReply;
 use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
@@ -93,8 +94,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
             context.confirmed(&CAUSE, format!("does not run its {name}: the service is stopped")).symptom_of(roots)
         }
     };
-    let step =
-        Step::script(StepKind::Start, format!("Start {name}, now and at boot"), format!("start_service {name}\n"));
+    let step = Step::script(StepKind::Start, format!("Start {name}, now and at boot"), call("start_service", [name]));
     let grade = grade_of_start(host, unit);
     let finding = finding
         .with_evidence(&context.name, unit.describe())

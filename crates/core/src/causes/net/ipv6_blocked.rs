@@ -1,10 +1,15 @@
 use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::{Finding, Grade};
+use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
 use crate::causes::{Cause, LogWeight, Rule};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
+use crate::steps::files;
+
+const APT_FILE: &str = "/etc/apt/apt.conf.d/99-joinctl-ipv4";
+const APT_SETTING: &str = "Acquire::ForceIPv4 \"true\";";
 
 pub static CAUSE: Cause = Cause {
     name: "net.ipv6-blocked",
@@ -68,8 +73,8 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     );
     Some(match broken.program {
         "apt" => {
-            let command = "echo 'Acquire::ForceIPv4 \"true\";' >/etc/apt/apt.conf.d/99-joinctl-ipv4";
-            finding.fix_with_command(&context.name, Grade::Safe, "Make apt use IPv4", command)
+            let step = Step::script(StepKind::Fix, "Make apt use IPv4", files::put(APT_FILE, APT_SETTING));
+            finding.fix_with(&context.name, Grade::Safe, Some(step), Some(format!("echo '{APT_SETTING}' >{APT_FILE}")))
         }
         "dnf" => {
             finding.suggest(&context.name, "Make dnf use IPv4.", "dnf config-manager --save --setopt=ip_resolve=4")

@@ -2,6 +2,7 @@ use joinctl_model::facts::host::Host;
 use joinctl_model::link::Link;
 use joinctl_model::report::Confidence::{Confirmed, Likely};
 use joinctl_model::report::{Finding, Grade};
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
@@ -9,6 +10,7 @@ use crate::causes::{Cause, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 use crate::steps::files;
+use crate::steps::ini::Ini;
 
 pub static CAUSE: Cause = Cause {
     name: "net.proxy",
@@ -141,11 +143,12 @@ fn exempt(host: &Host, service: &str, name: &str) -> Option<Step> {
     let old = host.proxies().env(service).no_proxy;
     let list = if old.is_empty() { name.to_owned() } else { format!("{old},{name}") };
     let file = format!("/etc/default/{service}-no-proxy");
-    let commands = files::put(&file, &format!("NO_PROXY=\"{list}\"\nno_proxy=\"{list}\""))
-        + &files::put(
-            &format!("/etc/systemd/system/{service}.service.d/zz-joinctl-no-proxy.conf"),
-            &format!("[Service]\nEnvironmentFile=-{file}"),
-        )
-        + &format!("systemctl daemon-reload\nrestart_service {service}\n");
+    let quoted = format!("\"{list}\"");
+    let variables = Ini::new().set("NO_PROXY", &quoted).set("no_proxy", &quoted);
+    let drop_in = Ini::new().section("Service").set("EnvironmentFile", format!("-{file}"));
+    let drop_in_file = format!("/etc/systemd/system/{service}.service.d/zz-joinctl-no-proxy.conf");
+    let mut commands = files::put(&file, &variables.text()) + &files::put(&drop_in_file, &drop_in.text());
+    commands += "systemctl daemon-reload\n";
+    commands += &call("restart_service", [service]);
     Some(Step::script(StepKind::NoProxy, format!("Add {name} to NO_PROXY for {service}, and restart it"), commands))
 }

@@ -1,4 +1,5 @@
 use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::kubelet::stopped::grade_of_start;
@@ -113,9 +114,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     }
     let exit_message =
         unit.is_crashing().then(|| host.systemd().last_run_log(name).lines().last().map(str::to_owned)).flatten();
-    let step =
-        Step::script(StepKind::Start, format!("Start {name}, now and at boot"), format!("start_service {name}\n"))
-            .then_restart_kubelet();
+    let step = Step::script(StepKind::Start, format!("Start {name}, now and at boot"), call("start_service", [name]))
+        .then_restart_kubelet();
     let grade = grade_of_start(host, unit);
     let finding =
         finding.with_evidence(&context.name, unit.describe()).with_optional_evidence(&context.name, exit_message);

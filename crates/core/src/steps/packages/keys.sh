@@ -1,7 +1,7 @@
 #!/bin/sh
 # Repositories' signing keys. pkgs.k8s.io extends one key every two years, and a minor past its end of life goes on serving
 # the expired copy. A host may have no gpg, so the packets (RFC 4880) are read here. apt and rpm check every signature.
-# shellcheck disable=SC2154 # library.sh sets $scratch, and the run $supply
+# shellcheck disable=SC2154 # prelude.sh sets $scratch
 
 dearmor() { # dearmor FILE
   grep -q 'BEGIN PGP PUBLIC KEY' "$1" || { cat "$1"; return; }
@@ -72,7 +72,7 @@ find_renewal() { # find_renewal DOWNLOADER URL FILE
 
 # The keyring loses no key. gpgv takes the first copy of one, and sqv the copy that was valid when the repository was signed.
 apt_key() { # apt_key URL KEYRING
-  patiently apt_download "$1" "$scratch/served.key"
+  retry apt_download "$1" "$scratch/served.key"
   find_renewal apt_download "$1" "$2"
   for copy in "$scratch/renewed.key" "$scratch/served.key" "$2"; do list_keys "$copy"; done |
     awk '!seen[$3]++' | sort -s -k1,1nr | while read -r _ _ bytes; do
@@ -104,7 +104,7 @@ crc24() { # crc24 FILE: as printf's escapes
 curl_download() ( # curl_download URL FILE: through dnf's proxy
   proxy=$(sed -n '/^\[main\]/,/^\[/s,^proxy *= *\(.*://.*\),\1,p' /etc/dnf/dnf.conf)
   [ -z "$proxy" ] || export http_proxy="$proxy" https_proxy="$proxy"
-  [ -z "${supply:-}" ] || set -- "$(echo "$1" | through_supply)" "$2" --noproxy 127.0.0.1
+  [ -z "${supply:-}" ] || set -- "$(download_url "$1")" "$2" --noproxy 127.0.0.1
   url=$1 && shift
   curl -fsL -m 30 --proto-redir =https "$url" -o "$@" || curl -4 -fsL -m 30 --proto-redir =https "$url" -o "$@"
 )

@@ -6,7 +6,7 @@ mod versions;
 
 use joinctl_model::formats::os::Family;
 use joinctl_model::formats::version::Version;
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use self::repo::Repo;
@@ -124,11 +124,11 @@ pub(crate) fn repositories(setup: &NodeSetup, needs: PackageNeeds) -> Option<Ste
             (Family::Dnf, None) => sources::add_to_dnf(setup.host, &repo),
         };
         if setup.family == Family::Dnf && repo.is_kubernetes() {
-            commands += &format!("rpm_key {}\n", shell::quote(&repo.key_url));
+            commands += &call("rpm_key", [&repo.key_url]);
         }
     }
     if setup.family == Family::Apt && needs.any() {
-        commands += &format!("apt_update {}\n", shell::words(needs.repos(setup).iter().map(|repo| &repo.url)));
+        commands += &call("apt_update", needs.repos(setup).iter().map(|repo| &repo.url));
     }
     (!commands.is_empty()).then(|| Step::script(StepKind::Repositories, "Set up the package repositories", commands))
 }
@@ -136,7 +136,7 @@ pub(crate) fn repositories(setup: &NodeSetup, needs: PackageNeeds) -> Option<Ste
 /// `None` for a keyring that apt would not read, or a list of several.
 pub fn refresh_key(key_url: &str, keyring: &str) -> Option<String> {
     let is_one_file = [".asc", ".gpg"].iter().any(|end| keyring.ends_with(end)) && !keyring.contains([',', ' ']);
-    is_one_file.then(|| format!("apt_key {} {}\n", shell::quote(key_url), shell::quote(keyring)))
+    is_one_file.then(|| call("apt_key", [key_url, keyring]))
 }
 
 /// The id of dnf's repository for Kubernetes, and the command that gives it a hold if it is the host's own and has none.
@@ -153,68 +153,84 @@ fn dnf_repository(setup: &NodeSetup) -> (String, String) {
 /// All in one transaction, which is quicker than two.
 pub(super) fn install(setup: &NodeSetup, needs: PackageNeeds) -> Option<Step> {
     let version = setup.version;
-    // Until 1.32, kubeadm's preflight wants conntrack.
-    let conntrack = |name| if version.minor < 32 { name } else { "" };
-    let (install, kubernetes, hold) = match setup.family {
-        // A pattern that matches nothing is no error, and a mirror may lack cri-tools.
-        Family::Apt => (
-            "apt_install".to_owned(),
-            format!(
-                " 'kubelet={version}-*' 'kubeadm={version}-*' '?exact-name(cri-tools)'{}\n",
-                conntrack(" conntrack")
-            ),
-            "patiently apt_hold kubelet kubeadm\n".to_owned(),
-        ),
-        Family::Dnf => {
-            let (install, hold) = (dnf_install(setup), dnf_repository(setup).1);
-            let tools = format!("command -v crictl >/dev/null || {install} cri-tools || true\n");
-            (install, format!(" kubelet-{version} kubeadm-{version}{}\n{tools}", conntrack(" conntrack-tools")), hold)
-        }
-    };
-    let containerd = match needs.containerd {
-        ContainerdSource::Installed => None,
-        ContainerdSource::FromDistribution => Some((" containerd", "the distribution's containerd")),
-        ContainerdSource::FromDocker => Some((" containerd.io", "Docker's containerd")),
-    };
-    let hold = if needs.kubernetes || needs.hold { hold } else { String::new() };
+    let hold = if needs.kubernetes || needs.hold { hold(setup, &KUBERNETES) } else { String::new() };
     if !needs.any() {
         return (!hold.is_empty())
             .then(|| Step::script(StepKind::Packages, format!("Hold kubelet and kubeadm at {version}"), hold));
     }
-    let (package, which) = containerd.unzip();
-    let mut commands =
-        format!("{install}{}{}{hold}", package.unwrap_or_default(), if needs.kubernetes { &kubernetes } else { "\n" });
-    if containerd.is_some() {
-        commands = format!(
-            "was_running=$(systemctl is-active containerd || true)\n{commands}\
-             [ \"$was_running\" != active ] || restart_service containerd\nstart_service containerd\n"
-        );
+    let containerd = match needs.containerd {
+        ContainerdSource::Installed => None,
+        ContainerdSource::FromDistribution => Some(("containerd", "the distribution's containerd")),
+        ContainerdSource::FromDocker => Some(("containerd.io", "Docker's containerd")),
+    };
+    let mut packages = Vec::new();
+    let mut descriptions = Vec::new();
+    if let Some((package, description)) = containerd {
+        packages.push(package.to_owned());
+        descriptions.push(description.to_owned());
     }
-    let parts = which
-        .map(str::to_owned)
-        .into_iter()
-        .chain(needs.kubernetes.then(|| format!("kubelet and kubeadm {version}, held")));
-    Some(Step::script(StepKind::Packages, format!("Install {}", parts.collect::<Vec<_>>().join(", and ")), commands))
+    if needs.kubernetes {
+        packages.extend(kubernetes_packages(setup));
+        descriptions.push(format!("kubelet and kubeadm {version}, held"));
+    }
+    let mut commands = call_installer(setup, packages);
+    if needs.kubernetes && setup.family == Family::Dnf {
+        commands += &call("dnf_install_crictl", [past_dnf_hold(setup)]);
+    }
+    commands += &hold;
+    if containerd.is_some() {
+        commands.insert_str(0, "note_service_state containerd\n");
+        commands += "restart_if_it_was_active containerd\nstart_service containerd\n";
+    }
+    Some(Step::script(StepKind::Packages, format!("Install {}", descriptions.join(", and ")), commands))
+}
+
+fn kubernetes_packages(setup: &NodeSetup) -> Vec<String> {
+    let mut packages: Vec<String> = KUBERNETES.map(|name| at_version(setup, name)).into();
+    if setup.family == Family::Apt {
+        // A pattern that matches nothing is no error, and a mirror may lack cri-tools.
+        packages.push("?exact-name(cri-tools)".to_owned());
+    }
+    // Until 1.32, kubeadm's preflight wants conntrack.
+    if setup.version.minor < 32 {
+        packages.push(if setup.family == Family::Apt { "conntrack" } else { "conntrack-tools" }.to_owned());
+    }
+    packages
 }
 
 /// Commands that fetch the new kubelet and kubeadm, and install nothing.
 pub(crate) fn download(setup: &NodeSetup) -> String {
-    let version = setup.version;
-    match setup.family {
-        Family::Apt => format!("apt_install --download-only 'kubelet={version}-*' 'kubeadm={version}-*'\n"),
-        Family::Dnf => format!("{} --downloadonly kubelet-{version} kubeadm-{version}\n", dnf_install(setup)),
-    }
+    let option = if setup.family == Family::Apt { "--download-only" } else { "--downloadonly" };
+    call_installer(setup, [option.to_owned()].into_iter().chain(KUBERNETES.map(|name| at_version(setup, name))))
 }
 
 /// Commands that bring one package to the setup's version, held.
 pub(crate) fn upgrade_package(setup: &NodeSetup, name: &str) -> String {
-    let version = setup.version;
+    call_installer(setup, [at_version(setup, name)]) + &hold(setup, &[name])
+}
+
+fn at_version(setup: &NodeSetup, name: &str) -> String {
     match setup.family {
-        Family::Apt => format!("apt_install '{name}={version}-*'\npatiently apt_hold {name}\n"),
-        Family::Dnf => format!("{} {name}-{version}\n{}", dnf_install(setup), dnf_repository(setup).1),
+        Family::Apt => format!("{name}={}-*", setup.version),
+        Family::Dnf => format!("{name}-{}", setup.version),
     }
 }
 
-fn dnf_install(setup: &NodeSetup) -> String {
-    format!("dnf_install --disableexcludes={}", shell::quote(&dnf_repository(setup).0))
+fn call_installer(setup: &NodeSetup, arguments: impl IntoIterator<Item = String>) -> String {
+    match setup.family {
+        Family::Apt => call("apt_install", arguments),
+        Family::Dnf => call("dnf_install", [past_dnf_hold(setup)].into_iter().chain(arguments)),
+    }
+}
+
+/// dnf's hold is a setting of the repository, and covers all of Kubernetes' packages.
+fn hold(setup: &NodeSetup, names: &[&str]) -> String {
+    match setup.family {
+        Family::Apt => call("retry apt_hold", names),
+        Family::Dnf => dnf_repository(setup).1,
+    }
+}
+
+fn past_dnf_hold(setup: &NodeSetup) -> String {
+    format!("--disableexcludes={}", dnf_repository(setup).0)
 }

@@ -3,6 +3,7 @@
 use joinctl_model::facts::host::Host;
 use joinctl_model::formats::config_file::setting;
 use joinctl_model::formats::repos;
+use joinctl_model::shell::call;
 use url::Url;
 
 use super::repo::Repo;
@@ -47,7 +48,7 @@ pub(super) fn add_to_dnf(host: Option<&Host>, repo: &Repo) -> String {
         file.set_if_absent(name, DNF_HOLD);
     }
     // The metadata of another minor may be cached under the same name.
-    files::edit(&path, old, &file.text()) + &format!("rm -rf /var/cache/dnf/{name}[-.]*\n")
+    files::edit(&path, old, &file.text()) + &call("clear_dnf_cache", [name])
 }
 
 /// The command that keeps an upgrade from moving Kubernetes' packages, in a repository that the host had already.

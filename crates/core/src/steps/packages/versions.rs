@@ -2,12 +2,13 @@
 
 use joinctl_model::formats::os::Family;
 use joinctl_model::formats::version::{NEWEST_MINOR, OLDEST_KUBERNETES, Version};
-use joinctl_model::shell;
+use joinctl_model::shell::call;
 use joinctl_model::spec::{Egress, NoProxyEntry};
 use joinctl_model::step::AllowedDownloads;
 use url::Url;
 
-use crate::steps::LIBRARY;
+use crate::steps::library::Library;
+use crate::steps::offline;
 
 /// A query of the repository, sent from a host so that it takes the way that the packages will.
 pub struct VersionQuery<'a> {
@@ -33,17 +34,19 @@ impl<'a> VersionQuery<'a> {
 
     /// With `--offline`, `download_port` leads to the operator's machine. The script may hold the proxy's password.
     pub fn script(&self, download_port: Option<u16>) -> String {
-        let route = match (download_port, &self.egress.http_proxy) {
-            (Some(port), _) => format!("supply=http://127.0.0.1:{port}\n{}", include_str!("../offline.sh")),
-            (None, Some(proxy)) => format!(
-                "export http_proxy={0} https_proxy={0} no_proxy={1}\n",
-                shell::quote(proxy.expose()),
-                shell::quote(&self.egress.no_proxy.iter().map(NoProxyEntry::as_str).collect::<Vec<_>>().join(","))
-            ),
+        let mut commands = match (download_port, &self.egress.http_proxy) {
+            (Some(port), _) => offline::variables(port),
+            (None, Some(proxy)) => {
+                let exempt: Vec<&str> = self.egress.no_proxy.iter().map(NoProxyEntry::as_str).collect();
+                call("export_proxy", [proxy.expose(), &exempt.join(",")])
+            }
             (None, None) => String::new(),
         };
-        let lister = if self.family == Family::Apt { "apt_versions" } else { "dnf_versions" };
-        format!("{LIBRARY}{}{route}first_versions {lister} {}\n", include_str!("versions.sh"), shell::words(&self.urls))
+        commands += &match self.family {
+            Family::Apt => call("first_versions apt_versions", &self.urls),
+            Family::Dnf => call("first_versions dnf_versions", &self.urls),
+        };
+        Library::for_steps(download_port).with(include_str!("versions.sh")).script(&commands)
     }
 
     /// From what the script printed.

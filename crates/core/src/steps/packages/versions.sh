@@ -2,6 +2,8 @@
 # Asks repositories which versions of kubeadm they serve. It writes only to a scratch folder.
 # shellcheck disable=SC2034,SC2317,SC2329 # the libraries read the variables, and the listers are called by name
 
+export_proxy() { export http_proxy="$1" https_proxy="$1" no_proxy="$2"; } # export_proxy URL EXEMPTIONS
+
 apt_versions() { # apt_versions URL
   if ! apt_download "${1}Packages" "$scratch/index"; then
     apt_download "${1}Packages.gz" "$scratch/index.gz" && gzip -df "$scratch/index.gz" || return
@@ -10,7 +12,7 @@ apt_versions() { # apt_versions URL
 }
 
 dnf_versions() { # dnf_versions URL
-  [ -z "${supply:-}" ] || set -- "$(echo "$1" | through_supply)"
+  set -- "$(download_url "$1")"
   dnf_tool --noplugins --disableexcludes=all "--repofrompath=joinctl,$1" --repo=joinctl --setopt=joinctl.skip_if_unavailable=0 \
     --setopt=timeout=20 --setopt=retries=1 "--setopt=cachedir=$scratch" "--setopt=logdir=$scratch" "--setopt=persistdir=$scratch" \
     repoquery --qf '%{name} %{version}\n' kubeadm
@@ -23,12 +25,12 @@ first_versions() { # first_versions LISTER URL...
   supplied=$scratch
   trap 'rm -rf "$scratch"' EXIT
   for url; do
-    if said=$("$lister" "$url" 2>&1); then
-      printf '%s\n' "$said" | grep '^kubeadm ' && exit
-    elif ! printf '%s\n' "$said" | grep -qE '  404  |Status code: 404'; then
+    if output=$("$lister" "$url" 2>&1); then
+      printf '%s\n' "$output" | grep '^kubeadm ' && exit
+    elif ! printf '%s\n' "$output" | grep -qE '  404  |Status code: 404'; then
       # pkgs.k8s.io answers 403 for a minor that it lacks, and to some providers' IPv6 addresses.
       (only_ipv4=true && "$lister" "$url" 2>/dev/null) | grep '^kubeadm ' && exit
-      printf '%s\n' "$said" | grep -qE '  403  |Status code: 403' || { printf '%s\n' "$said" >&2 && exit 1; }
+      printf '%s\n' "$output" | grep -qE '  403  |Status code: 403' || { printf '%s\n' "$output" >&2 && exit 1; }
     fi
   done
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use joinctl_core::diagnose::diagnose;
 use joinctl_core::plan::create::{self, Blueprint, CreateOptions};
 use joinctl_core::plan::{self, RemoveOptions};
-use joinctl_core::steps::remote::Run;
+use joinctl_core::steps::remote::{Cleanup, Mark, NextRun, Run};
 use joinctl_core::steps::{self, marks};
 use joinctl_model::facts::cluster::{Node, Pod};
 use joinctl_model::facts::probe::{Probe, ProbeResult};
@@ -15,6 +15,7 @@ use joinctl_model::loss::Consent;
 use joinctl_model::spec::tunnel::Ends;
 use joinctl_model::spec::{Label, NodeSpec};
 use joinctl_model::spec::{Role, Tunnel};
+use joinctl_model::step::StepKind;
 use serde_json::json;
 
 use super::{assert_golden, render, shell_functions, word};
@@ -58,21 +59,17 @@ fn fix() {
 }
 
 #[test]
-fn the_shell_functions_that_steps_embed() {
-    let goldens = [additions(), removals(), creations(), tunnels(), fixes()].concat();
-    let all: String = goldens.into_iter().map(|(_, text)| text).collect();
-    assert_golden("shell-functions", &shell_functions::definitions(&all));
-}
-
-#[test]
 fn the_scripts_that_carry_a_step_to_its_host() {
     let run = Run { id: "run1".to_owned(), wait_seconds: 180, download_port: Some(40000) };
     let scripts = [
-        ("lock", run.lock("run0", true)),
-        ("start", run.start("example", "echo 'the step'\n", false)),
-        ("wait", run.wait("example", Duration::from_secs(5))),
-        ("unlock", run.unlock(true, true)),
+        ("lock", run.lock("run0", Mark::Unfinished)),
+        ("start", run.start(StepKind::Images, "pull_through_ssh example\n", NextRun::Waits)),
+        ("wait", run.wait(StepKind::Images, Duration::from_secs(5))),
+        ("unlock", run.unlock(Cleanup { abandons_join: true, clears_unfinished: true })),
     ];
+    for (_, script) in &scripts {
+        crate::scripts::assert_is_complete(script);
+    }
     let text = scripts.map(|(name, script)| format!("=== {name}\n{script}\n")).concat();
     assert_golden("step-runner", &text);
 }

@@ -64,7 +64,9 @@ pub fn plan(plan: &Plan) -> String {
     text
 }
 
+/// Also checks it, so that no golden file can hold a step that would fail for want of a function.
 pub fn step(step: &Step) -> String {
+    crate::scripts::assert_is_runnable(step);
     format!("\n=== {}: {}\n{}\n", step.kind, step.title, action(&step.action).trim_end())
 }
 

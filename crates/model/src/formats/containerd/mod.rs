@@ -2,7 +2,7 @@
 
 mod repair;
 
-use toml_edit::{DocumentMut, Item, Table, TableLike, value};
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 
 pub use self::repair::{faulty_line, repair};
 
@@ -173,15 +173,16 @@ pub fn merge(existing: &str, wanted: &DesiredSettings) -> Result<String, String>
 
 /// A hosts.toml in which the mirror at `api_root` is tried first, and all else is as it was.
 pub fn with_mirror(existing: &str, api_root: &str) -> Result<String, String> {
-    const SETTINGS: &str = "\n  capabilities = [\"pull\", \"resolve\"]\n  override_path = true\n";
-    let entry = format!("[host.\"{api_root}\"]{SETTINGS}");
+    let entry = mirror_entry(api_root)?;
     let parse = |text: &str| {
         text.trim_start_matches('\u{feff}').parse::<DocumentMut>().map_err(|error| error.message().to_owned())
     };
     if get(&parse(existing)?, &["host", api_root]).is_some() {
         return Ok(existing.to_owned());
     }
-    if existing.strip_suffix(SETTINGS).is_some_and(|header| header.starts_with("[host.") && !header.contains('\n')) {
+    // A file that holds only joinctl's entry for another mirror is replaced.
+    if existing.starts_with("[host.") && existing.split_inclusive('\n').skip(1).eq(entry.split_inclusive('\n').skip(1))
+    {
         return Ok(entry);
     }
     let mut lines: Vec<String> = existing.lines().map(|line| format!("{line}\n")).collect();
@@ -189,6 +190,28 @@ pub fn with_mirror(existing: &str, api_root: &str) -> Result<String, String> {
     lines.insert(first_table.unwrap_or(lines.len()), entry);
     let merged = lines.concat();
     parse(&merged).map(|_| merged.clone())
+}
+
+/// Its layout is a stored format: `with_mirror` knows joinctl's own files by it.
+fn mirror_entry(api_root: &str) -> Result<String, String> {
+    let mut document = DocumentMut::new();
+    let mirror = table(&mut document, &["host", api_root])?;
+    set(mirror, "capabilities", Array::from_iter(["pull", "resolve"]));
+    set(mirror, "override_path", true);
+    for (mut key, _) in mirror.iter_mut() {
+        key.leaf_decor_mut().set_prefix("  ");
+    }
+    Ok(document.to_string())
+}
+
+/// A hosts.toml that sends every pull to `api_root`.
+pub fn with_only_server(api_root: &str) -> String {
+    let mut document = DocumentMut::new();
+    document.insert("server", value(api_root));
+    document.insert("override_path", value(true));
+    // containerd 1.7 insists on the table of mirrors, even an empty one.
+    document.insert("host", Item::Table(Table::new()));
+    document.to_string()
 }
 
 /// Version 1 of the format names plugins in a way that version 2 refuses.
@@ -267,6 +290,14 @@ mod tests {
         let merged = merge(&existing, &wanted()).unwrap();
         assert!(merged.starts_with("# ours\nversion = 2\nroot = \"/data\" # big disk\n"), "{merged}");
         assert!(merged.contains("SystemdCgroup = true # why") && !merged.contains("kata.options"), "{merged}");
+    }
+
+    #[test]
+    fn a_mirror_replaces_the_one_that_an_earlier_run_wrote() {
+        let stored =
+            "[host.\"https://a.example/v2\"]\n  capabilities = [\"pull\", \"resolve\"]\n  override_path = true\n";
+        assert_eq!(with_mirror("", "https://a.example/v2").unwrap(), stored);
+        assert_eq!(with_mirror(stored, "https://b.example/v2").unwrap(), stored.replace("a.example", "b.example"));
     }
 
     #[test]

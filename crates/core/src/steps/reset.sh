@@ -12,6 +12,8 @@ copy_entry() { # copy_entry FROM TO [OPTION]
   cp -a -x -T ${3:+"$3"} "$1" "$2"
 }
 
+back_up_foreign_entries() { each_entry '' back_up_entry; }
+
 back_up_entry() {
   ! is_kubernetes_file "$1" || return 0
   install -d -m 700 "$backups"
@@ -57,7 +59,7 @@ remove_etcd_data() { # remove_etcd_data FOLDER
   rm -f "$etcd_mark"
 }
 
-reset_node() { # reset_node KUBEADM-OPTION...
+kubeadm_reset() { # kubeadm_reset OPTION...
   # kubeadm's own phase for etcd would empty /var/lib/etcd on any host, whoever's etcd lives there.
   if command -v kubeadm >/dev/null; then
     kubeadm reset --force --skip-phases remove-etcd-member --cert-dir /etc/kubernetes/pki "$@"
@@ -78,6 +80,11 @@ end_pods() {
   return 1
 }
 
+remove_unless_listed() { # remove_unless_listed LIST FILE...
+  list=$1 && shift
+  for own_file; do grep -qsxF -- "$own_file" "$list" || rm -f "$own_file"; done
+}
+
 remove_cni_config() { # remove_cni_config FILE [NETWORK]
   backup "$1"
   rm -f "$1"
@@ -96,14 +103,14 @@ remove_devices() {
 }
 
 # The changes go in without a flush, so that no other rule is rewritten, nor its counters reset.
-remove_firewall_rules() { # remove_firewall_rules AWK-PROGRAM
+remove_kubernetes_rules() {
   for family in ip ip6; do
     nft delete table "$family" kube-proxy 2>/dev/null || true
     for tool in "${family}tables-nft" "${family}tables-legacy" "${family}tables"; do
       # Asking a back end that has no tables would load its modules.
       case $tool in *-legacy) grep -qs . "/proc/net/${family}_tables_names" || continue ;; esac
       rules=$("$tool-save" 2>/dev/null) || continue
-      changes=$(printf '%s\n' "$rules" | awk "$1")
+      changes=$(printf '%s\n' "$rules" | kubernetes_rule_removals)
       [ -n "$changes" ] || continue
       printf '%s\n' "$rules" >"/run/joinctl/$tool.rules"
       install -d -m 700 "$backups"

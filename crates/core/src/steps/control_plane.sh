@@ -1,10 +1,10 @@
 #!/bin/sh
 # What comes before `kubeadm join` on a new control plane.
 
-need_inputs() { # need_inputs DONOR PATH...
-  donor=$1 && shift
+need_inputs() { # need_inputs CONTROL-PLANE PATH...
+  cert_source=$1 && shift
   for path; do
-    [ -n "$(ls -A "$path")" ] || { echo "the control plane reads $path: copy it to this host from $donor first" && exit 1; }
+    [ -n "$(ls -A "$path")" ] || { echo "the control plane reads $path: copy it to this host from $cert_source first" && exit 1; }
   done
 }
 
@@ -20,6 +20,14 @@ begin_join() { # begin_join MARK SHARED-FILE...
     each_entry '' echo
     for file; do [ ! -e "$file" ] || echo "$file"; done
   } >"$mark"
+}
+
+# shellcheck disable=SC2154,SC2086 # the run sets $certificates, to one word of base64 for each file
+install_shared_files() { # install_shared_files FILE...
+  printf '%s\n' $certificates | for shared; do
+    read -r content
+    install_shared_file "$shared" "$content"
+  done
 }
 
 install_shared_file() { # install_shared_file FILE BASE64
