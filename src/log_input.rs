@@ -47,7 +47,8 @@ impl LogInput {
         }
         let is_gzip = head.starts_with(GZIP);
         let whole = io::Cursor::new(head).chain(source);
-        let reader: Box<dyn Read> = if is_gzip { Box::new(text::reader(MultiGzDecoder::new(whole))) } else { Box::new(text::reader(whole)) };
+        let reader: Box<dyn Read> =
+            if is_gzip { Box::new(text::reader(MultiGzDecoder::new(whole))) } else { Box::new(text::reader(whole)) };
         Ok(Self { reader, is_gzip, gave_text: false, damage: None })
     }
 

@@ -103,7 +103,9 @@ async fn objects(source: &str) -> anyhow::Result<Vec<Value>> {
 
 async fn blueprint(args: &Args) -> anyhow::Result<Blueprint> {
     let documents = match &args.kubeadm_config {
-        Some(file) => objects(&file.to_string_lossy()).await.with_context(|| format!("cannot read {}", file.display()))?,
+        Some(file) => {
+            objects(&file.to_string_lossy()).await.with_context(|| format!("cannot read {}", file.display()))?
+        }
         None => Vec::new(),
     };
     let options = CreateOptions {

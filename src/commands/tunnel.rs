@@ -75,7 +75,13 @@ pub async fn run(command: &Command, verbosity: Verbosity) -> anyhow::Result<(Rep
     let port = shared.port;
     Ok(match command {
         Command::Up { proxy, from, address, proxy_sshd, dry_run, .. } => {
-            let config = TunnelConfig { proxy: proxy.clone(), from: from.clone(), port, address: *address, sshd: proxy_sshd.clone() };
+            let config = TunnelConfig {
+                proxy: proxy.clone(),
+                from: from.clone(),
+                port,
+                address: *address,
+                sshd: proxy_sshd.clone(),
+            };
             (super::report(vec![tunnel::up(&cx, &config, dry_run.mode()).await?]), Operation::CheckTunnel)
         }
         Command::Status { proxy, from, .. } => {

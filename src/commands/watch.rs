@@ -50,7 +50,8 @@ pub struct Args {
 
 pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<()> {
     let mut cx = super::context(verbosity, TerminalConfirm::default());
-    let (auto_fix, access) = if args.fix.is_some() { (AutoFix::Safe, Access::Change) } else { (AutoFix::None, Access::Read) };
+    let (auto_fix, access) =
+        if args.fix.is_some() { (AutoFix::Safe, Access::Change) } else { (AutoFix::None, Access::Read) };
     let flags = FleetFlags { inventory: args.inventory.clone(), vault: args.vault.clone(), ..FleetFlags::default() };
     let fleet = flags.read(&[], access, &*cx.progress)?;
     let ssh = Transport::ssh(args.ssh.unattended_options()?, None);

@@ -24,7 +24,8 @@ impl EgressFlags {
     pub fn egress(&self) -> anyhow::Result<Egress> {
         let password = std::env::var("JOINCTL_PROXY_PASSWORD").ok();
         // Read here, since clap would repeat a refused value with the password in it.
-        let http_proxy = self.http_proxy.as_deref().map(|url| ProxyUrl::from_flag(url, password.as_deref())).transpose();
+        let http_proxy =
+            self.http_proxy.as_deref().map(|url| ProxyUrl::from_flag(url, password.as_deref())).transpose();
         for repo in self.package_repo.iter().filter(|repo| repo.url().starts_with("http:")) {
             crate::terminal::say(format!(
                 "The signing key comes from {} too, and without TLS anyone on the network path could replace it.",

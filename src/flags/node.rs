@@ -38,10 +38,13 @@ impl NodeFlags {
     /// Where a key is given twice, the last one counts.
     pub fn spec(&self, egress: Egress) -> NodeSpec {
         let mut labels: BTreeMap<_, _> = self.label.iter().cloned().map(|label| (label.key, label.value)).collect();
-        for (key, value) in [("topology.kubernetes.io/region", &self.region), ("topology.kubernetes.io/zone", &self.zone)] {
+        for (key, value) in
+            [("topology.kubernetes.io/region", &self.region), ("topology.kubernetes.io/zone", &self.zone)]
+        {
             labels.extend(key.parse().ok().zip(value.clone()));
         }
-        let taints: BTreeMap<_, _> = self.taint.iter().map(|taint| ((taint.key(), taint.effect()), taint.clone())).collect();
+        let taints: BTreeMap<_, _> =
+            self.taint.iter().map(|taint| ((taint.key(), taint.effect()), taint.clone())).collect();
         NodeSpec {
             name: self.node_name.clone(),
             ip: self.node_ip.clone(),

@@ -53,7 +53,13 @@ impl PlatformFlags {
         Ok(Clouds::new(Some(principal)))
     }
 
-    pub fn access(&self, clouds: Clouds, connector: Arc<Connector>, api: Fact<Arc<ApiClient>>, ssh_port: u16) -> PlatformAccess {
+    pub fn access(
+        &self,
+        clouds: Clouds,
+        connector: Arc<Connector>,
+        api: Fact<Arc<ApiClient>>,
+        ssh_port: u16,
+    ) -> PlatformAccess {
         let bastion = self.azure_bastion.clone().map(|name| AzureBastion { name, ssh_port });
         PlatformAccess::new(clouds, bastion, self.vantage.clone(), connector, api)
     }

@@ -92,8 +92,8 @@ impl SshFlags {
     }
 
     pub fn transport(&self) -> anyhow::Result<Transport> {
-Ok(Transport::ssh(self.options()?, self.wait_for_ssh))
-}
+        Ok(Transport::ssh(self.options()?, self.wait_for_ssh))
+    }
 
     /// For machines that the user did not name: no prompt, and no push to a phone.
     pub fn unattended_options(&self) -> anyhow::Result<SshOptions> {

@@ -9,8 +9,26 @@ use super::style::{Mark, Style, one_line};
 const CAUSE_COLUMN: usize = 72;
 /// Only such a word gets a capital at the start of a sentence: a name such as kubeadm or containerd keeps its spelling.
 const PLAIN_WORDS: [&str; 20] = [
-    "a", "all", "an", "another", "each", "every", "it", "its", "logs", "no", "nothing", "one", "pods", "small", "something",
-    "that", "the", "there", "they", "this",
+    "a",
+    "all",
+    "an",
+    "another",
+    "each",
+    "every",
+    "it",
+    "its",
+    "logs",
+    "no",
+    "nothing",
+    "one",
+    "pods",
+    "small",
+    "something",
+    "that",
+    "the",
+    "there",
+    "they",
+    "this",
 ];
 
 /// Without colour, for standard error.

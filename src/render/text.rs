@@ -94,7 +94,8 @@ fn dry_run(host: &HostReport, style: Style) -> [String; 2] {
 
 fn notes(host: &HostReport, style: Style) -> String {
     let notes = host.notes.iter().map(|note| one_line(note));
-    let gaps = host.unchecked.iter().map(|gap| style.dim(&one_line(&format!("Not checked: {} ({})", gap.what, gap.reason))));
+    let gaps =
+        host.unchecked.iter().map(|gap| style.dim(&one_line(&format!("Not checked: {} ({})", gap.what, gap.reason))));
     notes.chain(gaps).map(|line| format!("  {line}\n")).collect()
 }
 
@@ -116,7 +117,9 @@ fn verdict(host: &HostReport, operation: Operation) -> Option<(Mark, String)> {
         (Status::Ready, Operation::Add) => good(format!("{full_name} {}", added(host))),
         (Status::Ready, Operation::Diagnose) if !is_unchanged => good(format!("{full_name} is a working node again")),
         (Status::Ready, _) => good(format!("{full_name} is a working node")),
-        (Status::Joinable, Operation::Remove) if is_unchanged => good(format!("{name} is not a node, and nothing was changed")),
+        (Status::Joinable, Operation::Remove) if is_unchanged => {
+            good(format!("{name} is not a node, and nothing was changed"))
+        }
         (Status::Joinable, Operation::Remove) => good(format!("{full_name} is removed")),
         (Status::Joinable, _) => good(format!("{name} is not a node, and nothing is in the way of joinctl add")),
         (Status::Unknown, Operation::Add) => unknown(format!("{full_name} has joined, and is not shown to work yet")),

@@ -34,7 +34,10 @@ impl Board {
     fn lines(&self) -> Vec<String> {
         let Self { total, finished, failed, running } = self;
         let summary = format!("{finished} of {total} hosts done, {failed} failed, {} in progress", running.len());
-        let rows = running.values().take(MAX_ROWS).map(|row| format!("  {:>4} s  {}", row.since.elapsed().as_secs(), row.text));
+        let rows = running
+            .values()
+            .take(MAX_ROWS)
+            .map(|row| format!("  {:>4} s  {}", row.since.elapsed().as_secs(), row.text));
         [summary].into_iter().chain(rows).collect()
     }
 }
@@ -69,7 +72,8 @@ impl TerminalProgress {
             return show_status(&[text]);
         }
         let mut last_waits = self.last_waits.lock();
-        let is_due = |last: &Line| last.since.elapsed() > if last.text == text { SAME_WAIT_INTERVAL } else { NEW_WAIT_INTERVAL };
+        let is_due =
+            |last: &Line| last.since.elapsed() > if last.text == text { SAME_WAIT_INTERVAL } else { NEW_WAIT_INTERVAL };
         if last_waits.get(&task).is_none_or(is_due) {
             say(&text);
             last_waits.insert(task, Line { text, since: Instant::now() });

@@ -10,10 +10,10 @@ use joinctl_model::facts::Fact;
 use joinctl_model::facts::cloud::{RULES, RulePeer, RuleSet, RuleSetKind, SecurityRule, Vm, VmId, VmState};
 use serde_json::Value;
 
+use crate::Provider;
 use crate::cli::Cli;
 use crate::error::{CloudError, ErrorKind};
 use crate::json::{items, or_gap, parsed, protocol, text};
-use crate::Provider;
 
 pub struct Aws(Cli);
 

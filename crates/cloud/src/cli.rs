@@ -64,7 +64,7 @@ impl Cli {
     /// `input` may be a secret.
     pub async fn run(&self, words: &[&str], input: &str) -> Result<String, CloudError> {
         let _permit = self.permits.acquire().await;
-let program = self.program;
+        let program = self.program;
         tracing::debug!("$ {program} {}", joinctl_model::shell::words(words));
         let mut command = Command::new(program);
         command.args(words).envs(self.environment.iter().cloned()).kill_on_drop(true);

@@ -7,14 +7,16 @@ use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use ipnet::IpNet;
 use joinctl_model::facts::Fact;
-use joinctl_model::facts::cloud::{DeadEnd, RULES, RulePeer, RuleSet, RuleSetKind, SecurityRule, Vm, VmId, VmState, usual_user};
+use joinctl_model::facts::cloud::{
+    DeadEnd, RULES, RulePeer, RuleSet, RuleSetKind, SecurityRule, Vm, VmId, VmState, usual_user,
+};
 use joinctl_model::formats::version::Version;
 use serde_json::Value;
 
+use crate::Provider;
 use crate::cli::Cli;
 use crate::error::{CloudError, ErrorKind};
 use crate::json::{items, or_gap, parsed, protocol, text};
-use crate::Provider;
 
 pub struct OpenStack(Cli);
 

@@ -27,8 +27,8 @@ use tokio::task::JoinSet;
 
 use self::leader::LeaderElection;
 use self::metrics::Metrics;
-use self::reconciler::Reconciler;
 pub use self::reconciler::AutoFix;
+use self::reconciler::Reconciler;
 use self::recorder::Recorder;
 pub use self::server::PageAccess;
 use self::shared::Shared;
@@ -95,7 +95,8 @@ fn expected_hosts(fleet: &Fleet) -> Vec<ExpectedHost> {
     let mut expected = Vec::new();
     for host in &fleet.chosen {
         if let Some(entry) = host.entry.as_ref().filter(|entry| entry.is_node || entry.is_control_plane) {
-            expected.push(ExpectedHost { name: host.name.clone(), address: entry.ip.or(host.target.host.parse().ok()) });
+            expected
+                .push(ExpectedHost { name: host.name.clone(), address: entry.ip.or(host.target.host.parse().ok()) });
         }
     }
     expected

@@ -130,7 +130,9 @@ impl Reconciler {
             Transition::Raise(finding) => {
                 (EventType::Warning, "True", condition::reason(&finding.cause), condition::message(&finding))
             }
-            Transition::Clear => (EventType::Normal, "False", "Recovered".to_owned(), "joinctl finds no blocker".to_owned()),
+            Transition::Clear => {
+                (EventType::Normal, "False", "Recovered".to_owned(), "joinctl finds no blocker".to_owned())
+            }
         };
         let time = Some(Time(Timestamp::now()));
         let condition = NodeCondition {
@@ -158,7 +160,12 @@ impl Reconciler {
         }
         let Some(admitted) = tracker.lock().admit_fix(name, cause, now()) else { return };
         if let Err(reason) = admitted {
-            return recorder.emit(&node, EventType::Warning, "FixHeldBack", &format!("{cause} was not fixed: {reason}"));
+            return recorder.emit(
+                &node,
+                EventType::Warning,
+                "FixHeldBack",
+                &format!("{cause} was not fixed: {reason}"),
+            );
         }
         let plan = Plan { node: name.clone(), steps: vec![step.clone()], ..Plan::default() };
         match runner::run(host, facts, &plan, FIX_TIMEOUT).await {

@@ -82,7 +82,8 @@ pub async fn run(shared: Arc<Shared>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
     futures::join!(
         reflect(&shared, api.all::<Node>().into_api(), config.clone()).boxed(),
-        reflect(&shared, api.namespaced::<Lease>(NODE_LEASES).into_api(), config.clone().timeout(LEASE_WATCH_SECONDS)).boxed(),
+        reflect(&shared, api.namespaced::<Lease>(NODE_LEASES).into_api(), config.clone().timeout(LEASE_WATCH_SECONDS))
+            .boxed(),
         reflect(&shared, api.all::<CertificateSigningRequest>().into_api(), config.clone()).boxed(),
         reflect(&shared, api.all::<EventObject>().into_api(), config.fields("reason=FailedCreatePodSandBox")).boxed(),
     );
@@ -106,7 +107,12 @@ async fn reflect<K: Cached>(shared: &Shared, api: Api<K>, config: watcher::Confi
 }
 
 /// Lists, and then watches until that fails. A watch that works clears `backoff`.
-async fn follow<K: Cached>(shared: &Shared, api: Api<K>, config: watcher::Config, backoff: &mut Option<Duration>) -> ApiError {
+async fn follow<K: Cached>(
+    shared: &Shared,
+    api: Api<K>,
+    config: watcher::Config,
+    backoff: &mut Option<Duration>,
+) -> ApiError {
     let mut events = watcher(api, config).boxed();
     let mut listed = Some(HashSet::new());
     loop {

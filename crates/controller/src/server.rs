@@ -73,7 +73,12 @@ fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
 }
 
-async fn authorize(State(access): State<PageAccess>, Extension(origin): Extension<Origin>, request: Request, next: Next) -> Response {
+async fn authorize(
+    State(access): State<PageAccess>,
+    Extension(origin): Extension<Origin>,
+    request: Request,
+    next: Next,
+) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     match refusal(request.uri().path(), host, origin, access) {
         None => next.run(request).await,

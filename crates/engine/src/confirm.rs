@@ -13,12 +13,20 @@ pub enum Change<'a> {
         removal: &'a RemovalPlan,
     },
     /// Each report holds a planned upgrade.
-    Upgrade { hosts: Vec<&'a HostReport>, max_unavailable: usize },
+    Upgrade {
+        hosts: Vec<&'a HostReport>,
+        max_unavailable: usize,
+    },
     /// The drain would lose pods or data that the question about the upgrade did not list.
-    DrainNewPods { host: &'a str, losses: &'a [Loss] },
+    DrainNewPods {
+        host: &'a str,
+        losses: &'a [Loss],
+    },
     Fix(&'a Offer),
     /// These nodes reach the API server only through the tunnel.
-    RemoveTunnel { users: &'a [String] },
+    RemoveTunnel {
+        users: &'a [String],
+    },
 }
 
 #[async_trait]

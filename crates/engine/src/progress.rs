@@ -17,12 +17,20 @@ pub trait Progress: Send + Sync {
 pub enum Event<'a> {
     /// Something to know that is about no one host.
     Notice(&'a str),
-    BatchStarted { hosts: usize },
+    BatchStarted {
+        hosts: usize,
+    },
     /// One more host of the batch is finished.
-    BatchAdvanced { is_broken: bool },
+    BatchAdvanced {
+        is_broken: bool,
+    },
     BatchFinished,
     /// Tasks are numbered in the order in which they start.
-    Host { task: u64, host: &'a str, update: Update<'a> },
+    Host {
+        task: u64,
+        host: &'a str,
+        update: Update<'a>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,5 +95,16 @@ impl HostProgress {
 impl Drop for HostProgress {
     fn drop(&mut self) {
         self.report(Update::Finished);
+    }
+}
+
+/// For a caller that wants only the outcomes.
+pub struct NoProgress;
+
+impl Progress for NoProgress {
+    fn report(&self, _: Event<'_>) {}
+
+    fn is_verbose(&self) -> bool {
+        false
     }
 }

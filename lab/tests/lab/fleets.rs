@@ -97,8 +97,8 @@ fn the_summary_groups_hosts_by_cause_and_a_terminal_shows_one_total() {
         two.ip
     ));
     let shown = one.spawn_on_terminal("joinctl why -i $T/hosts --parallel 7").finish();
-    shown.exits(1).says("0 of 7 hosts done").says("a1: looking");
-    let rows = shown.stdout.split("hosts done").map(|frame| frame.matches(": looking").count());
+    shown.exits(1).says("0 of 7 hosts done").says("a1: collecting facts");
+    let rows = shown.stdout.split("hosts done").map(|frame| frame.matches(": collecting facts").count());
     assert_eq!(rows.max(), Some(5), "{shown}");
     shown.says("7 hosts, all in 192.0.2.0/24: api filtered (a1, a2, a3, a4, b1 and 2 more)");
     assert_eq!(shown.stdout.matches("cannot reach the API server").count(), 1, "{shown}");

@@ -56,14 +56,10 @@ fn a_fault_shows_on_the_node_the_page_and_the_metrics_and_is_cleared_also_after_
     let codes = "for flags in '-X POST' '-H Host:other.example'; do curl -s -o /dev/null -w '%{http_code} ' $flags localhost:9464/; done";
     assert_eq!(host.desk(codes), "405 421");
 
-    // A server that is still starting refuses a watch, which then lists afresh. So it stays down until joinctl is
-    // asleep, and joinctl wakes to ask for changes from before the server's memory begins.
-    let outage = ClusterChange::new("ssh cp1 sudo pkill -STOP -x kubelet", "ssh cp1 sudo pkill -CONT -x kubelet");
     cp1("pkill -KILL -x kube-apiserver");
-    watch.expect("cannot watch").signal("STOP");
-    drop(outage);
+    watch.expect("cannot watch nodes");
     host.desk_until("kubectl get --raw /readyz");
-    watch.signal("CONT").expect("has expired");
+    watch.expect("the watch of nodes works again");
     host.sh("systemctl start kubelet");
     await_condition(host, "False");
     await_event(host, "Recovered");

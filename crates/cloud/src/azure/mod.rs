@@ -17,12 +17,12 @@ use serde_json::Value;
 pub use self::bastion::BastionTunnel;
 pub use self::login::ServicePrincipal;
 use self::login::own_folder;
-use crate::Provider;
 use self::rules::{Network, closed_by_default, guard};
+use crate::Provider;
 use crate::cli::Cli;
 use crate::error::{CloudError, ErrorKind};
-use crate::shared_calls::SharedCalls;
 use crate::json::{items, or_gap, parsed, text};
+use crate::shared_calls::SharedCalls;
 
 const COMPUTE: &str = "api-version=2024-03-01";
 const NETWORK: &str = "api-version=2023-11-01";
@@ -98,7 +98,7 @@ impl Azure {
         let (statuses, profile) = (items(&properties["instanceView"]["statuses"]), &properties["osProfile"]);
         let codes: Vec<&str> = statuses.iter().map(|status| text(&status["code"])).collect();
         let power = codes.iter().find_map(|code| code.strip_prefix("PowerState/"));
-        let failure = statuses.iter().find(|status| text(&status["code"]).starts_with("ProvisioningState/failed"));
+        let error = statuses.iter().find(|status| text(&status["code"]).starts_with("ProvisioningState/failed"));
         let state = match power {
             Some("running") => VmState::Running,
             Some("starting") => VmState::Starting,
@@ -120,7 +120,11 @@ impl Azure {
         let mut vm = Vm {
             state,
             is_off: matches!(power, Some("stopped" | "deallocated")) && !is_changing && !is_hibernated,
-            state_text: if codes.is_empty() { text(&properties["provisioningState"]).to_owned() } else { codes.join(", ") },
+            state_text: if codes.is_empty() {
+                text(&properties["provisioningState"]).to_owned()
+            } else {
+                codes.join(", ")
+            },
             fault: error.and_then(|status| status["message"].as_str()).map(str::to_owned),
             keys: keys.map(|key| ("its osProfile".to_owned(), text(&key["keyData"]).to_owned())).collect(),
             user: profile["adminUsername"]
@@ -200,7 +204,7 @@ impl Azure {
                 None => words(["az", "vm", "boot-diagnostics", "enable", "--ids", &id.id]),
             };
             let message = format!("boot diagnostics were never enabled on this VM; for its next boot, run: {enable}");
-return Err(CloudError { kind: ErrorKind::NotEnabled, message });
+            return Err(CloudError { kind: ErrorKind::NotEnabled, message });
         }
         let path = format!("{}/retrieveBootDiagnosticsData?{COMPUTE}&sasUriExpirationTimeInMinutes=5", id.id);
         let links = self.call("post", &path).await.map_err(|error| match error.kind {
@@ -212,7 +216,7 @@ return Err(CloudError { kind: ErrorKind::NotEnabled, message });
         })?;
         // The link is signed, so it must reach no command line and no message.
         let log = joinctl_reach::http::tail(text(&links["serialConsoleLogBlobUri"]), limit).await;
-let log = log.map_err(|error| anyhow::Error::new(error).root_cause().to_string());
+        let log = log.map_err(|error| anyhow::Error::new(error).root_cause().to_string());
         Ok(log.map_err(|reason| format!("its log could not be downloaded from the storage account: {reason}"))?)
     }
 }

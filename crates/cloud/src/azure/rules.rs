@@ -56,7 +56,8 @@ impl Network {
             "virtualnetwork" if is_local => vec![RulePeer::Any],
             "virtualnetwork" => {
                 // Forced tunnelling makes a gateway the way out to everything.
-                let more = self.has_gateway.then_some(if is_inbound { RulePeer::SomePrivate } else { RulePeer::Unlisted });
+                let more =
+                    self.has_gateway.then_some(if is_inbound { RulePeer::SomePrivate } else { RulePeer::Unlisted });
                 self.ranges.iter().copied().map(RulePeer::Range).chain(self.routed.clone()).chain(more).collect()
             }
             "internet" => vec![RulePeer::Internet],
@@ -140,7 +141,14 @@ pub fn guard(holder: &str, group: &Value, network: &Network, addresses: Vec<IpAd
 /// A Standard public address lets nothing in until a group allows it.
 pub fn closed_by_default(addresses: Vec<IpAddr>) -> RuleSet {
     let title = "a Standard public address with no security group".to_owned();
-    RuleSet { kind: RuleSetKind::AzureGroup, title, id: String::new(), addresses, exempt: Vec::new(), rules: Vec::new() }
+    RuleSet {
+        kind: RuleSetKind::AzureGroup,
+        title,
+        id: String::new(),
+        addresses,
+        exempt: Vec::new(),
+        rules: Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -163,7 +171,10 @@ mod tests {
         let range = |text: &str| RulePeer::Range(text.parse().unwrap());
         let outward = read(json!({"direction": "Outbound", "sourceAddressPrefix": "*", "sourcePortRange": "*",
             "destinationAddressPrefixes": ["VirtualNetwork", "Storage.WestEurope", "10.9.0.1"], "destinationPortRanges": ["22", "80-81"]}));
-        assert_eq!(outward.remote, [range("10.0.0.0/16"), range("0.0.0.0/0"), RulePeer::SomePublic, range("10.9.0.1/32")]);
+        assert_eq!(
+            outward.remote,
+            [range("10.0.0.0/16"), range("0.0.0.0/0"), RulePeer::SomePublic, range("10.9.0.1/32")]
+        );
         assert_eq!((outward.ports, outward.is_conditional), (vec![22..=22, 80..=81], false));
         for (group, parties) in [("/WEB", 1), ("/other", 0)] {
             let inward =

@@ -1,10 +1,12 @@
 //! What to collect from a host: the script that reads its facts, and the logs that `dump` saves besides.
 
-use joinctl_model::facts::host::script::{self as parts, Additions, Journal};
-use joinctl_model::facts::host::{Host, Lookup, Scope};
+mod logs;
+
+use joinctl_model::facts::host::script::{self as parts, Additions};
+use joinctl_model::facts::host::{Lookup, Scope};
 use joinctl_model::shell;
 
-use crate::bundle::Log;
+pub use self::logs::{LogSource, PlatformLog, journal_units, log_sources, platform_logs};
 use crate::platforms::{self, Collector};
 
 /// platforms.sh says what each is for.
@@ -19,7 +21,6 @@ const HOOKS: [&str; 9] = [
     "is_in_first_boot",
     "first_boot",
 ];
-const LOG_FILE_LINES: u32 = 5000;
 
 /// The script whose output `Host::from_output` reads.
 pub fn script(scope: Scope, timeout_seconds: u64) -> String {
@@ -58,36 +59,6 @@ fn function_for(collector: &Collector, hook: &str) -> Option<String> {
 fn assignment(variable: &str, words: impl Iterator<Item = impl Into<String>>) -> String {
     let words: Vec<String> = words.map(Into::into).collect();
     format!("{variable}={}\n", shell::quote(&words.join(" ")))
-}
-
-/// The units whose journals `dump` saves from a host that has them.
-pub fn journal_units() -> Vec<(&'static str, Log)> {
-    let own = parts::UNITS.iter().filter_map(|(unit, journal)| match journal {
-        Journal::None => None,
-        Journal::Service => Some((*unit, Log::Service)),
-        Journal::Boot => Some((*unit, Log::Boot)),
-    });
-    let of_platforms = platforms::ALL.iter().flat_map(|platform| platform.profile.units());
-    own.chain(of_platforms.map(|unit| (unit, Log::Service))).collect()
-}
-
-/// A log that a platform keeps outside the journal.
-pub struct PlatformLog {
-    /// Its name in a bundle.
-    pub file: &'static str,
-    pub kind: Log,
-    /// Prints it, when it is run as root.
-    pub command: String,
-}
-
-pub fn platform_logs(host: &Host) -> Vec<PlatformLog> {
-    let folders = platforms::ALL.iter().filter_map(|platform| platform.log_folders.as_ref());
-    let logs = folders.filter(|folders| host.presence(folders.sign).is_present()).map(|folders| {
-        let paths = shell::words(folders.paths);
-        let command = format!("find {paths} -type f -exec tail -v -n {LOG_FILE_LINES} {{}} + 2>/dev/null");
-        PlatformLog { file: folders.file, kind: Log::Boot, command }
-    });
-    logs.collect()
 }
 
 #[cfg(test)]

@@ -47,7 +47,11 @@ fn patterns() -> Vec<(Link, &'static str)> {
 
 static LINK_PATTERNS: LazyLock<Vec<(Link, &str)>> = LazyLock::new(patterns);
 static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
-    RegexSetBuilder::new(LINK_PATTERNS.iter().map(|(_, regex)| regex)).unicode(false).case_insensitive(true).build().ok()
+    RegexSetBuilder::new(LINK_PATTERNS.iter().map(|(_, regex)| regex))
+        .unicode(false)
+        .case_insensitive(true)
+        .build()
+        .ok()
 });
 
 /// Whether the cause can break any link, so that the link must be inferred from the line.

@@ -23,7 +23,8 @@ pub fn preflight(facts: &Facts, decision: Decision) -> Outcome {
     match decision {
         Decision::Refuse(report) => Outcome::new(OutcomeKind::Refused, report),
         Decision::Wait(finding) => {
-            let report = HostReport { host: facts.target.clone(), notes: vec![finding.summary], ..HostReport::default() };
+            let report =
+                HostReport { host: facts.target.clone(), notes: vec![finding.summary], ..HostReport::default() };
             Outcome::new(OutcomeKind::Planned, report)
         }
         Decision::Proceed(plan, report) => {

@@ -19,10 +19,13 @@ impl Offer {
     /// What became of it, given the diagnosis that followed.
     pub fn note(&self, result: &Result<(), StepError>, after: &HostReport) -> String {
         let Finding { cause, link, relations, .. } = &self.finding;
-        let is_same = |now: &Finding| now.cause == *cause && now.link == *link && now.relations.fault == relations.fault;
+        let is_same =
+            |now: &Finding| now.cause == *cause && now.link == *link && now.relations.fault == relations.fault;
         match result {
             Err(error) => format!("The fix for {cause} failed: {}", redact::text(&error.to_string())),
-            Ok(()) if after.blockers().any(is_same) => format!("The fix for {cause} was applied, and the fault remains."),
+            Ok(()) if after.blockers().any(is_same) => {
+                format!("The fix for {cause} was applied, and the fault remains.")
+            }
             Ok(()) => format!("Fixed, as a second diagnosis shows: {} ({cause}).", self.finding.headline()),
         }
     }

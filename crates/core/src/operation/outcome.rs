@@ -55,8 +55,12 @@ impl Outcome {
     /// For a host with one blocker.
     pub fn blocked(kind: OutcomeKind, host: &str, mut finding: Finding) -> Self {
         diagnose::finish(&mut finding);
-        let report =
-            HostReport { host: host.to_owned(), status: Status::Broken, findings: vec![finding], ..HostReport::default() };
+        let report = HostReport {
+            host: host.to_owned(),
+            status: Status::Broken,
+            findings: vec![finding],
+            ..HostReport::default()
+        };
         Self { kind, report }
     }
 

@@ -74,7 +74,8 @@ pub fn skip_all(outcomes: &mut [Outcome], reason: &str) {
 }
 
 fn not_upgraded(kind: OutcomeKind, planned: &HostReport, reason: &str) -> Outcome {
-    Outcome::stopped(kind, &planned.host, &[], &format!("it was not upgraded: {reason}")).with_node(planned.node.clone())
+    Outcome::stopped(kind, &planned.host, &[], &format!("it was not upgraded: {reason}"))
+        .with_node(planned.node.clone())
 }
 
 #[derive(Debug, Default)]

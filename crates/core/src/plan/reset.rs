@@ -27,7 +27,9 @@ pub(super) fn step(context: &HostContext, host: &Host, reason: Reason) -> Step {
     }
     let mut files_elsewhere = Vec::new();
     let elsewhere: Vec<&String> = own_files.iter().filter(|path| !path.starts_with("/etc/kubernetes/")).collect();
-    if !elsewhere.is_empty() && (host.kubeadm().control_plane_sign().is_some() || host.presence(JOINING_MARK).is_present()) {
+    if !elsewhere.is_empty()
+        && (host.kubeadm().control_plane_sign().is_some() || host.presence(JOINING_MARK).is_present())
+    {
         files_elsewhere.extend(elsewhere.into_iter().map(String::as_str));
     }
     let configs = pod_network::configs(context, host);

@@ -20,8 +20,9 @@ impl ApprovalQueue {
     /// Requests that were never checked come first, so that a pile of refused ones cannot hold up a renewal.
     pub fn next_batch(&mut self, cache: &Cache, now: i64) -> Vec<PendingCsr> {
         let serving = cache.pending_csrs().filter(|pending| pending.csr.signer == SERVING_SIGNER);
-        let mut queue: Vec<(i64, &PendingCsr)> =
-            serving.map(|pending| (self.last_checked.get(&pending.uid).copied().unwrap_or_default(), pending)).collect();
+        let mut queue: Vec<(i64, &PendingCsr)> = serving
+            .map(|pending| (self.last_checked.get(&pending.uid).copied().unwrap_or_default(), pending))
+            .collect();
         queue.sort_by_key(|(last_checked, _)| *last_checked);
         let mut batch = Vec::new();
         self.last_checked.clear();

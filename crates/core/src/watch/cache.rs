@@ -110,8 +110,9 @@ impl Cache {
         if csr.state != CsrState::Pending || ![CLIENT_SIGNER, SERVING_SIGNER].contains(&csr.signer.as_str()) {
             return;
         }
-        let node =
-            csr.contents().and_then(|contents| contents.common_names.first()?.strip_prefix("system:node:")?.parse().ok());
+        let node = csr
+            .contents()
+            .and_then(|contents| contents.common_names.first()?.strip_prefix("system:node:")?.parse().ok());
         self.csrs.insert(csr.name.clone(), PendingCsr { csr, uid, node, first_seen });
     }
 

@@ -107,18 +107,20 @@ impl NodeState {
 
     /// A cause that is only possible does not replace a published one.
     fn is_news(&self, finding: &Finding) -> bool {
-        self.published.as_ref().is_none_or(|cause| *cause != finding.cause && finding.confidence != Confidence::Possible)
+        self.published
+            .as_ref()
+            .is_none_or(|cause| *cause != finding.cause && finding.confidence != Confidence::Possible)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::condition::reason;
     use crate::causes::Cause;
     use crate::causes::kubelet::stopped;
     use crate::causes::net::filtered;
     use crate::causes::node::not_ready;
+    use crate::watch::condition::reason;
 
     fn report(found: Option<(&Cause, Confidence)>) -> HostReport {
         let findings: Vec<_> =

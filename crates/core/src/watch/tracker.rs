@@ -127,7 +127,8 @@ impl Tracker {
     fn summary(&self, name: &str) -> NodeSummary {
         let node = self.cache.nodes().get(name);
         let state = self.states.get(name);
-        let published = state.and_then(|state| state.published.as_deref()).or_else(|| condition::published_cause(node?));
+        let published =
+            state.and_then(|state| state.published.as_deref()).or_else(|| condition::published_cause(node?));
         // A node can write its own conditions, and its words must not become a metric's label.
         let cause = published.and_then(causes::find).map(|cause| cause.name);
         let status = if cause.is_some() {

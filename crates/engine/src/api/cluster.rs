@@ -58,7 +58,7 @@ struct ForDiagnosis {
     leases: Vec<HeldLease>,
     /// Known to have none of Kubernetes' own kind.
     lacks_network_policies: bool,
-    runs_rancher: bool,
+    runs_management_server: Option<bool>,
 }
 
 fn held(lease: &Lease, now: i64) -> Option<HeldLease> {
@@ -109,7 +109,11 @@ impl ApiClient {
         let diagnosis = async {
             if query.is_for_diagnosis { self.for_diagnosis(clock_offset).await } else { ForDiagnosis::default() }
         };
-        let ((config_maps, nodes, csrs, tokens, daemon_sets), (controller_renewed, service, api_addresses, diagnosis), lacks) = futures::join!(
+        let (
+            (config_maps, nodes, csrs, tokens, daemon_sets),
+            (controller_renewed, service, api_addresses, diagnosis),
+            lacks,
+        ) = futures::join!(
             futures::future::join5(config_maps, nodes, self.csrs(), self.tokens(), self.daemon_sets()),
             futures::future::join4(self.controller_renewed(), self.service(), self.api_addresses(), diagnosis),
             futures::future::join(self.operator_lacks(&query.rights), self.bootstrap_lacks()),
@@ -135,7 +139,7 @@ impl ApiClient {
             daemon_sets: daemon_sets.map_err(String::from),
             controller_renewed,
             has_network_policies: !diagnosis.lacks_network_policies,
-            runs_rancher: diagnosis.runs_rancher,
+            runs_management_server: diagnosis.runs_management_server,
             service,
             api_addresses,
             operator_lacks,
@@ -160,7 +164,10 @@ impl ApiClient {
         let info: Value = serde_json::from_slice(&body).unwrap_or_default();
         let Some(version) = info["gitVersion"].as_str() else {
             let code = head.status.as_u16();
-            return Err(ApiError::Status { code, message: format!("it answers HTTP {code}, and no Kubernetes version") });
+            return Err(ApiError::Status {
+                code,
+                message: format!("it answers HTTP {code}, and no Kubernetes version"),
+            });
         };
         let date = head.headers.get("date").and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
         // The header has whole seconds.
@@ -202,20 +209,21 @@ impl ApiClient {
 
     async fn for_diagnosis(&self, clock_offset: i64) -> ForDiagnosis {
         let other_leases = ListParams::default().fields(&format!("metadata.namespace!={NODE_LEASES}"));
-        let (rancher, deployments, leases, policies) = futures::join!(
-            async { self.namespaced::<Deployment>("cattle-system").get("rancher").await },
+        let (runs_management_server, deployments, leases, policies) = futures::join!(
+            self.runs_management_server(),
             async { self.namespaced::<Deployment>(KUBE_SYSTEM).list_all().await },
             async { self.all::<Lease>().list(&other_leases).await },
             async { self.all::<PartialObjectMeta<NetworkPolicy>>().list(&ListParams::default().limit(1)).await },
         );
-        let is_running = |deployment: &&Deployment| deployment.spec.as_ref().is_none_or(|spec| spec.replicas != Some(0));
+        let is_running =
+            |deployment: &&Deployment| deployment.spec.as_ref().is_none_or(|spec| spec.replicas != Some(0));
         let running = deployments.iter().flatten().filter(is_running);
         let now = clock::now().saturating_add(clock_offset);
         ForDiagnosis {
             deployments: running.map(|deployment| format!("{KUBE_SYSTEM}/{}", deployment.name_any())).collect(),
             leases: leases.iter().flatten().filter_map(|lease| held(lease, now)).collect(),
             lacks_network_policies: policies.is_ok_and(|found| found.is_empty()),
-            runs_rancher: rancher.is_ok(),
+            runs_management_server,
         }
     }
 }

@@ -97,7 +97,11 @@ impl ApiClient {
         self
     }
 
-    async fn from_kubeconfig(mut file: Kubeconfig, context: Option<String>, via: Option<ApiVia>) -> anyhow::Result<Self> {
+    async fn from_kubeconfig(
+        mut file: Kubeconfig,
+        context: Option<String>,
+        via: Option<ApiVia>,
+    ) -> anyhow::Result<Self> {
         let (context, own_proxy) = choose_context(&file, context)?;
         let unusable = || format!("cannot use the context {context}");
         kubeconfig::check_credentials(&mut file, &context).with_context(unusable)?;
@@ -126,8 +130,11 @@ impl ApiClient {
 /// Returns the context's name, and its cluster's `proxy-url`.
 fn choose_context(file: &Kubeconfig, wanted: Option<String>) -> anyhow::Result<(String, Option<String>)> {
     let names: Vec<&str> = file.contexts.iter().map(|context| context.name.as_str()).collect();
-    let choices =
-        if names.is_empty() { "it has none".to_owned() } else { format!("choose one of {} with --context", names.join(", ")) };
+    let choices = if names.is_empty() {
+        "it has none".to_owned()
+    } else {
+        format!("choose one of {} with --context", names.join(", "))
+    };
     let Some(name) = wanted.or(file.current_context.clone()).filter(|name| !name.is_empty()) else {
         bail!("the kubeconfig has no current context; {choices}")
     };
@@ -141,8 +148,9 @@ fn choose_context(file: &Kubeconfig, wanted: Option<String>) -> anyhow::Result<(
 
 /// The same choice as kubectl's, which reads NO_PROXY by Go's rules.
 fn proxy_from_environment(url: &str) -> Option<String> {
-    let variables: Vec<(String, String)> =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect();
+    let variables: Vec<(String, String)> = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect();
     let assignments = variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     ProxyEnv::from_assignments(assignments).proxy_for(url)
 }

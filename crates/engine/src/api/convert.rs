@@ -25,8 +25,8 @@ pub fn renewal(lease: &Lease) -> Option<facts::LeaseRenewal> {
 
 pub fn node(node: Node) -> facts::Node {
     let meta = node.metadata;
-let spec = node.spec.unwrap_or_default();
-let status = node.status.unwrap_or_default();
+    let spec = node.spec.unwrap_or_default();
+    let status = node.status.unwrap_or_default();
     let info = status.node_info.unwrap_or_default();
     let addresses = |kind: &str| {
         status
@@ -84,8 +84,8 @@ let status = node.status.unwrap_or_default();
 
 pub fn pod(pod: Pod) -> facts::Pod {
     let meta = pod.metadata;
-let spec = pod.spec.unwrap_or_default();
-let status = pod.status.unwrap_or_default();
+    let spec = pod.spec.unwrap_or_default();
+    let status = pod.status.unwrap_or_default();
     let holds = |kind: &str| {
         status.conditions.iter().flatten().any(|condition| condition.type_ == kind && condition.status == "True")
     };
@@ -138,7 +138,7 @@ fn proxy_server(container: &Container) -> Option<String> {
     let words = container.command.iter().chain(&container.args).flatten().flat_map(|word| word.split(['=', ' ']));
     let after = |flag: &str| words.clone().skip_while(|word| *word != flag).nth(1);
     let host = after("--proxy-server-host")?;
-let port = after("--proxy-server-port").unwrap_or("8091");
+    let port = after("--proxy-server-port").unwrap_or("8091");
     Some(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
 }
 

@@ -82,7 +82,12 @@ where
         self.patch_with(name, &PatchParams::default(), &Patch::Strategic(patch)).await
     }
 
-    pub(super) async fn patch_with(&self, name: &str, params: &PatchParams, patch: &Patch<Value>) -> Result<K, ApiError> {
+    pub(super) async fn patch_with(
+        &self,
+        name: &str,
+        params: &PatchParams,
+        patch: &Patch<Value>,
+    ) -> Result<K, ApiError> {
         self.client.send(REQUEST_TIMEOUT, &|| self.api.patch(name, params, patch).boxed()).await
     }
 

@@ -113,7 +113,7 @@ impl ApiClient {
         query: &ClusterQuery,
         mut nodes: Option<Vec<Node>>,
         timeout: Duration,
-progress: &dyn Progress,
+        progress: &dyn Progress,
     ) -> Fact<Cluster> {
         let started = Instant::now();
         let mut is_announced = false;
@@ -143,7 +143,7 @@ progress: &dyn Progress,
             }
             if !std::mem::replace(&mut is_announced, true) {
                 let notice = format!("waiting for the API server {}, which may be restarting", self.server);
-progress.report(Event::Notice(&notice));
+                progress.report(Event::Notice(&notice));
             }
             sleep(RETRY_INTERVAL * 2).await;
         }

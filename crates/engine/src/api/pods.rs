@@ -65,7 +65,8 @@ impl ApiClient {
         let pods = self.namespaced::<PodObject>(namespace).list(&ListParams::default().labels(selector)).await?;
         let mut logs = Vec::new();
         for pod in pods.iter().filter(|pod| has_log(pod)).take(MAX_REPLICAS) {
-            let params = LogParams { container: main_container(pod), limit_bytes: Some(MAX_LOG_BYTES), ..window.clone() };
+            let params =
+                LogParams { container: main_container(pod), limit_bytes: Some(MAX_LOG_BYTES), ..window.clone() };
             logs.push(self.pod_log(namespace, pod.name_any(), params, LOG_TIMEOUT));
         }
         Ok(try_join_all(logs).await?.concat())

@@ -53,7 +53,12 @@ impl ApiClient {
     }
 
     /// The first policy with each scope.
-    async fn policies_of_kind(&self, group: &str, versions: Vec<String>, plural: &str) -> Result<Vec<Policy>, ApiError> {
+    async fn policies_of_kind(
+        &self,
+        group: &str,
+        versions: Vec<String>,
+        plural: &str,
+    ) -> Result<Vec<Policy>, ApiError> {
         let params = ListParams::default().limit(MAX_OF_A_KIND);
         for version in versions {
             // A listing needs no kind.

@@ -60,7 +60,8 @@ impl ApiClient {
 
     /// A record of an earlier Node of that name does not count.
     pub async fn node_record(&self, name: &str) -> Result<Option<NodeRecord>, ApiError> {
-        let (object, node) = futures::join!(async { self.records().get_opt(&record::name(name)).await }, self.node(name));
+        let (object, node) =
+            futures::join!(async { self.records().get_opt(&record::name(name)).await }, self.node(name));
         let (Some(object), Some(node)) = (object?, node?) else { return Ok(None) };
         if object.owner_references().first().is_none_or(|owner| owner.uid != node.uid) {
             return Ok(None);

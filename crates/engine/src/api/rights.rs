@@ -2,7 +2,10 @@
 
 use futures::future::join_all;
 use joinctl_model::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
 use k8s_openapi::api::rbac::v1 as rbac;
 use kube::api::ObjectMeta;
 
@@ -147,7 +150,11 @@ impl ApiClient {
         }
         let binding = rbac::ClusterRoleBinding {
             metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
-            role_ref: rbac::RoleRef { api_group: RBAC.to_owned(), kind: "ClusterRole".to_owned(), name: role.to_owned() },
+            role_ref: rbac::RoleRef {
+                api_group: RBAC.to_owned(),
+                kind: "ClusterRole".to_owned(),
+                name: role.to_owned(),
+            },
             subjects: Some(vec![group]),
         };
         bindings.create(&binding).await.map(drop)

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use joinctl_model::facts::cluster::{BOOTSTRAP_GROUP, Token};
 use joinctl_model::formats::certs::sha256_hex;
 use k8s_openapi::api::core::v1::Secret;
-use secrecy::{ExposeSecret, SecretString};
 use kube::api::{ListParams, ObjectMeta};
+use secrecy::{ExposeSecret, SecretString};
 
 use super::{ApiClient, ApiError, KUBE_SYSTEM, convert, managed_by_joinctl};
 use crate::random::random_word;
@@ -36,7 +36,12 @@ impl NewToken {
 
 impl ApiClient {
     /// `expires` is by the API server's clock. A later run deletes a token that was left for `node`.
-    pub(crate) async fn create_token(&self, token: &NewToken, expires: i64, node: Option<&str>) -> Result<(), ApiError> {
+    pub(crate) async fn create_token(
+        &self,
+        token: &NewToken,
+        expires: i64,
+        node: Option<&str>,
+    ) -> Result<(), ApiError> {
         // RFC 3339 has no year after 9999.
         let expiration = SystemTime::UNIX_EPOCH + Duration::from_secs(expires.clamp(0, 253_402_300_799).unsigned_abs());
         let data = [
@@ -67,7 +72,7 @@ impl ApiClient {
 
     pub(super) async fn tokens(&self) -> Result<Vec<Token>, ApiError> {
         let params = ListParams::default().fields(&format!("type={KIND}"));
-let secrets = self.namespaced::<Secret>(KUBE_SYSTEM).list(&params).await?;
+        let secrets = self.namespaced::<Secret>(KUBE_SYSTEM).list(&params).await?;
         Ok(secrets.iter().map(without_secret).collect())
     }
 }

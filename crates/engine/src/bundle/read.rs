@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use joinctl_model::facts::Facts;
 use serde::Deserialize;
 
-use super::{FACTS, FORMAT, MANIFEST, Manifest, ItemState, VERSION};
+use super::{FACTS, FORMAT, ItemState, MANIFEST, Manifest, VERSION};
 
 const MIB: u64 = 1 << 20;
 const MAX_MANIFEST_BYTES: u64 = 16 * MIB;

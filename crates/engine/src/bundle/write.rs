@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Content, Entry, FACTS, FORMAT, Item, MANIFEST, Manifest, Missing, ItemState, VERSION};
+use super::{Content, Entry, FACTS, FORMAT, Item, ItemState, MANIFEST, Manifest, Missing, VERSION};
 use crate::clock;
 
 pub struct Writer {

@@ -91,8 +91,10 @@ impl Controllers {
             found.push((ControllerRole::Provider, provider(&all, "infrastructure-", infrastructure).cloned()));
         }
         let names = machine.names();
-        let reads: Vec<_> =
-            found.iter().filter_map(|(role, deployment)| Some(self.describe(*role, deployment.as_ref()?, &names))).collect();
+        let reads: Vec<_> = found
+            .iter()
+            .filter_map(|(role, deployment)| Some(self.describe(*role, deployment.as_ref()?, &names)))
+            .collect();
         machine.controllers = join_all(reads).await;
     }
 
@@ -124,6 +126,8 @@ impl Controllers {
 
     pub fn logs(&self) -> Vec<(String, Fact<String>)> {
         let logs = self.logs.lock();
-        logs.iter().filter_map(|(name, log)| Some((name.clone(), log.get()?.clone().map(Arc::unwrap_or_clone)))).collect()
+        logs.iter()
+            .filter_map(|(name, log)| Some((name.clone(), log.get()?.clone().map(Arc::unwrap_or_clone))))
+            .collect()
     }
 }

@@ -127,7 +127,9 @@ impl ManagementCluster {
         let found = self.discovery.get(group, kind, namespace, name).await.map_err(String::from);
         if let Ok(Some(object)) = &found {
             // A bootstrap config's spec holds files and commands, with any secret in them.
-            self.referred.lock().push(json!({"kind": kind, "metadata": object["metadata"], "status": object["status"]}));
+            self.referred
+                .lock()
+                .push(json!({"kind": kind, "metadata": object["metadata"], "status": object["status"]}));
         }
         Some(found.map(|found| found.map(|found| capi::object(kind, &found))))
     }

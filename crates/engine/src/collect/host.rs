@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, StreamExt};
 use joinctl_core::diagnose::next_probes;
-use joinctl_model::facts::host::{Host, Scope};
+use joinctl_model::facts::host::{Host, Scope, Section};
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::facts::ssh::SshAttempt;
 use joinctl_model::facts::{Fact, Facts, Intent, Purpose};
@@ -136,7 +135,7 @@ impl<'a> HostCollector<'a> {
             let host = read_host(vantage, scope, User::Root, FIRST_READ_SECONDS).await;
             let is_slow = match &host {
                 Ok(read) if read.coverage().is_whole() => return HostRead { host, time },
-                Ok(read) => !read.has_section("paths") || read.unfinished.len() > MAX_HUNG_SECTIONS,
+                Ok(read) => !read.has_section(Section::Paths) || read.unfinished.len() > MAX_HUNG_SECTIONS,
                 Err(_) => true,
             };
             self.is_slow.store(is_slow, Ordering::Relaxed);

@@ -73,7 +73,12 @@ impl Connection {
     }
 }
 
-pub async fn connect(transport: &Transport, host: &HostRef, cluster: ClusterRead, progress: &HostProgress) -> Connection {
+pub async fn connect(
+    transport: &Transport,
+    host: &HostRef,
+    cluster: ClusterRead,
+    progress: &HostProgress,
+) -> Connection {
     let (connector, boot_timeout) = match transport {
         Transport::Ssh { connector, boot_timeout } => (connector, boot_timeout),
         Transport::Local => return Connection::local(),

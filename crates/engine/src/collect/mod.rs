@@ -98,7 +98,8 @@ impl Collector {
         let Context { api, progress, .. } = self.cx.clone();
         let query = self.options.query.clone();
         let timeout = self.options.api_timeout;
-        let read = async move { api?.read_cluster_when_up(&query, watched_nodes, timeout, &*progress).await.map(Arc::new) };
+        let read =
+            async move { api?.read_cluster_when_up(&query, watched_nodes, timeout, &*progress).await.map(Arc::new) };
         let read = read.boxed().shared();
         *self.latest.lock() = Some((Instant::now(), read.clone()));
         read

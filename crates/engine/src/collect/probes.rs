@@ -61,7 +61,7 @@ impl HostCollector<'_> {
             Probe::Policies => ProbeResult::Policies(api()?.network_policies().await?),
             Probe::FarPods => ProbeResult::Pods(api()?.pods_to_dial().await?),
             Probe::PodsOf { app } => ProbeResult::Pods(api()?.pods_of_app(app).await?),
-            Probe::RancherLog => ProbeResult::Output(api()?.rancher_refusals().await?),
+            Probe::ServerLog => ProbeResult::Output(api()?.management_server_refusals().await?),
             _ => self.run_probe_script(probe).await?,
         })
     }

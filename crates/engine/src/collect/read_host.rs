@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use joinctl_model::facts::Fact;
-use joinctl_model::facts::host::{self, Host, Scope};
+use joinctl_model::facts::host::{Host, Scope};
 use joinctl_reach::{Exec, ExecError, Vantage};
 
 const MAX_OUTPUT_BYTES: usize = 24 << 20;
@@ -20,7 +20,7 @@ pub async fn read_host(host: &dyn Vantage, scope: Scope, user: User, seconds: u6
     let exec = Exec {
         as_root: user == User::Root,
         max_output: MAX_OUTPUT_BYTES,
-        ..Exec::new(host::script(scope, seconds)).deadline(Duration::from_secs(seconds + 3))
+        ..Exec::new(joinctl_core::collect::script(scope, seconds)).deadline(Duration::from_secs(seconds + 3))
     };
     let output = match host.exec(exec).await {
         Ok(output) | Err(ExecError::TimedOut { partial: output }) => output,

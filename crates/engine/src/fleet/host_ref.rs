@@ -71,8 +71,9 @@ impl HostRef {
             let reason = format!("{} is this machine, so --offline has no other machine to download on", entry.name);
             return Err(Error::Invalid(reason));
         }
-        let invalid =
-            |variable: &str, rule: String| Error::Invalid(format!("{}: {variable} of {}: {rule}", entry.origin, entry.name));
+        let invalid = |variable: &str, rule: String| {
+            Error::Invalid(format!("{}: {variable} of {}: {rule}", entry.origin, entry.name))
+        };
         for (key, value) in &entry.labels {
             if given.labels.keys().all(|given| given.as_str() != key) {
                 let label: Label = format!("{key}={value}").parse().map_err(|rule| invalid("node_labels", rule))?;

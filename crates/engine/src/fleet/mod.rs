@@ -77,7 +77,8 @@ impl Fleet {
         self.chosen.retain(|host| {
             let is_node = host.entry.as_ref().is_none_or(|entry| entry.is_node || entry.is_control_plane);
             if !is_node {
-                let notice = format!("{}: left out, since it is in neither kube_node nor kube_control_plane", host.name);
+                let notice =
+                    format!("{}: left out, since it is in neither kube_node nor kube_control_plane", host.name);
                 progress.report(Event::Notice(&notice));
             }
             is_node
@@ -156,11 +157,10 @@ fn check(chosen: &[&InventoryEntry], access: Access, progress: &dyn Progress) ->
     }
     for unread in chosen.iter().flat_map(|entry| &entry.unread).collect::<BTreeSet<_>>() {
         let notice = format!("Going on without {unread}, which is encrypted with Ansible Vault. {GIVE_PASSWORD}.");
-progress.report(Event::Notice(&notice));
+        progress.report(Event::Notice(&notice));
     }
     for contradiction in chosen.iter().filter_map(|entry| local::contradiction(entry)) {
-progress.report(Event::Notice(&contradiction));
-}
+        progress.report(Event::Notice(&contradiction));
+    }
     Ok(())
 }
-

@@ -39,9 +39,9 @@ fn read_all(files: &[PathBuf]) -> anyhow::Result<Vec<String>> {
 
 fn contents(file: &Path) -> anyhow::Result<String> {
     if !file.exists() {
-return Ok(String::new());
-}
-Ok(joinctl_model::text::decode(&text_file::bytes(file, MAX_BYTES)?)?)
+        return Ok(String::new());
+    }
+    Ok(joinctl_model::text::decode(&text_file::bytes(file, MAX_BYTES)?)?)
 }
 
 impl Destination {
@@ -95,7 +95,9 @@ impl Destination {
             let mode = copy_access(&old, new.as_file())?;
             if mode != old.mode() & 0o777 {
                 let file = self.file.display();
-                progress.report(Event::Notice(&format!("{file} now has mode {mode:04o}, because it holds the admin's key.")));
+                progress.report(Event::Notice(&format!(
+                    "{file} now has mode {mode:04o}, because it holds the admin's key."
+                )));
             }
         }
         new.persist(&self.file)?;
@@ -143,7 +145,10 @@ mod tests {
             // Only root can do this, and anyone else tests with their own IDs.
             let _ = std::os::unix::fs::chown(&file, Some(1234), Some(5678));
             let old = fs::metadata(&file).unwrap();
-            Destination::check(std::slice::from_ref(&file)).unwrap().add(ADMIN, "new").unwrap();
+            Destination::check(std::slice::from_ref(&file))
+                .unwrap()
+                .add(ADMIN, "new", &crate::progress::NoProgress)
+                .unwrap();
             assert!(fs::read_to_string(&file).unwrap().contains("a.test"));
             for written in [folder.path().join("config.joinctl-backup-1"), file] {
                 let new = fs::metadata(written).unwrap();
@@ -156,7 +161,10 @@ mod tests {
     fn a_new_kubeconfig_is_private() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("config");
-        Destination::check(std::slice::from_ref(&file)).unwrap().add(ADMIN, "new").unwrap();
+        Destination::check(std::slice::from_ref(&file))
+            .unwrap()
+            .add(ADMIN, "new", &crate::progress::NoProgress)
+            .unwrap();
         assert_eq!(fs::metadata(file).unwrap().mode() & 0o777, 0o600);
     }
 }

@@ -78,7 +78,7 @@ impl Download {
 
 async fn save(client: &reqwest::Client, url: &str, state: &watch::Sender<State>) -> anyhow::Result<()> {
     let mut response = joinctl_reach::http::get(client, url).await?;
-let file = Arc::new(tempfile::tempfile()?);
+    let file = Arc::new(tempfile::tempfile()?);
     let kept = response.headers().iter().filter(|(name, _)| KEPT_HEADERS.contains(&name.as_str()));
     let head = Head {
         status: response.status(),

@@ -11,9 +11,9 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use hyper_util::rt::TokioIo;
+use joinctl_model::spec::Egress;
 use joinctl_model::step::AllowedDownloads;
 use joinctl_reach::RemoteForward;
-use joinctl_model::spec::Egress;
 use joinctl_reach::http::is_loopback;
 use parking_lot::Mutex;
 use reqwest::Url;
@@ -105,7 +105,7 @@ impl ProxyServer {
         };
         outcome.unwrap_or_else(|(status, reason)| {
             let mut failures = self.failures.lock();
-if failures.len() < MAX_FAILURES {
+            if failures.len() < MAX_FAILURES {
                 failures.insert(reason);
             }
             let mut response = Response::new(full_body(""));
@@ -120,7 +120,8 @@ if failures.len() < MAX_FAILURES {
         let (status, mut headers, chunks) = (head.status, head.headers.clone(), download.body(head));
         let path = url.split('?').next().unwrap_or_default();
         let body = if path.contains("/mirrorlist") || path.ends_with("/metalink") {
-            let list: Vec<Bytes> = chunks.take(MAX_LIST_CHUNKS).try_collect().await.map_err(|error| error.to_string())?;
+            let list: Vec<Bytes> =
+                chunks.take(MAX_LIST_CHUNKS).try_collect().await.map_err(|error| error.to_string())?;
             let (text, origins) = redirected(&String::from_utf8_lossy(&list.concat()), &self.base);
             self.origins.lock().extend(origins);
             headers.remove("content-length");
@@ -168,11 +169,11 @@ mod tests {
     #[test]
     fn a_host_gets_only_its_own_repositories() {
         let egress = Egress { offline: true, ..Egress::default() };
-let cache = DownloadCache::for_hosts([&egress].into_iter()).unwrap().unwrap();
+        let cache = DownloadCache::for_hosts([&egress].into_iter()).unwrap().unwrap();
         let origins = ["https://a.example", "http://127.0.0.1:81"].map(str::to_owned).into();
         let server = ProxyServer::new(
             cache,
-egress,
+            egress,
             &AllowedDownloads { origins, registries: ["docker.io".to_owned()].into(), ..AllowedDownloads::default() },
             1,
         );

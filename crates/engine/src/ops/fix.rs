@@ -46,7 +46,8 @@ async fn fix_host(cx: &Context, host: &HostCollector<'_>, intent: &Intent) -> Ho
         if !cx.confirm(Change::Fix(&offer)).await {
             continue;
         }
-        let plan = Plan { node: HostContext::new(&facts).node_name(), steps: vec![offer.step.clone()], ..Plan::default() };
+        let plan =
+            Plan { node: HostContext::new(&facts).node_name(), steps: vec![offer.step.clone()], ..Plan::default() };
         let (ran, result) = runner::run(host, &facts, &plan, STEP_TIMEOUT).await;
         steps.extend(ran.steps);
         let timeout = if result.is_ok() { SETTLE_TIMEOUT } else { Duration::ZERO };

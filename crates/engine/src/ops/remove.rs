@@ -111,7 +111,8 @@ impl HostRemoval<'_> {
                 Next::Ask => {
                     let cluster = facts.cluster.as_ref().map_or("the cluster", |cluster| &cluster.context);
                     if !cx.confirm(Change::Remove { cluster, removal: &removal }).await {
-                        return Outcome::declined(&self.host.host.name, self.state.steps()).with_node(removal.report.node);
+                        return Outcome::declined(&self.host.host.name, self.state.steps())
+                            .with_node(removal.report.node);
                     }
                     self.state.agree(&removal);
                     // The question may have waited for hours, so the plan is made again.
@@ -144,7 +145,9 @@ impl HostRemoval<'_> {
                 Removal::Undecided { timeout, .. } if waited < timeout => {
                     "the machine cannot be reached; waiting to see whether its kubelet still renews its Lease"
                 }
-                Removal::Busy(_) if waited < self.run.config.drain_timeout => "waiting for another run's step to end on it",
+                Removal::Busy(_) if waited < self.run.config.drain_timeout => {
+                    "waiting for another run's step to end on it"
+                }
                 Removal::Busy(report) => return Err(Outcome::new(OutcomeKind::TimedOut, report)),
                 Removal::Refuse(report) | Removal::Undecided { refusal: report, .. } => {
                     return Err(Outcome::new(OutcomeKind::Refused, report));

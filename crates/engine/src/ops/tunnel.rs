@@ -12,8 +12,8 @@ use joinctl_model::facts::cluster::Cluster;
 use joinctl_model::facts::host::Host;
 use joinctl_model::facts::{Facts, Intent, Purpose};
 use joinctl_model::report::{HostReport, Status, StepReport, StepState};
-use joinctl_model::spec::tunnel::{Ends, RECORDS, USUAL_PORT};
 use joinctl_model::spec::Tunnel;
+use joinctl_model::spec::tunnel::{Ends, RECORDS, USUAL_PORT};
 use joinctl_model::step::{Plan, Step, StepError};
 use joinctl_reach::{Exec, Local, Target, Vantage};
 use tokio::time::{Instant, sleep};
@@ -64,7 +64,8 @@ impl TunnelConfig {
 
 /// The tunnel on `proxy`, for nodes to use. One of which the cluster has no record is taken at its word.
 pub(super) async fn for_nodes(cluster: &Cluster, Target { host, port, .. }: &Target) -> Result<Tunnel, Error> {
-    let known = recorded(cluster, Some(host), *port).into_iter().min_by_key(|tunnel| tunnel.listen.port() != USUAL_PORT);
+    let known =
+        recorded(cluster, Some(host), *port).into_iter().min_by_key(|tunnel| tunnel.listen.port() != USUAL_PORT);
     if let Some(known) = known {
         return Ok(known);
     }
@@ -171,7 +172,9 @@ async fn open(cx: &Context) -> Result<(Collector, Arc<Cluster>), Error> {
     let collector = Collector::new(cx.clone(), CollectOptions::default());
     match collector.read_cluster().await {
         Ok(cluster) => Ok((collector, cluster)),
-        Err(reason) => Err(Error::ClusterUnreadable(format!("{reason}. `joinctl why NODE` checks a tunnel's legs without it"))),
+        Err(reason) => {
+            Err(Error::ClusterUnreadable(format!("{reason}. `joinctl why NODE` checks a tunnel's legs without it")))
+        }
     }
 }
 

@@ -68,7 +68,8 @@ impl Runner<'_> {
                 self.state.lock().temporaries.retain(|other| other.object != temporary.object);
             } else {
                 let object = temporary.object;
-                notes.push(format!("{object} could not be deleted. It expires by itself, and the next run deletes it."));
+                notes
+                    .push(format!("{object} could not be deleted. It expires by itself, and the next run deletes it."));
             }
         }
         notes

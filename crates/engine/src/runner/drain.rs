@@ -116,7 +116,8 @@ impl Runner<'_> {
         let api = self.api()?;
         let mut deletions = Vec::new();
         for Pod { namespace, name, uid, .. } in pods {
-            deletions.push(async move { api.namespaced::<PodObject>(namespace).delete_by_uid(name, uid, Some(0)).await });
+            deletions
+                .push(async move { api.namespaced::<PodObject>(namespace).delete_by_uid(name, uid, Some(0)).await });
         }
         Ok(join_all(deletions).await.into_iter().collect::<Result<(), _>>()?)
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
-use joinctl_core::steps::remote::{self, Run, StepProgress};
+use joinctl_core::steps::remote::{self, Cleanup, Mark, Run, StepProgress};
 use joinctl_model::facts::Facts;
 use joinctl_model::loss::Loss;
 use joinctl_model::report::{StepReport, StepState};
@@ -131,7 +131,8 @@ impl<'a> Runner<'a> {
         };
         let Some(host_facts) = host_facts else { return Ok(runner) };
         let (last_run, _) = host_facts.lock();
-        let output = runner.exec(runner.run.lock(last_run, runner.verifies_node())).await?;
+        let mark = if runner.verifies_node() { Mark::Unfinished } else { Mark::Nothing };
+        let output = runner.exec(runner.run.lock(last_run, mark)).await?;
         match output.status {
             0 => Ok(runner),
             remote::BUSY => Err(StepError::LockLost),
@@ -164,8 +165,10 @@ impl<'a> Runner<'a> {
     }
 
     pub async fn finish(self, result: &Result<(), StepError>) -> RunReport {
-        let was_joining = self.failed_step() == Some(StepKind::Join);
-        let unlock = self.run.unlock(was_joining, result.is_ok() && self.verifies_node());
+        let unlock = self.run.unlock(Cleanup {
+            abandons_join: self.failed_step() == Some(StepKind::Join),
+            clears_unfinished: result.is_ok() && self.verifies_node(),
+        });
         let (left_behind, _) = futures::join!(self.clean_up(), timeout(CLEANUP_TIMEOUT, self.exec(unlock)));
         RunReport { left_behind, ..self.state.into_inner().report }
     }

@@ -80,13 +80,21 @@ impl Runner<'_> {
 /// On the pod network, and within the restricted Pod Security standard.
 fn test_pod(name: &str, node: &str, image: &str, timeout: Duration) -> Pod {
     let resources = |cpu: &str, memory: &str| {
-        Some([("cpu", cpu), ("memory", memory)].map(|(name, amount)| (name.to_owned(), Quantity(amount.to_owned()))).into())
+        Some(
+            [("cpu", cpu), ("memory", memory)]
+                .map(|(name, amount)| (name.to_owned(), Quantity(amount.to_owned())))
+                .into(),
+        )
     };
     let container = Container {
         name: "pause".to_owned(),
         image: Some(image.to_owned()),
         image_pull_policy: Some("IfNotPresent".to_owned()),
-        resources: Some(ResourceRequirements { requests: resources("1m", "8Mi"), limits: resources("1", "64Mi"), claims: None }),
+        resources: Some(ResourceRequirements {
+            requests: resources("1m", "8Mi"),
+            limits: resources("1", "64Mi"),
+            claims: None,
+        }),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
             capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),

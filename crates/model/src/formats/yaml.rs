@@ -36,7 +36,7 @@ pub fn objects(text: &str) -> Result<Vec<Value>, String> {
     Some(checked.collect::<Result<Vec<_>, _>>()?).filter(|found| !found.is_empty()).ok_or("it is empty".to_owned())
 }
 
-pub(crate) fn strictly(text: &str) -> Result<Value, String> {
+pub fn strictly(text: &str) -> Result<Value, String> {
     serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(complaint)
 }
 

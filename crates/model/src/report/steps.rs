@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::redact;
 use super::HostReport;
+use crate::redact;
 use crate::step::{Plan, Step, StepKind};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

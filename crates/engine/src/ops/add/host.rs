@@ -91,7 +91,9 @@ impl Pipeline<'_> {
                     let Some(retry) = retries.after(&error) else { return Outcome::from_error(name, &[], &error) };
                     match retry {
                         Retry::Reconnect => host.progress.status("the SSH connection was lost; logging in again"),
-                        Retry::AfterApiOutage => host.progress.status("the API server was away meanwhile; trying again"),
+                        Retry::AfterApiOutage => {
+                            host.progress.status("the API server was away meanwhile; trying again")
+                        }
                         Retry::Refresh => pause = Duration::ZERO,
                         Retry::WaitForLock if is_late => {
                             return Outcome::stopped(OutcomeKind::TimedOut, name, &[], &error.to_string());
@@ -108,7 +110,14 @@ impl Pipeline<'_> {
         }
     }
 
-    async fn attempt(&self, host: &HostCollector<'_>, facts: &Facts, plan: &Plan, report: HostReport, mode: Mode) -> Attempt {
+    async fn attempt(
+        &self,
+        host: &HostCollector<'_>,
+        facts: &Facts,
+        plan: &Plan,
+        report: HostReport,
+        mode: Mode,
+    ) -> Attempt {
         let name = &host.host.name;
         let request = &facts.intent.request;
         let clash = self.names.lock().claim(facts, &plan.node);
@@ -120,7 +129,8 @@ impl Pipeline<'_> {
             Review::Run(joined) => joined,
         };
         let began = Instant::now();
-        let runner = match Runner::begin(host, facts, plan, request.options.wait_timeout, self.downloads.as_ref()).await {
+        let runner = match Runner::begin(host, facts, plan, request.options.wait_timeout, self.downloads.as_ref()).await
+        {
             Ok(runner) => runner,
             Err(error @ (StepError::LockLost | StepError::ConnectionLost)) => {
                 return Attempt::Retryable(error, RunReport::default());

@@ -72,12 +72,15 @@ pub async fn create(cx: &Context, nodes: Vec<NewNode>, mut config: CreateConfig)
 
     let source = ClusterSource::Planned(Arc::new(config.blueprint.cluster(clock::now())));
     let collector = Collector::new(cx.clone(), CollectOptions { source, ..CollectOptions::default() });
-    let checked = cx.unless_cancelled(preflight::check_all(&collector, &config.blueprint, &jobs, config.parallel)).await?;
+    let checked =
+        cx.unless_cancelled(preflight::check_all(&collector, &config.blueprint, &jobs, config.parallel)).await?;
     let roles: Vec<Role> = jobs.iter().map(|job| job.request.spec.role).collect();
-    let companions: Vec<_> = checked.iter().zip(&roles).filter_map(|(host, role)| Some((host.address?, *role))).collect();
+    let companions: Vec<_> =
+        checked.iter().zip(&roles).filter_map(|(host, role)| Some((host.address?, *role))).collect();
     jobs.iter_mut().for_each(|job| job.request.new_cluster.companions.clone_from(&companions));
     let is_initialized = checked.first().is_some_and(|first| first.is_initialized);
-    let (outcomes, known_hosts): (Vec<_>, Vec<_>) = checked.into_iter().map(|host| (host.outcome, host.by_node_name)).unzip();
+    let (outcomes, known_hosts): (Vec<_>, Vec<_>) =
+        checked.into_iter().map(|host| (host.outcome, host.by_node_name)).unzip();
 
     let run = Run { cx: &cx, config: &config, downloads, first: &jobs[0], others: &jobs[1..] };
     if !is_initialized {
@@ -88,7 +91,9 @@ pub async fn create(cx: &Context, nodes: Vec<NewNode>, mut config: CreateConfig)
         }
         if let Some(reason) = version_error {
             let reason = format!("no version of Kubernetes was chosen: {reason}\nName one with --kubernetes-version.");
-            return Ok(run.without_others(Outcome::stopped(OutcomeKind::Refused, &run.first.host.name, &[], &reason)).into());
+            return Ok(run
+                .without_others(Outcome::stopped(OutcomeKind::Refused, &run.first.host.name, &[], &reason))
+                .into());
         }
         if config.mode == RunMode::DryRun {
             return Ok(outcomes.into());
@@ -146,7 +151,8 @@ impl Run<'_> {
     async fn take_credentials(&self, host: &HostCollector<'_>) -> anyhow::Result<(ApiClient, Vec<String>)> {
         let CreateConfig { kubeconfig, context, mode, .. } = self.config;
         let name = &host.host.name;
-        let vantage = host.vantage().with_context(|| format!("the login on {name} was lost; run the same command again"))?;
+        let vantage =
+            host.vantage().with_context(|| format!("the login on {name} was lost; run the same command again"))?;
         let output = vantage.exec(Exec::new("cat /etc/kubernetes/admin.conf").as_root()).await;
         let admin_conf = output.with_context(|| format!("cannot read admin.conf on {name}"))?.stdout;
         let mut notes = Vec::new();
@@ -193,7 +199,8 @@ impl Run<'_> {
             Err(finding) => Decision::Refuse(Outcome::blocked(OutcomeKind::Refused, name, *finding).report),
         };
         let host = collector.host(&self.first.host);
-        let mut first = pipeline.run(&host, &self.first.request, collector.read_cluster(), pipeline.mode, &planner).await;
+        let mut first =
+            pipeline.run(&host, &self.first.request, collector.read_cluster(), pipeline.mode, &planner).await;
         drop(host);
         first.report.steps.splice(..0, init_steps);
         if first.is_broken() {

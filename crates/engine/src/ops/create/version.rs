@@ -17,7 +17,11 @@ use crate::offline::DownloadCache;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The one that an earlier run began with, or else the newest that the first host can install.
-pub async fn choose(first: &HostCollector<'_>, egress: &Egress, downloads: Option<&Arc<DownloadCache>>) -> Fact<Version> {
+pub async fn choose(
+    first: &HostCollector<'_>,
+    egress: &Egress,
+    downloads: Option<&Arc<DownloadCache>>,
+) -> Fact<Version> {
     let host = first.refresh(&Intent { purpose: Purpose::Add, ..Intent::default() }).await.host?;
     if let Some(version) = create::begun_version(&host) {
         return Ok(version);
@@ -30,7 +34,8 @@ pub async fn choose(first: &HostCollector<'_>, egress: &Egress, downloads: Optio
     }
     first.progress.waiting("asking the package repository for its newest version");
     let script = query.script(proxy.as_ref().map(|proxy| proxy.port));
-    let output = vantage.exec(Exec::new(script).as_root().deadline(TIMEOUT)).await.map_err(|error| error.to_string())?;
+    let output =
+        vantage.exec(Exec::new(script).as_root().deadline(TIMEOUT)).await.map_err(|error| error.to_string())?;
     if output.status != 0 {
         let downloads = proxy.map(|proxy| proxy.failures()).unwrap_or_default();
         return Err(format!("the repository did not answer: {}{downloads}", redact::text(output.stderr.trim())));

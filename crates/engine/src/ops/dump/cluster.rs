@@ -65,11 +65,12 @@ pub async fn items(ClusterHosts { title, collector, .. }: &ClusterHosts) -> Vec<
         };
         items.push(Item { path: format!("{folder}/{name}.json"), content });
     }
-    if let (Ok(api), Ok(cluster)) = (api, &cluster)
-        && cluster.runs_rancher
+    if let (Ok(api), Ok(cluster), Some(server)) = (api, &cluster, joinctl_core::platforms::management_server())
+        && cluster.runs_management_server == Some(true)
     {
-        let content = api.rancher_log(None).await.map(|log| Content::Log(Log::Service, log)).map_err(Missing::from);
-        items.push(Item { path: format!("{folder}/rancher.log"), content });
+        let content =
+            api.management_server_log(None).await.map(|log| Content::Log(Log::Service, log)).map_err(Missing::from);
+        items.push(Item { path: format!("{folder}/{}", server.log_file), content });
     }
     items
 }

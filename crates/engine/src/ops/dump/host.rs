@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use joinctl_cloud::ErrorKind;
-use joinctl_core::bundle::{Kind, Log, LogSource, log_sources};
+use joinctl_core::bundle::{Kind, Log};
+use joinctl_core::collect::{LogSource, log_sources};
 use joinctl_core::context::{HostContext, gaps, stage, vm};
 use joinctl_model::facts::host::Host;
 use joinctl_model::facts::probe::{Probe, ProbeResult};
@@ -82,7 +83,10 @@ async fn pods_and_logs(host: &HostCollector<'_>, facts: &Facts) -> Vec<Item> {
         }
         Err(reason) => {
             let was_tried = !matches!(cx.transport, Transport::None) && host.host.login_obstacle.is_none();
-            items.push(item("host", Err(Missing(if was_tried { ItemState::Failed } else { ItemState::Skipped }, reason))));
+            items.push(item(
+                "host",
+                Err(Missing(if was_tried { ItemState::Failed } else { ItemState::Skipped }, reason)),
+            ));
             if let Some((node, api)) = node {
                 items.extend(join_all(["kubelet", sources.runtime].map(|unit| through_kubelet(api, node, unit))).await);
             }
@@ -96,11 +100,19 @@ fn unread_sections(host: &Host) -> Vec<Item> {
         let missing = Missing(ItemState::TimedOut, "reading it timed out, or gave over 4 MB".to_owned());
         item(format!("facts.json#{section}"), Err(missing))
     });
-    let failed = host
-        .failed
-        .iter()
-        .map(|(section, reason)| item(format!("facts.json#{section}"), Err(Missing(ItemState::Failed, reason.clone()))));
-    unfinished.chain(failed).collect()
+    let failed = host.failed.iter().map(|(section, reason)| {
+        item(format!("facts.json#{section}"), Err(Missing(ItemState::Failed, reason.clone())))
+    });
+    let missing = host.coverage().missing_sections().map(|section| {
+        item(
+            format!("facts.json#{}", section.name()),
+            Err(Missing(ItemState::Failed, "the script did not print it".to_owned())),
+        )
+    });
+    let mut items: Vec<Item> = unfinished.chain(failed).collect();
+    let missing: Vec<Item> = missing.filter(|missing| items.iter().all(|item| item.path != missing.path)).collect();
+    items.extend(missing);
+    items
 }
 
 async fn over_ssh(host: &HostCollector<'_>, source: &LogSource) -> Result<Content, Missing> {
@@ -109,7 +121,9 @@ async fn over_ssh(host: &HostCollector<'_>, source: &LogSource) -> Result<Conten
     host.progress.command(&script);
     let exec = Exec { max_output: MAX_LOG_BYTES + 4096, ..Exec::new(script).as_root().deadline(LOG_TIMEOUT) };
     match vantage.exec(exec).await {
-        Ok(output) if output.stdout.is_empty() && !output.stderr.is_empty() => Err(Missing(ItemState::Failed, output.stderr)),
+        Ok(output) if output.stdout.is_empty() && !output.stderr.is_empty() => {
+            Err(Missing(ItemState::Failed, output.stderr))
+        }
         // Half a line may have lost the start that shows what it is.
         Ok(output) if output.stdout.len() >= MAX_LOG_BYTES => {
             Ok(Content::Log(source.kind, output.stdout.split_once('\n').unwrap_or_default().1.to_owned()))

@@ -67,6 +67,9 @@ impl From<ApiError> for Missing {
     }
 }
 
-fn objects<K: serde::Serialize>(kind: joinctl_core::bundle::Kind, listed: Result<Vec<K>, ApiError>) -> Result<Content, Missing> {
+fn objects<K: serde::Serialize>(
+    kind: joinctl_core::bundle::Kind,
+    listed: Result<Vec<K>, ApiError>,
+) -> Result<Content, Missing> {
     Ok(Content::Objects(kind, listed?.iter().map(|object| serde_json::json!(object)).collect()))
 }

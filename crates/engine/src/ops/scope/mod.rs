@@ -75,13 +75,21 @@ pub(super) struct Selection {
 
 impl Selection {
     /// A peer's facts serve other hosts for `peers_shared_for`.
-    pub async fn open(cx: &Context, scope: &Scope, cloud_use: CloudUse, peers_shared_for: Duration) -> Result<Self, Error> {
+    pub async fn open(
+        cx: &Context,
+        scope: &Scope,
+        cloud_use: CloudUse,
+        peers_shared_for: Duration,
+    ) -> Result<Self, Error> {
         let count = scope.fleet.chosen.len();
         if scope.vm.is_some() && count > 1 {
             return Err(Error::Invalid(format!("--vm is one host's VM, and {count} are named")));
         }
-        let peers =
-            PeerOptions { is_disabled: scope.skips_peers, known: scope.fleet.known.clone(), shared_for: peers_shared_for };
+        let peers = PeerOptions {
+            is_disabled: scope.skips_peers,
+            known: scope.fleet.known.clone(),
+            shared_for: peers_shared_for,
+        };
         let options = CollectOptions {
             query: ClusterQuery::for_diagnosis(),
             peers,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::FutureExt;
 use futures::stream::{self, StreamExt};
 use joinctl_core::diagnose::survey;
-use joinctl_core::platforms::rancher;
+use joinctl_core::platforms;
 use joinctl_model::facts::Fact;
 use joinctl_model::facts::probe::KubeletReply;
 use kube::api::ListParams;
@@ -38,11 +38,14 @@ async fn name_if_failing(api: &ApiClient, node: &str) -> Option<String> {
     (reply != KubeletReply::Answered).then(|| node.to_owned())
 }
 
-/// Those that Rancher's log shows calling for a deleted cluster. A line of a log is no reason to log in anywhere.
+/// Those that a platform's server logs as calling for a deleted cluster. A log is no reason to log in anywhere.
 pub async fn stale_agents(collector: &Collector) -> Vec<HostRef> {
-    let runs_rancher = collector.recent_cluster(Duration::MAX).await.is_ok_and(|cluster| cluster.runs_rancher);
-    let Some(api) = collector.context().api.as_ref().ok().filter(|_| runs_rancher) else { return Vec::new() };
-    let callers = rancher::stale_callers(&api.rancher_refusals().await.unwrap_or_default());
-    let login_obstacle = Some("only Rancher's log names it; name it yourself for a login");
+    let cluster = collector.recent_cluster(Duration::MAX).await;
+    let runs_server = cluster.is_ok_and(|cluster| cluster.runs_management_server == Some(true));
+    let (Ok(api), Some(server), true) = (&collector.context().api, platforms::management_server(), runs_server) else {
+        return Vec::new();
+    };
+    let callers = (server.stale_callers)(&api.management_server_refusals().await.unwrap_or_default());
+    let login_obstacle = Some("only a server's log names it; name it yourself for a login");
     callers.iter().map(|address| HostRef { login_obstacle, ..HostRef::named(address.to_string()) }).collect()
 }

@@ -60,7 +60,10 @@ pub async fn add(scope: &Scope, selection: &mut Selection) -> Result<(), Error> 
     let hosts = clusters.iter().flat_map(|cluster| &cluster.hosts);
     let objects = hosts.filter_map(|host| host.capi_machine.as_ref()?.machine.as_ref());
     let provider_ids: Vec<&String> = objects.map(|object| &object.provider_id).filter(|id| !id.is_empty()).collect();
-    selection.own.hosts.retain(|host| cluster.node(&host.name).is_none_or(|node| !provider_ids.contains(&&node.provider_id)));
+    selection
+        .own
+        .hosts
+        .retain(|host| cluster.node(&host.name).is_none_or(|node| !provider_ids.contains(&&node.provider_id)));
     selection.workloads = clusters;
     selection.management = Some(management);
     Ok(())
@@ -72,7 +75,9 @@ fn chosen(mut workloads: Vec<Workload>, only: Option<&ClusterName>) -> Result<Ve
     workloads.retain(|workload| workload.title == only.to_string());
     if workloads.is_empty() {
         let others = if titles.is_empty() { "none".to_owned() } else { titles.join(", ") };
-        return Err(Error::Invalid(format!("there is no Cluster or HostedCluster {only}; that namespace has {others}")));
+        return Err(Error::Invalid(format!(
+            "there is no Cluster or HostedCluster {only}; that namespace has {others}"
+        )));
     }
     Ok(workloads)
 }
@@ -104,8 +109,9 @@ async fn open(
     let mut hosts = hosts(scope, workload, machines);
     hosts.iter_mut().for_each(|host| host.overrides.held_key.clone_from(&held_key));
     let title = &workload.title;
-    let gap =
-        unhealthy.err().map(|reason| format!("{title} was not read, so its Machines' conditions stand for its Nodes: {reason}."));
+    let gap = unhealthy
+        .err()
+        .map(|reason| format!("{title} was not read, so its Machines' conditions stand for its Nodes: {reason}."));
     (ClusterHosts { title: Some(title.clone()), collector, hosts }, gap)
 }
 
