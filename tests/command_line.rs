@@ -27,6 +27,14 @@ fn joinctl(arguments: &str, content: &[u8]) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
+#[test]
+fn the_rendered_reports_are_as_pinned() {
+    let log = b"[ERROR Swap]: running with swap on is not supported\n";
+    for (name, arguments, content) in [("why", "why --from file", BUNDLE_V1), ("explain", "explain file", log)] {
+        insta::assert_snapshot!(name, joinctl(arguments, content).1);
+    }
+}
+
 #[track_caller]
 fn assert_says(arguments: &str, content: &[u8], code: i32, words: &str) -> String {
     let (status, said) = joinctl(arguments, content);

@@ -144,3 +144,31 @@ fn added(host: &HostReport) -> &'static str {
         "is a working node"
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use joinctl_model::step::{Action, Step};
+
+    use super::*;
+
+    #[test]
+    fn a_dry_run_says_what_would_change_before_it_shows_how() {
+        let steps = [
+            Step::script(StepKind::Swap, "Turn swap off", "swapoff -a\n"),
+            Step::new(StepKind::Ready, "Wait for the Node to be Ready", Action::AwaitReady),
+        ];
+        let steps = steps.map(|step| step.report(StepState::Planned)).into();
+        let planned = Report::new(vec![HostReport { host: "w1".to_owned(), steps, ..HostReport::default() }]);
+        insta::assert_snapshot!(report(&planned, Operation::Add, Style::Plain, Verbosity::Normal), @r"
+        Nothing was changed. On w1, joinctl would:
+
+          [swap] Turn swap off
+          [ready] Wait for the Node to be Ready
+
+        It would run these commands as root:
+
+          # swap
+          swapoff -a
+        ");
+    }
+}

@@ -110,6 +110,18 @@ fn a_cyclecloud_host_gets_no_kubernetes_blockers() {
 }
 
 #[test]
+fn a_join_approves_no_request_that_is_older_than_itself() {
+    use joinctl_core::operation::serving_certificate::{Kubelet, to_approve};
+    let facts = crate::facts("serving-csr-pending");
+    let record = joinctl_core::links::addresses::node_record(&HostContext::new(&facts));
+    let csrs = facts.cluster.as_ref().unwrap().csrs.as_ref().unwrap();
+    let count = |kubelet| to_approve(&record, csrs, kubelet).map(|approved| approved.len());
+    assert!(count(Kubelet::JoinedAt(0)).unwrap() > 0);
+    assert!(count(Kubelet::RunningAt(i64::MAX)).unwrap() > 0);
+    assert!(count(Kubelet::JoinedAt(i64::MAX)).unwrap_err().contains("to ask for a serving certificate"));
+}
+
+#[test]
 fn a_serving_request_is_approved_only_as_the_kubelet_made_it() {
     let facts = crate::facts("serving-csr-pending");
     let machine = joinctl_core::links::addresses::node_record(&HostContext::new(&facts));

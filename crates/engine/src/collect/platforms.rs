@@ -136,7 +136,7 @@ impl HostCollector<'_> {
         let vm = vm.ok_or("it is not known which Azure VM this is; name it with --vm")?;
         let bastion = clouds.azure().bastion(&named.name, &vm).await?;
         if !bastion.is_fit() {
-            return Ok(Connection { bastion: Some(bastion), ..named.failure("it opens no tunnels") });
+            return Ok(Connection { bastion: Some(bastion), ..named.failure("it does not allow tunnels") });
         }
         self.progress.waiting("opening a tunnel through the Azure Bastion");
         let tunnel = clouds.azure().tunnel(&bastion, &vm, self.host.target.port.unwrap_or(named.ssh_port)).await?;

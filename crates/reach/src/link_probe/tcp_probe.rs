@@ -61,7 +61,7 @@ mod tests {
     use super::*;
 
     async fn tcp_probe(to: &str) -> Result<u64, DialFailure> {
-        let run = async |script: &str, arguments: &[String]| {
+        let run = |script, arguments: Vec<String>| async move {
             let output = tokio::process::Command::new("sh").args(["-c", script, "sh"]).args(arguments).output().await;
             Ok(String::from_utf8(output.unwrap().stdout).unwrap())
         };
