@@ -12,7 +12,7 @@ impl BrokenLink {
     pub fn finding(&self, cause: &Cause, confidence: Confidence, why: impl AsRef<str>) -> Finding {
         let finding = Finding::new(cause, confidence, format!("{}: {}", self.headline, why.as_ref()));
         let mut finding = Finding { evidence: self.evidence.clone(), path: Some(self.path.clone()), ..finding };
-        // Nothing says that two links of the user's, or the ways of two diallers, fail for one reason.
+        // Two user-defined links, or the paths from two clients, may fail for different reasons.
         finding.relations.fault = match self.link {
             Link::Named(name) if !matches!(self.kind, LinkFault::ResolverSilent | LinkFault::ResolvConfMissing) => {
                 name.to_string()

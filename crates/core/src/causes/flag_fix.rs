@@ -1,4 +1,4 @@
-//! The fix for a cause that a kubelet flag puts right.
+//! The fix for a cause that a kubelet flag corrects.
 
 use joinctl_model::facts::host::Host;
 use joinctl_model::report::{Finding, Grade};
@@ -21,6 +21,6 @@ pub(crate) fn with_fix(context: &HostContext, host: &Host, finding: Finding, fla
 pub(crate) fn by_hand(context: &HostContext, finding: Finding, flags: &[Flag]) -> Finding {
     finding.advise(
         &context.name,
-        format!("Set {} where the kubelet gets its flags, and restart it.", kubelet_flags::spelled(flags)),
+        format!("Set {} in the kubelet's flags, then restart the kubelet.", kubelet_flags::spelled(flags)),
     )
 }

@@ -6,7 +6,7 @@ pub const CAUTION: &str = concat!(
     "|could not fetch a Kubernetes version from the internet|cannot automatically set CgroupDriver",
 );
 
-/// Probing for optional features, and other programs' troubles: whatever else the line matches is ignored.
+/// Probing for optional features, and other programs' errors: whatever else the line matches is ignored.
 pub const NOISE: &str = concat!(
     r"skip loading plugin|skip plugin|container factory failed|\] FLAG: --|unable to connect to (rkt|CRI-O) api",
     r"|Start cri plugin with config|starting cri plugin|Creating Container Manager object",

@@ -46,7 +46,7 @@ pub struct Cause {
     pub title: &'static str,
     /// A paragraph for operators.
     pub explanation: &'static str,
-    /// The command or look that settles whether this is the cause.
+    /// The command or check that confirms whether this is the cause.
     pub check: &'static str,
     /// The fix in general terms.
     pub advice: &'static str,
@@ -79,7 +79,7 @@ pub enum Rule {
 /// Ranks a text against the patterns of the whole catalogue, which no single cause can see.
 pub type ExplainLog = fn(&str) -> HostReport;
 
-/// What a pattern of this cause counts for in the logs of a machine that can also be looked at.
+/// What a pattern of this cause counts for in the logs of a machine that can also be inspected.
 #[derive(Clone, Copy, Debug)]
 pub enum LogWeight {
     /// Enough by itself, even in the log of a failure that is past.
@@ -88,7 +88,7 @@ pub enum LogWeight {
     WhileFailing,
     /// Used only when no rule found anything.
     LastResort,
-    /// The rule sees all there is to see, so where it is silent the fault has been fixed.
+    /// The rule sees the full state, so if it finds nothing the fault has been fixed.
     BelowState,
 }
 

@@ -63,7 +63,7 @@ fn the_system_agent() {
     drill
         .fault("rancher-cluster-deleted", &agent("of-a-deleted-cluster"), "identity.cluster-gone agent")
         .is("likely")
-        .never_says("Start it");
+        .never_says("Start the agent");
     drill.run("joinctl dump $N -f $T/all.tar.gz");
     drill.stage("tar -tf $T/all.tar.gz | grep rancher-system-agent.log; tar -xOf $T/all.tar.gz >$T/all; ! grep planted-token $T/all");
     assert_nothing_found(drill, &agent("current"));

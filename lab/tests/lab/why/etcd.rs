@@ -21,7 +21,7 @@ fn a_run_that_stopped_at_wait_for_etcd() {
     }
     let drill = drill.without_kubeconfig().with("-i $T/hosts.ini $N");
     let start = "node 'systemctl reset-failed etcd; systemctl restart --no-block etcd'";
-    drill.fault("etcd-service-stopped", "", "etcd.down").says("no security group sees loopback");
+    drill.fault("etcd-service-stopped", "", "etcd.down").says("do not apply to loopback");
     let unwritable = format!("node 'echo ETCD_DATA_DIR=/proc/etcd >>/etc/default/etcd'; {start}");
     drill.fault("etcd-exits", &unwritable, "etcd.down").says("/proc/etcd");
     drill

@@ -8,8 +8,8 @@ use crate::context::{HostContext, kubelet_health};
 pub static CAUSE: Cause = Cause {
     name: "agent.stopped",
     title: "The platform's agent is not running",
-    explanation: "CycleCloud's jetpackd or Rancher's system agent is installed and does not run, so its server hears \
-        nothing from the machine.",
+    explanation: "CycleCloud's jetpackd or Rancher's system agent is installed but is not running, so its server \
+        receives no status from the machine.",
     check: "`systemctl status jetpackd rancher-system-agent`",
     advice: "Start the service, and read its journal if it exits again.",
     rule: Rule::Each(rule),
@@ -25,7 +25,7 @@ fn rule(context: &HostContext) -> Vec<Finding> {
             true => {
                 context.likely(&CAUSE, format!("has a {} that keeps exiting", agent.program)).symptom_of(&[Root::Any])
             }
-            false => context.likely(&CAUSE, format!("does not run its {}: the service is stopped", agent.program)),
+            false => context.likely(&CAUSE, format!("is not running {}: the service is stopped", agent.program)),
         };
         let exit_message = agent.last_log_line(&["fatal", "rror"]).filter(|_| unit.is_crashing());
         let finding = finding
@@ -36,10 +36,12 @@ fn rule(context: &HostContext) -> Vec<Finding> {
         Some(match unit.is_crashing() {
             true => finding.suggest(
                 &context.name,
-                "Fix what its last error names.",
+                "Fix the last error in the agent's log.",
                 format!("journalctl -e -u {}", agent.program),
             ),
-            false => finding.suggest(&context.name, "Start it.", format!("systemctl enable --now {}", agent.program)),
+            false => {
+                finding.suggest(&context.name, "Start the agent.", format!("systemctl enable --now {}", agent.program))
+            }
         })
     });
     stopped.collect()

@@ -10,26 +10,31 @@ pub static CAUSE: Cause = Cause {
     name: "boot.ignition-not-fetched",
     title: "The VM never fetched its Ignition config",
     explanation: "An OpenShift node gets everything, its SSH key included, from the Ignition server at first boot, and \
-        no machine of this pool has asked for it. The server does not run, or the VM cannot resolve or reach it.",
+        no machine of this pool has requested its config. The server is not running, or the VM cannot resolve or \
+        reach it.",
     check: "The VM's console log shows each of Ignition's attempts, and why it failed.",
-    advice: "Let the VM resolve and reach the HostedCluster's `status.ignitionEndpoint`. It keeps trying by itself.",
+    advice: "Make sure that the VM can resolve and reach the HostedCluster's `status.ignitionEndpoint`. Ignition \
+        retries automatically.",
     rule: Rule::One(rule),
     ..Cause::BLANK
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
     // A kubelet, like the key for a login, comes only through Ignition.
-    let is_unheard = context.node.is_none() && approver::request(context).is_none_or(|request| !request.is_own);
+    let never_contacted = context.node.is_none() && approver::request(context).is_none_or(|request| !request.is_own);
     let has_kubelet = context.seen.is_some_and(|host| host.systemd().service("kubelet").is_some());
-    let (capi_machine, _) = capi::unjoined_machine(context).filter(|_| is_unheard && !has_kubelet)?;
+    if !never_contacted || has_kubelet {
+        return None;
+    }
+    let (capi_machine, _) = capi::unjoined_machine(context)?;
     let pool = capi_machine.owners.first()?;
     let unreached = pool.condition("ReachedIgnitionEndpoint").filter(|condition| condition.status == "False");
     let finding = match (unreached, capi_machine.stopped(ControllerRole::Ignition)) {
         (Some(_), Some(_)) => {
-            context.confirmed(&CAUSE, "never fetched its Ignition config: the Ignition server does not run")
+            context.confirmed(&CAUSE, "never fetched its Ignition config: the Ignition server is not running")
         }
         (None, Some(_)) if !capi_machine.is_young() => {
-            context.likely(&CAUSE, "cannot fetch its Ignition config: the Ignition server does not run")
+            context.likely(&CAUSE, "cannot fetch its Ignition config: the Ignition server is not running")
         }
         (Some(_), None) if !capi_machine.is_young() => {
             context.likely(&CAUSE, "never fetched its Ignition config").symptom_of(&[Root::Any])

@@ -8,10 +8,11 @@ use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "cloud.bastion-unfit",
-    title: "The Azure Bastion opens no tunnels",
-    explanation: "`az network bastion tunnel` needs the Standard or Premium tier, with native client support on.",
+    title: "The Azure Bastion does not support tunnels",
+    explanation: "`az network bastion tunnel` needs the Standard or Premium tier, with native client support enabled.",
     check: "`az network bastion show` gives `sku.name` and `enableTunneling`.",
-    advice: "Raise the Bastion to the Standard tier, which costs more and cannot be undone, and turn on native client \
+    advice: "Upgrade the Bastion to the Standard tier, which costs more and cannot be undone, and turn on native \
+        client \
         support.",
     patterns: &[Pattern::new(90, r"Bastion Host SKU must be Standard").on(Link::Ssh)],
     rule: Rule::One(rule),
@@ -21,11 +22,11 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let bastion = context.facts.bastion.as_ref().filter(|bastion| !bastion.is_fit())?;
     let (why, advice, flags) = match bastion.has_tier() {
-        true => ("it has native client support off", "Turn it on.", ""),
-        false => ("its tier has no tunnels", CAUSE.advice, " --sku name=Standard"),
+        true => ("native client support is disabled", "Enable native client support on the Bastion.", ""),
+        false => ("the Bastion's tier does not support tunnels", CAUSE.advice, " --sku name=Standard"),
     };
     let seen =
-        format!("{} has the tier {}, and enableTunneling {}", bastion.id, bastion.tier, bastion.has_native_client);
+        format!("{} has the tier {}, and enableTunneling is {}", bastion.id, bastion.tier, bastion.has_native_client);
     let finding = context.confirmed(&CAUSE, format!("cannot be reached through the Bastion: {why}"));
     Some(finding.on_link(Link::Ssh).blocks_if(login::is_required(context)).with_evidence("Azure", seen).suggest(
         "here",

@@ -8,10 +8,10 @@ use crate::context::{HostContext, Stage, workload};
 pub static CAUSE: Cause = Cause {
     name: "cloud.controller-conflict",
     title: "A cloud controller manages a node that is not its own",
-    explanation: "A cloud controller deletes any NotReady Node that it cannot find in its cloud. A machine from \
-        elsewhere, or a second controller, makes Nodes vanish just after they register.",
+    explanation: "A cloud controller deletes any NotReady Node that it cannot find in its cloud. If a machine is \
+        outside that cloud, or a second controller runs, Nodes are deleted just after they register.",
     check: "List the cloud controllers that run, and compare each Node's `spec.providerID` with their clouds.",
-    advice: "Run one cloud controller, or keep it away from foreign nodes with its own exclusion setting.",
+    advice: "Run one cloud controller, or use its exclusion setting so that it ignores nodes outside its cloud.",
     patterns: &[
         Pattern::new(
             80,
@@ -59,9 +59,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
         return None;
     }
     let rest = if deleted.is_some() || is_gone {
-        "is deleted by a cloud controller that does not know the machine"
+        "is deleted by a cloud controller that cannot find the machine in its cloud"
     } else {
-        "is in a cluster with two cloud controllers: each deletes the Nodes that it does not know"
+        "is in a cluster with two cloud controllers: each deletes the Nodes that it cannot find in its cloud"
     };
     let running = (!controllers.is_empty()).then(|| format!("cloud controllers: {}", controllers.join(", ")));
     Some(

@@ -9,7 +9,7 @@ pub static CAUSE: Cause = Cause {
     name: "cloud.not-initialized",
     title: "The cloud controller has not initialised the node",
     explanation: "A kubelet with `--cloud-provider=external` taints its Node until a cloud controller has filled in \
-        its addresses and ID. None runs, or it cannot find this machine.",
+        its addresses and ID. No cloud controller is running, or the controller cannot find this machine.",
     check: "`kubectl get node NAME -o jsonpath='{.spec.taints}'`, and the cloud controller's log.",
     advice: "Install or repair the cloud controller. A machine outside the cloud should not use \
         `--cloud-provider=external`.",
@@ -66,20 +66,22 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let cluster = context.cluster?;
     let controllers = &cluster.cloud_controllers;
     // A platform may run its controller where the cluster does not show it.
-    let is_platforms = stage::is_hosted(context) || cluster.lacks_config_map("kubeadm-config");
-    let rest = "takes no pods: no cloud controller has initialised it";
+    let may_be_hidden = stage::is_hosted(context) || cluster.lacks_config_map("kubeadm-config");
+    let rest = "cannot run pods: no cloud controller has initialised its Node";
     let finding = match context.age(node.created) > GRACE_SECONDS {
         true => context.confirmed(&CAUSE, rest),
-        false if controllers.is_empty() && !is_platforms => context.likely(&CAUSE, rest),
+        false if controllers.is_empty() && !may_be_hidden => context.likely(&CAUSE, rest),
         false => return None,
     };
     let seen = match controllers.is_empty() {
-        true => "no workload or Lease that could be read is a cloud controller's".to_owned(),
+        true => "joinctl found no cloud controller among the workloads and Leases that it could read".to_owned(),
         false => format!("cloud controllers: {}", controllers.join(", ")),
     };
-    let advice = match (is_platforms, controllers.is_empty()) {
-        (_, false) => "Read that controller's log for this Node's name. Do not add a second controller.",
-        (true, true) => "If the platform brings a cloud controller, read its log and do not add one. Else install one.",
+    let advice = match (may_be_hidden, controllers.is_empty()) {
+        (_, false) => "Search that controller's log for this Node's name. Do not add a second controller.",
+        (true, true) => {
+            "If the platform provides a cloud controller, read its log and do not add another. Otherwise, install one."
+        }
         (false, true) => "Install a cloud controller.",
     };
     let outside = "A machine outside the cloud should not use `--cloud-provider=external`.";
@@ -87,7 +89,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         finding
             .with_evidence(
                 "cluster",
-                format!("it registered {}, and still has the taint {TAINT}", ago(context.now(), node.created)),
+                format!("the Node registered {}, and still has the taint {TAINT}", ago(context.now(), node.created)),
             )
             .with_evidence("cluster", seen)
             .advise("the cluster", format!("{advice} {outside}"))

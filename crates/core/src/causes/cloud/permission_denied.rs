@@ -3,7 +3,7 @@ use crate::causes::pattern::Pattern;
 
 pub static CAUSE: Cause = Cause {
     name: "cloud.permission-denied",
-    title: "The cloud refuses the credentials",
+    title: "The cloud API rejects the credentials",
     explanation: "A call to the cloud's API failed because the identity lacks a role, or its secret is wrong or has \
         expired.",
     check: "Repeat the call with the cloud's command line under the same identity. The error names the action and \

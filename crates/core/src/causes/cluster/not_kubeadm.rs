@@ -11,7 +11,7 @@ pub static CAUSE: Cause = Cause {
     name: "cluster.not-kubeadm",
     title: "The cluster was not made by kubeadm",
     explanation: "`joinctl add` joins with kubeadm, which needs the ConfigMaps that kubeadm leaves in a cluster. \
-        EKS, AKS, GKE, Cloudfleet, k3s, RKE2 and others have none, and bring their own way to add a node.",
+        EKS, AKS, GKE, Cloudfleet, k3s, RKE2 and others do not have them, and provide their own way to add a node.",
     check: "`kubectl -n kube-system get configmap kubeadm-config`",
     advice: "Add the node with the platform's own tool; `joinctl why` and `joinctl explain` still work on it. If \
         kubeadm did make the cluster, restore the ConfigMap with `kubeadm init phase upload-config all`.",
@@ -28,38 +28,40 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let cluster = context
         .cluster
         .filter(|_| context.is_adding() || (context.stage == Stage::Fresh && context.capi_machine().is_none()))?;
-    let refusal = |why: String, seen: String| {
-        let finding =
-            Finding::new(&CAUSE, Confirmed, format!("joinctl cannot add {} to this cluster: {why}", context.name));
-        Some(
-            finding
-                .with_evidence("cluster", seen)
-                .blocks_if(context.is_adding())
-                .advise("here", "Join it with the cluster's own tool. `joinctl why` still works there."),
-        )
-    };
+    let refusal =
+        |why: String, seen: String| {
+            let finding =
+                Finding::new(&CAUSE, Confirmed, format!("joinctl cannot add {} to this cluster: {why}", context.name));
+            Some(finding.with_evidence("cluster", seen).blocks_if(context.is_adding()).advise(
+                "here",
+                "Join the host with the cluster's own tool. `joinctl why` still works on this cluster.",
+            ))
+        };
     if let Some(absent) = ["kubeadm-config", "kubelet-config"].into_iter().find(|name| cluster.lacks_config_map(name)) {
         let (why, mark) = cluster
             .product(&context.products())
-            .map_or(("kubeadm did not make it".to_owned(), None), |(name, mark)| {
-                (format!("it is {name}, which kubeadm cannot join"), Some(mark))
+            .map_or(("the cluster was not created by kubeadm".to_owned(), None), |(name, mark)| {
+                (format!("the cluster is {name}, which kubeadm cannot join"), Some(mark))
             });
         if cluster.node_version().is_none_or(|version| version >= OLDEST_KUBERNETES) || absent == "kubeadm-config" {
-            return Some(
-                refusal(why, format!("there is no ConfigMap kube-system/{absent}"))?
-                    .with_optional_evidence("cluster", mark.map(|mark| format!("it shows {mark}"))),
-            );
+            return Some(refusal(why, format!("there is no ConfigMap kube-system/{absent}"))?.with_optional_evidence(
+                "cluster",
+                mark.map(|mark| format!("joinctl recognised the platform from {mark}")),
+            ));
         }
     }
     if let Some(version) = cluster.node_version().filter(|version| *version < OLDEST_KUBERNETES) {
-        return refusal(format!("it is older than {OLDEST_KUBERNETES}"), format!("it runs {version}"));
+        return refusal(
+            format!("the cluster is older than {OLDEST_KUBERNETES}"),
+            format!("the cluster runs {version}"),
+        );
     }
     let is_local = |server: &String| ["//127.", "//localhost", "//[::1]"].iter().any(|start| server.contains(start));
     let local = cluster.kube_proxy_server().filter(|server| is_local(server) && *server != cluster.endpoint())?;
     let why = "each node needs a local API proxy, as Kubespray sets up".to_owned();
-    Some(refusal(why, format!("kube-proxy dials {local}, where nothing would listen"))?.suggest(
+    Some(refusal(why, format!("kube-proxy connects to {local}, where nothing would listen on the new node"))?.suggest(
         "here",
-        "With Kubespray, put it in the inventory and scale.",
+        "With Kubespray, add the host to the inventory and run scale.yml.",
         format!("ansible-playbook -i INVENTORY --become scale.yml --limit {}", shell::quote(&context.name)),
     ))
 }

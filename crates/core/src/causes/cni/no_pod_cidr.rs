@@ -6,9 +6,9 @@ use crate::context::{HostContext, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "cni.no-pod-cidr",
-    title: "The node has no pod range",
+    title: "The node has no pod CIDR",
     explanation: "The CNI takes its addresses from the Node's `spec.podCIDR`, which is empty or outside the CNI's \
-        network. The cluster was made without a pod range, or the range is used up.",
+        network. The cluster was created without a pod CIDR, or that range is exhausted.",
     check: "`kubectl get nodes -o custom-columns=NAME:.metadata.name,CIDR:.spec.podCIDR`",
     advice: "Run kube-controller-manager with `--allocate-node-cidrs` and a `--cluster-cidr` that is large enough \
         and matches the CNI's.",
@@ -49,13 +49,17 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .zip(context.cluster)?;
     let exhausted = workload::node_event(context, "CIDRNotAvailable").map(|event| event.message.as_str());
     // Calico and Cilium hand out addresses themselves.
-    let needs_one = cluster.daemon_sets().iter().find(|set| {
+    let dependent_cni = cluster.daemon_sets().iter().find(|set| {
         ["flannel", "canal", "kube-router", "antrea", "kindnet"].iter().any(|name| set.name.contains(name))
     });
     let finding = context
-        .confirmed(&CAUSE, "has no range for its pods")
+        .confirmed(&CAUSE, "has no pod CIDR")
         .with_evidence("cluster", format!("the Node {} has no spec.podCIDR", node.name))
         .with_optional_evidence("cluster", exhausted);
-    let finding = finding.with_optional_evidence("cluster", needs_one.map(|set| format!("{} needs one", set.name)));
-    (exhausted.is_some() || needs_one.is_some()).then(|| finding.blocks_if(needs_one.is_some() || !node.is_ready()))
+    let finding = finding.with_optional_evidence(
+        "cluster",
+        dependent_cni.map(|set| format!("{} needs a pod CIDR on each Node", set.name)),
+    );
+    (exhausted.is_some() || dependent_cni.is_some())
+        .then(|| finding.blocks_if(dependent_cni.is_some() || !node.is_ready()))
 }

@@ -80,12 +80,13 @@ fn rule(context: &HostContext) -> Option<Finding> {
         // An operator makes its DaemonSet only once its own image is pulled, which may take minutes.
         let operator = workload::pods(context).iter().find(|pod| pod.name.starts_with("tigera-operator-"));
         if operator.is_some() || !context.request().new_cluster.images.is_empty() {
-            let advice = "Read the log of the pod network's operator. Calico's also needs an Installation resource.";
-            let finding = finding.with_evidence("cluster", "no DaemonSet installs one yet");
+            let advice =
+                "Read the log of the pod network's operator. Calico's operator also needs an Installation resource.";
+            let finding = finding.with_evidence("cluster", "no DaemonSet installs a pod network yet");
             return Some(finding.advise("the cluster", advice));
         }
-        let finding =
-            Finding { confidence: Confirmed, ..finding }.with_evidence("cluster", "no DaemonSet installs one");
+        let finding = Finding { confidence: Confirmed, ..finding }
+            .with_evidence("cluster", "no DaemonSet installs a pod network");
         return Some(finding.advise("the cluster", "Install a pod network, such as Calico, Cilium or Flannel."));
     };
     let is_agent = |pod: &&Pod| {
@@ -108,10 +109,10 @@ fn rule(context: &HostContext) -> Option<Finding> {
         let command = format!("kubectl -n {} delete pod {}", shell::quote(&agent.namespace), shell::quote(&agent.name));
         let step = Step::new(
             StepKind::RestartAgent,
-            "Restart the pod that writes it",
+            "Restart the pod that writes the CNI config",
             Action::DeletePod { namespace: agent.namespace.clone(), name: agent.name.clone(), uid: agent.uid.clone() },
         );
-        let finding = finding.with_evidence("cluster", format!("{} runs", agent.full_name())).fixed_by_add(true);
+        let finding = finding.with_evidence("cluster", format!("{} is running", agent.full_name())).fixed_by_add(true);
         return (context.age(agent.created) > 4)
             .then(|| finding.fix_with("the cluster", Grade::Consent, Some(step), Some(command)));
     }
@@ -128,7 +129,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         )
         .fixed_by_add(true);
     (agent.restarts > 0 || !kubelet_health::is_starting(context, node))
-        .then(|| finding.suggest("here", "Read why its agent fails.", logs))
+        .then(|| finding.suggest("here", "Read the CNI pod's log to see why it fails.", logs))
 }
 
 /// What shows that the runtime has no network to give a pod.
@@ -144,7 +145,7 @@ fn absence(context: &HostContext) -> Option<String> {
             None => Some("/etc/cni/net.d has no config".to_owned()),
             Some((path, plugins)) => plugins.is_empty().then(|| format!("{path} is not a valid config")),
         },
-        Some((_, other)) => reported.map(|ready| format!("containerd reads {other}, and says: {}", ready.message)),
+        Some((_, other)) => reported.map(|ready| format!("containerd reads {other}, and reports: {}", ready.message)),
         None => reported.map(|ready| ready.message.clone()),
     }
 }

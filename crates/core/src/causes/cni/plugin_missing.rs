@@ -49,7 +49,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .ok()
         .filter(|settings| !settings.cni_folders.is_empty() && !settings.cri_disabled)?;
     let (config, mut plugins) = cni::active_config(host)?;
-    // A plugin may call others that its config does not name, and only the failure tells of those.
+    // A plugin may call others that its config does not name, and only the failure reveals those.
     let event = workload::sandbox_failures(context)
         .into_iter()
         .map(|(_, event)| &event.message)
@@ -73,7 +73,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .confirmed(&CAUSE, format!("cannot start pods: the plugin {missing} is not in {folders}"))
         .symptom_of(&[Root::Cause(&causes::host::noexec::CAUSE)]);
     let finding = finding
-        .with_evidence(&context.name, format!("{config} needs it, and containerd looks in {folders}"))
+        .with_evidence(&context.name, format!("{config} needs that plugin, and containerd looks in {folders}"))
         .with_optional_evidence("cluster", event);
     let elsewhere = [containerd::CNI_FOLDER, "/usr/lib/cni", "/usr/libexec/cni"]
         .into_iter()
@@ -85,7 +85,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
             && host.packages().installed("kubernetes-cni").is_some()
             && host.os().family() == Some(Family::Apt);
         let step =
-            Step::script(StepKind::Install, "Install kubernetes-cni again", "apt_install --reinstall kubernetes-cni\n");
+            Step::script(StepKind::Install, "Reinstall kubernetes-cni", "apt_install --reinstall kubernetes-cni\n");
         return Some(finding.fix_with(
             &context.name,
             Grade::Consent,

@@ -10,8 +10,8 @@ use crate::links::{BrokenLink, LinkFault};
 pub static CAUSE: Cause = Cause {
     name: "dns.name-unknown",
     title: "The name is not in DNS",
-    explanation: "A name server answered that it does not know the name. The name is mistyped, its record is \
-        missing, or it lives in a private zone that this machine's servers do not see.",
+    explanation: "A name server answered that the name does not exist. The name is mistyped, its record is \
+        missing, or it is in a private zone that this machine's name servers cannot resolve.",
     check: "`getent hosts NAME` on the machine, then `dig NAME @SERVER` for each server in /etc/resolv.conf.",
     advice: "Correct the name, add the record, or point the machine at the servers that hold the zone.",
     explained_by: &["dns.resolv-conf-missing"],
@@ -51,8 +51,10 @@ pub static CAUSE: Cause = Cause {
 fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::NameUnknown = broken.kind else { return None };
     let advice = match broken.link {
-        Link::Ssh => "Check the spelling, use the address, or give the name a HostName in ssh_config.".to_owned(),
-        _ => format!("Use a name server that knows {}, or add the name to /etc/hosts.", broken.listener),
+        Link::Ssh => {
+            "Check the spelling, use the IP address, or set a HostName for this host in ssh_config.".to_owned()
+        }
+        _ => format!("Use a name server that can resolve {}, or add the name to /etc/hosts.", broken.listener),
     };
     Some(
         broken

@@ -50,40 +50,42 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-const OWN: &str = "/etc/resolv.conf";
+const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
 fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let Some(host) = context.host else { return Vec::new() };
     let link = host.basic("resolv_conf_link");
     let absence = link.map_or_else(
-        || format!("{OWN} does not exist"),
-        |target| format!("{OWN} links to {target}, which does not exist"),
+        || format!("{ETC_RESOLV_CONF} does not exist"),
+        |target| format!("{ETC_RESOLV_CONF} links to {target}, which does not exist"),
     );
     let mut findings = links.each_broken(|broken| {
         let LinkFault::ResolvConfMissing = broken.kind else { return None };
         Some(restore(
             context,
             host,
-            broken.finding(&CAUSE, Confirmed, format!("it has no {OWN}")).with_evidence(&context.name, &absence),
+            broken
+                .finding(&CAUSE, Confirmed, format!("it has no {ETC_RESOLV_CONF}"))
+                .with_evidence(&context.name, &absence),
         ))
     });
     let used = kubelet_settings::get(context, "resolv-conf", "resolvConf")
         .filter(|_| context.stage == Stage::Joined)
-        .unwrap_or_else(|| OWN.to_owned());
+        .unwrap_or_else(|| ETC_RESOLV_CONF.to_owned());
     let event = workload::sandbox_failures(context)
         .into_iter()
         .map(|(_, event)| &event.message)
         .find(|message| message.contains("resolv.conf"));
     let finding = context
-        .confirmed(&CAUSE, format!("cannot start pods: the kubelet needs {used} for each"))
+        .confirmed(&CAUSE, format!("cannot start pods: the kubelet needs {used} for each pod"))
         .with_optional_evidence("cluster", event);
-    if used == OWN && host.presence(OWN).is_absent() {
+    if used == ETC_RESOLV_CONF && host.presence(ETC_RESOLV_CONF).is_absent() {
         findings.push(restore(context, host, finding.with_evidence(&context.name, absence)));
     } else if !used.is_empty() && host.kubelet().resolv_conf_presence(&used).is_absent() {
         let finding = finding.with_evidence(&context.name, format!("{used} does not exist"));
-        findings.push(match host.presence(OWN).is_present() {
-            true => flag_fix::with_fix(context, host, finding, ("resolv-conf", OWN.to_owned())),
+        findings.push(match host.presence(ETC_RESOLV_CONF).is_present() {
+            true => flag_fix::with_fix(context, host, finding, ("resolv-conf", ETC_RESOLV_CONF.to_owned())),
             false => finding,
         });
     }
@@ -91,17 +93,17 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
 }
 
 fn restore(context: &HostContext, host: &Host, finding: Finding) -> Finding {
-    let is_resolveds = host.basic("resolv_conf_link").is_some_and(|target| target.contains("systemd/resolve"));
-    if is_resolveds && host.systemd().service("systemd-resolved").is_some() {
+    let links_to_resolved = host.basic("resolv_conf_link").is_some_and(|target| target.contains("systemd/resolve"));
+    if links_to_resolved && host.systemd().service("systemd-resolved").is_some() {
         return finding.fix_with_command(
             &context.name,
             Grade::Consent,
-            "Start systemd-resolved, which writes it",
+            "Start systemd-resolved, which writes /etc/resolv.conf",
             "systemctl enable --now systemd-resolved",
         );
     }
     let usable = |(node, peer): (&Node, &Host)| {
-        let mut lists = [RESOLVED, OWN].into_iter().filter_map(|file| peer.resolver().name_servers(file));
+        let mut lists = [RESOLVED, ETC_RESOLV_CONF].into_iter().filter_map(|file| peer.resolver().name_servers(file));
         Some((
             node.name.clone(),
             lists.find(|servers| !servers.is_empty() && !servers.iter().any(|server| server.is_loopback()))?,
@@ -109,12 +111,13 @@ fn restore(context: &HostContext, host: &Host, finding: Finding) -> Finding {
     };
     let Some((peer, servers)) = other_nodes::logged_in(context).into_iter().find_map(usable) else { return finding };
     let by_hand = format!(
-        "rm -f {OWN} && printf 'nameserver %s\\n' {} >{OWN}",
+        "rm -f {ETC_RESOLV_CONF} && printf 'nameserver %s\\n' {} >{ETC_RESOLV_CONF}",
         shell::words(servers.iter().map(ToString::to_string))
     );
     let text: String = servers.iter().map(|server| format!("nameserver {server}\n")).collect();
     // It may be a link that leads nowhere, which `put` would follow.
-    let commands = shell::call("rm -f", [OWN]) + &files::put(OWN, &text);
-    let step = Step::script(StepKind::Fix, format!("Write {OWN} with the name servers of {peer}"), commands);
+    let commands = shell::call("rm -f", [ETC_RESOLV_CONF]) + &files::put(ETC_RESOLV_CONF, &text);
+    let step =
+        Step::script(StepKind::Fix, format!("Write {ETC_RESOLV_CONF} with the name servers of {peer}"), commands);
     finding.fix_with(&context.name, Grade::Consent, Some(step), Some(by_hand))
 }

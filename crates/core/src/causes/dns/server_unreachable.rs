@@ -42,6 +42,6 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::ResolverSilent = broken.kind else { return None };
-    let advice = "Name a working server in /etc/resolv.conf, or let UDP and TCP 53 through to this one.";
+    let advice = "Set a working name server in /etc/resolv.conf, or allow UDP and TCP port 53 to the current one.";
     Some(broken.finding(&CAUSE, Confirmed, "its name servers do not answer").advise(&broken.dialler, advice))
 }

@@ -10,7 +10,7 @@ use crate::steps::files;
 
 pub static CAUSE: Cause = Cause {
     name: "dns.wrong-answer",
-    title: "The name resolves to the wrong place",
+    title: "The name resolves to the wrong address",
     explanation: "The name gives an address that is not the server's: an old line in /etc/hosts, a stale record, a \
         search domain with a wildcard, or a resolver that forwards to itself.",
     check: "Compare `getent hosts NAME` with `dig NAME` and with the server's real address.",
@@ -67,16 +67,17 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::WrongAnswer { right, line } = &broken.kind else { return None };
-    let (name, wrong) = (&broken.listener, broken.destination());
+    let name = &broken.listener;
+    let wrong = broken.destination();
     let Some(hosts) = line.as_ref().and_then(|_| context.host?.file("/etc/hosts")) else {
-        let finding = broken.finding(&CAUSE, Likely, format!("its name server says that {name} is {wrong}"));
+        let finding = broken.finding(&CAUSE, Likely, format!("its name server resolves {name} to {wrong}"));
         return Some(
             finding.advise(&context.name, format!("Correct the record to {right}, or use another name server.")),
         );
     };
     let commands = files::edit("/etc/hosts", Some(hosts), &format!("{}{right} {name}", without_name(hosts, name)));
     let step = Step::script(StepKind::Hosts, format!("Point {name} at {right} in /etc/hosts"), commands);
-    Some(broken.finding(&CAUSE, Confirmed, format!("/etc/hosts says that {name} is {wrong}")).fix_with(
+    Some(broken.finding(&CAUSE, Confirmed, format!("/etc/hosts maps {name} to {wrong}")).fix_with(
         &context.name,
         Grade::Consent,
         Some(step),

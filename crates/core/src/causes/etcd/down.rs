@@ -12,9 +12,9 @@ use crate::links::{BrokenLink, LinkFault, Links};
 pub static CAUSE: Cause = Cause {
     name: "etcd.down",
     title: "etcd is not running",
-    explanation: "An etcd member does not serve. Without it the API server on that machine cannot start.",
+    explanation: "An etcd member is not serving requests. Without it the API server on that machine cannot start.",
     check: "`crictl ps -a --name etcd` or `systemctl status etcd`, and that member's log.",
-    advice: "Mend what etcd's log names (its disk, certificates or peer addresses) and start it.",
+    advice: "Fix the error in etcd's log (its disk, certificates or peer addresses), then start etcd.",
     explained_by: &["etcd.no-quorum", "etcd.stale-member", "host.disk-full", "tls.cert-expired"],
     recovered_by: &[recovery::ETCD_SERVING],
     patterns: &[
@@ -61,7 +61,7 @@ pub static CAUSE: Cause = Cause {
 };
 
 /// Without these, a static pod cannot run.
-const UNDER_A_POD: &[Root] = &[
+const STATIC_POD_ROOTS: &[Root] = &[
     Root::Family(CauseFamily::Kubelet),
     Root::Family(CauseFamily::Runtime),
     Root::Cause(&causes::host::disk_full::CAUSE),
@@ -71,7 +71,8 @@ const UNDER_A_POD: &[Root] = &[
 fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let behind_the_api = links.each_broken(|broken| {
         let LinkFault::StoreSilent = broken.kind else { return None };
-        let mut finding = broken.finding(&CAUSE, Confidence::Possible, "it answers, and reads nothing from etcd");
+        let mut finding =
+            broken.finding(&CAUSE, Confidence::Possible, "the API server responds, but cannot read from etcd");
         finding.relations.fault = "behind the API server".to_owned();
         Some(
             finding
@@ -80,19 +81,20 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
                     Root::Link(Link::EtcdPeer),
                     Root::Link(Link::EtcdClient),
                 ])
-                .advise("here", "Run joinctl why on a control plane."),
+                .advise("here", "Run joinctl why on a control plane node."),
         )
     });
-    own(context, links).into_iter().chain(others(context)).chain(behind_the_api).collect()
+    local_member(context, links).into_iter().chain(other_member(context)).chain(behind_the_api).collect()
 }
 
-fn own(context: &HostContext, links: &Links) -> Option<Finding> {
+fn local_member(context: &HostContext, links: &Links) -> Option<Finding> {
     let host = etcd_members::etcd_host(context)
         .filter(|host| host.has_section(Section::Etcd) && host.has_section(Section::Listeners))?;
     if host.etcd().is_running() {
-        return caught_starting(context, links, host);
+        return crash_looping(context, links, host);
     }
-    let (name, exit_message) = (&context.name, host.etcd().exit_message());
+    let name = &context.name;
+    let exit_message = host.etcd().exit_message();
     // A join writes the manifest some seconds before etcd starts.
     if exit_message.is_none() && (context.is_adding() || host.kubeadm().running_join().is_some()) {
         return None;
@@ -102,7 +104,7 @@ fn own(context: &HostContext, links: &Links) -> Option<Finding> {
     let (why, confidence, roots): (_, _, &[Root]) = match unit {
         _ if is_stopped => ("the service is stopped", Confidence::Confirmed, &[]),
         _ if exit_message.is_some() => {
-            ("it exits as it starts", Confidence::Confirmed, &[Root::Cause(&causes::host::disk_full::CAUSE)])
+            ("it exits at startup", Confidence::Confirmed, &[Root::Cause(&causes::host::disk_full::CAUSE)])
         }
         // systemd ends a member that does not find a quorum in time.
         Some(_) => (
@@ -110,16 +112,19 @@ fn own(context: &HostContext, links: &Links) -> Option<Finding> {
             Confidence::Likely,
             &[Root::Link(Link::EtcdPeer), Root::Cause(&causes::host::disk_full::CAUSE)],
         ),
-        None => ("the kubelet has not started its pod", Confidence::Likely, UNDER_A_POD),
+        None => ("the kubelet has not started its pod", Confidence::Likely, STATIC_POD_ROOTS),
     };
     let port = host.etcd().client_port();
     let finding = Finding::new(&CAUSE, confidence, format!("etcd is not running on {name}: {why}"))
         .with_evidence(
             name,
-            format!("nothing listens on {port}, so localhost:{port} refuses; no security group sees loopback traffic"),
+            format!(
+                "nothing listens on {port}, so localhost:{port} refuses connections; security groups do not \
+                apply to loopback traffic"
+            ),
         )
         .with_optional_evidence(name, unit.map(|unit| unit.describe()))
-        .with_optional_evidence(name, exit_message.filter(|_| !is_stopped).map(|output| format!("etcd said: {output}")))
+        .with_optional_evidence(name, exit_message.filter(|_| !is_stopped).map(|line| format!("etcd logged: {line}")))
         .with_optional_evidence(
             name,
             context.log_line("kubelet", &["\\\"etcd\\\"", "etcd.yaml"]).filter(|_| unit.is_none()),
@@ -129,32 +134,35 @@ fn own(context: &HostContext, links: &Links) -> Option<Finding> {
         _ if is_stopped => {
             finding.fix_with_command(name, Grade::Consent, "Start etcd", "systemctl start --no-block etcd")
         }
-        Some(_) => finding.suggest(name, "Mend what its log names, and start it.", "journalctl -u etcd -n 50"),
+        Some(_) => finding.suggest(name, "Fix the error in etcd's log, then start etcd.", "journalctl -u etcd -n 50"),
         None => finding.suggest(
             name,
-            "Mend what its log names; the kubelet then starts it.",
+            "Fix the error in etcd's log. The kubelet then restarts etcd.",
             "tail /var/log/pods/kube-system_etcd-*/etcd/*.log",
         ),
     })
 }
 
-/// One that keeps exiting holds its port for a moment each time.
-fn caught_starting(context: &HostContext, links: &Links, host: &Host) -> Option<Finding> {
+/// A crash-looping etcd holds its port for a moment each time.
+fn crash_looping(context: &HostContext, links: &Links, host: &Host) -> Option<Finding> {
     let is_refused = |broken: &BrokenLink| broken.link == Link::Api && matches!(broken.kind, LinkFault::Refused);
-    let is_mute = host.etcd().has_leader().is_none() && links.broken.iter().any(is_refused);
-    let output = host.etcd().exit_message().filter(|_| is_mute && !context.is_adding())?;
+    let is_unresponsive = host.etcd().has_leader().is_none() && links.broken.iter().any(is_refused);
+    let output = host.etcd().exit_message().filter(|_| is_unresponsive && !context.is_adding())?;
     let finding =
         Finding::new(&CAUSE, Confidence::Likely, format!("etcd is not running on {}: it keeps exiting", context.name));
     Some(
         finding
-            .with_evidence(&context.name, format!("etcd said: {output}"))
+            .with_evidence(&context.name, format!("etcd logged: {output}"))
             .symptom_of(&[Root::Cause(&causes::host::disk_full::CAUSE)]),
     )
 }
 
 /// kubeadm adds no member to an etcd that has one down.
-fn others(context: &HostContext) -> Option<Finding> {
-    let (_, members) = etcd_members::is_near_etcd(context).then(|| etcd_members::list(context))??;
+fn other_member(context: &HostContext) -> Option<Finding> {
+    if !etcd_members::is_near_etcd(context) {
+        return None;
+    }
+    let (_, members) = etcd_members::list(context)?;
     let down = control_plane::peers(context).into_iter().find(|peer| {
         members.iter().any(|member| peer.is(member))
             && peer.host.is_some_and(|host| {
@@ -162,9 +170,9 @@ fn others(context: &HostContext) -> Option<Finding> {
             })
     })?;
     let mut finding = Finding::new(&CAUSE, Confidence::Confirmed, format!("etcd is not running on {}", down.name))
-        .with_evidence(&down.name, "it is one of etcd's members, and nothing listens on etcd's port")
+        .with_evidence(&down.name, "this host is an etcd member, but nothing listens on etcd's port")
         .blocks_if(control_plane::is_joining(context))
-        .suggest("here", "Find out why.", format!("joinctl why {}", shell::quote(&down.name)));
+        .suggest("here", "Diagnose that member.", format!("joinctl why {}", shell::quote(&down.name)));
     finding.relations.fault = down.name;
     Some(finding)
 }

@@ -7,8 +7,8 @@ use crate::context::{HostContext, etcd_members};
 pub static CAUSE: Cause = Cause {
     name: "etcd.learner-busy",
     title: "Another etcd member is still joining",
-    explanation: "etcd takes one learner at a time, and promotes it only when it has caught up. Control planes were \
-        joined at once, or an earlier learner never finished.",
+    explanation: "etcd accepts one learner at a time, and promotes it only when it has caught up. Control planes were \
+        joined at the same time, or an earlier learner never finished.",
     check: "`etcdctl member list -w table` shows the learner.",
     advice: "Join control planes one at a time. Remove a learner that will never finish.",
     recovered_by: &[r"promoted (learner|as a voting)"],
@@ -38,18 +38,21 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    let (source, members) = etcd_members::is_near_etcd(context).then(|| etcd_members::list(context))??;
+    if !etcd_members::is_near_etcd(context) {
+        return None;
+    }
+    let (source, members) = etcd_members::list(context)?;
     let learner = members.iter().find(|member| member.is_learner && !etcd_members::is_own(context, member))?;
     let finding = Finding::new(
         &CAUSE,
         Confidence::Confirmed,
-        format!("etcd can take no new member: {} is still joining", learner.label()),
+        format!("etcd cannot accept a new member: {} is still joining", learner.label()),
     )
     .with_evidence(&source, format!("etcd has the learner {:x} at {}", learner.id, learner.host))
     .blocks_if(etcd_members::etcd_host(context).is_none());
     Some(finding.suggest(
         &source,
-        "Let that join finish. If it never will, take the learner out.",
+        "Let that join finish. If it never will, remove the learner.",
         format!("etcdctl member remove {:x}", learner.id),
     ))
 }

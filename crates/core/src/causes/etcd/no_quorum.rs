@@ -14,7 +14,7 @@ pub static CAUSE: Cause = Cause {
     explanation: "Half or more of etcd's members are down or cannot reach each other, so there is no leader and \
         nothing can be written. A failed join of a second member is enough.",
     check: "`etcdctl endpoint status --cluster`, and TCP 2380 between the members.",
-    advice: "Bring the missing members back. If they are lost, restore from a snapshot or restart one member as a \
+    advice: "Restore the missing members. If they are lost, restore from a snapshot or restart one member as a \
         new cluster.",
     recovered_by: &[recovery::ETCD_SERVING],
     patterns: &[
@@ -60,7 +60,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         Some(false) => ("its etcd has no leader", Confidence::Likely),
         // A member that has had no quorum since it started serves nobody.
         None if lacks_majority && host.has_section(Section::Etcd) => {
-            ("its etcd runs, and does not answer", Confidence::Likely)
+            ("its etcd is running, but does not respond", Confidence::Likely)
         }
         _ => return None,
     };
@@ -69,7 +69,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let finding = missing.iter().fold(finding, |finding, (name, failure)| {
         finding.with_evidence(&context.name, format!("{name}: {failure}")).suggest(
             "here",
-            format!("Bring {name} back."),
+            format!("Diagnose and restore the member {name}."),
             format!("joinctl why {}", shell::quote(name)),
         )
     });

@@ -11,7 +11,7 @@ pub static CAUSE: Cause = Cause {
     title: "etcd still lists a member that is gone",
     explanation: "A control plane was removed or rebuilt without leaving etcd. Its entry fails health checks and \
         blocks a new member with the same name or address.",
-    check: "`etcdctl member list`, against the machines that exist.",
+    check: "Compare `etcdctl member list` with the machines that exist.",
     advice: "Remove the old member, then join again.",
     command: Some("etcdctl member remove ID"),
     patterns: &[
@@ -47,30 +47,39 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let cluster = context.cluster.filter(|cluster| {
         cluster.nodes.is_ok() && cluster.external_etcd().is_none() && etcd_members::is_near_etcd(context)
     })?;
-    let ((source, members), peers) = (etcd_members::list(context)?, control_plane::peers(context));
+    let (source, members) = etcd_members::list(context)?;
+    let peers = control_plane::peers(context);
     let stale = |member: &Member| match peers.iter().find(|peer| peer.is(member)) {
         _ if etcd_members::is_own(context, member) => {
             let lacks_etcd = etcd_members::etcd_host(context).is_none()
                 && context.host.is_some_and(|host| host.kubeadm().running_join().is_none());
-            lacks_etcd
-                .then(|| (Confidence::Confirmed, format!("{} has its name or address, and no etcd", context.name)))
+            lacks_etcd.then(|| {
+                (
+                    Confidence::Confirmed,
+                    format!("{} has that member's name or address, but does not run etcd", context.name),
+                )
+            })
         }
         _ if member.is_learner => None,
         Some(peer) if is_alive(context, peer) => None,
-        Some(peer) if peer.node.is_some() => Some((Confidence::Likely, "its machine does not answer".to_owned())),
-        _ => Some((Confidence::Likely, "no control plane has its address".to_owned())),
+        Some(peer) if peer.node.is_some() => {
+            Some((Confidence::Likely, "that member's machine does not respond".to_owned()))
+        }
+        _ => Some((Confidence::Likely, "no control plane node has that member's address".to_owned())),
     };
     let (member, (confidence, why)) = members.iter().find_map(|member| Some((member, stale(member)?)))?;
     let finding = Finding::new(&CAUSE, confidence, format!("etcd still lists {}: {why}", member.label()))
         .with_evidence(&source, format!("etcd has the member {:x} at {}", member.id, member.host))
         .blocks_if(etcd_members::etcd_host(context).is_none());
     Some(match cluster.node(&member.name) {
-        Some(node) => {
-            finding.suggest("here", "If it is gone for good, take it out.", format!("joinctl remove {}", node.name))
-        }
+        Some(node) => finding.suggest(
+            "here",
+            "If that member is permanently gone, remove it.",
+            format!("joinctl remove {}", node.name),
+        ),
         None => finding.suggest(
             &source,
-            "If it is gone for good, take it out.",
+            "If that member is permanently gone, remove it.",
             format!("etcdctl member remove {:x}", member.id),
         ),
     })

@@ -89,7 +89,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
             format!("cannot run a kubelet: it lacks the cgroup controller {}", missing.join(" and ")),
         );
         let advice = format!(
-            "Add cgroup_enable={} to the kernel's command line, and boot it again.",
+            "Add cgroup_enable={} to the kernel command line, then reboot the host.",
             missing.join(" cgroup_enable=")
         );
         return Some(
@@ -112,8 +112,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     (refuses && !host.kernel().has_cgroup_v2()).then(|| finding.advise(&context.name, ADVICE))
 }
 
-const ADVICE: &str = "Boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false in the cluster's \
-    KubeletConfiguration.";
+const ADVICE: &str = "Boot the host with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false in the \
+    cluster's KubeletConfiguration.";
 
 /// kubeadm would refuse only after the drain. It takes the kubelet's config from the cluster, whatever the node has.
 fn before_upgrade(context: &HostContext, host: &Host) -> Option<Finding> {

@@ -10,8 +10,8 @@ use crate::links::{LinkFault, Links};
 pub static CAUSE: Cause = Cause {
     name: "host.clock-skew",
     title: "The clock is wrong",
-    explanation: "The machine's time is far enough off that certificates, tokens or repository signatures are not \
-        valid yet, or no longer.",
+    explanation: "The machine's time is far enough off that certificates, tokens or repository signatures appear to \
+        be not yet valid, or expired.",
     check: "Compare `date -u` on both machines; `timedatectl` shows whether the clock is synchronised.",
     advice: "Set the clock and keep it synchronised.",
     command: Some("timedatectl set-ntp true"),
@@ -57,7 +57,7 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let Some(skew) = context.clock_skew().filter(|skew| skew.unsigned_abs() > 30) else { return Vec::new() };
     let how = format!("{} {}", duration(skew), if skew < 0 { "behind" } else { "ahead" });
     let seen = format!(
-        "its clock is {how}, against {}",
+        "its clock is {how}, compared with {}",
         if context.cluster.is_some() { "the API server's" } else { "this machine's" }
     );
     let mut findings = links.each_broken(|broken| {

@@ -55,24 +55,25 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let (first, _) = pods.first()?;
     let total = u64::from(node.cores.max(1)) * 1000;
     let is_saturated = pods.iter().filter_map(|(_, used)| *used).fold(0, u64::saturating_add) >= total / 100 * 80;
-    let signs = resource_pressure::evidence(context);
-    if !is_saturated && (signs.is_empty() || node.true_condition("MemoryPressure").is_some()) {
+    let symptoms = resource_pressure::evidence(context);
+    if !is_saturated && (symptoms.is_empty() || node.true_condition("MemoryPressure").is_some()) {
         return None;
     }
     let named = pods.iter().take(5).map(|(pod, used)| {
         format!("{}{}", pod.full_name(), used.map(|used| format!(" ({used}m)")).unwrap_or_default())
     });
     let named = named.collect::<Vec<_>>().join(", ");
-    let rest = if signs.is_empty() {
+    let rest = if symptoms.is_empty() {
         "has all its CPU taken by pods without a limit"
     } else {
-        "is starved: pods without a CPU limit leave nothing for the system"
+        "is out of CPU: pods without a CPU limit leave none for the system"
     };
-    let finding = Finding { evidence: signs.clone(), ..context.likely(&CAUSE, rest) }.blocks_if(!signs.is_empty());
+    let finding =
+        Finding { evidence: symptoms.clone(), ..context.likely(&CAUSE, rest) }.blocks_if(!symptoms.is_empty());
     // One core stays free, or a quarter of a machine that has only one.
     let limit = if total > 1000 { total - 1000 } else { 750 } / pods.len() as u64;
     let advice = format!(
-        "Give each a CPU limit of about {}m: the machine has {} cores. Start with {}.",
+        "Give each of these pods a CPU limit of about {}m: the machine has {} cores. Start with {}.",
         limit.max(100),
         node.cores,
         first.full_name()
@@ -80,8 +81,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let reserve = format!("{} --system-reserved cpu=500m,memory=512Mi", context.add_command());
     Some(
         finding
-            .with_evidence("cluster", format!("without a CPU limit: {named}"))
+            .with_evidence("cluster", format!("pods without a CPU limit: {named}"))
             .advise("the cluster", advice)
-            .suggest("here", "Keep a share for the system.", reserve),
+            .suggest("here", "Reserve CPU and memory for the system.", reserve),
     )
 }

@@ -67,7 +67,7 @@ fn failed_write(context: &HostContext) -> Option<Finding> {
     let (file, _) = output.lines().find_map(|line| line.strip_prefix("cannot write "))?.rsplit_once(", ")?;
     let (folder, _) = file.rsplit_once('/')?;
     let finding =
-        context.confirmed(&CAUSE, format!("is out of disk space: {file} could not be written, and is as it was"));
+        context.confirmed(&CAUSE, format!("is out of disk space: {file} could not be written, and is unchanged"));
     Some(finding.with_evidence(&context.name, error).suggest(
         &context.name,
         format!("Free some space on the file system that holds {folder}, or grow it."),
@@ -78,12 +78,13 @@ fn failed_write(context: &HostContext) -> Option<Finding> {
 fn low_space(context: &HostContext) -> Option<Finding> {
     let pressure = context.live_node().and_then(|node| node.true_condition("DiskPressure"));
     // The packages and the first images take about this much.
-    let least = if node_setup::package_needs(context).is_some_and(|needs| needs.any()) { 600 * MIB } else { 50 * MIB };
+    let min_free =
+        if node_setup::package_needs(context).is_some_and(|needs| needs.any()) { 600 * MIB } else { 50 * MIB };
     let disks = context.host.map(|host| host.kernel().disks()).unwrap_or_default();
     let share = |disk: &&Disk| u128::from(disk.free_bytes) * 1000 / u128::from(disk.bytes.max(1));
     let is_full = |disk: &&Disk| {
         disk.bytes > 0
-            && (disk.free_bytes < least.min(disk.bytes / 2)
+            && (disk.free_bytes < min_free.min(disk.bytes / 2)
                 || (disk.inodes > 0 && disk.free_inodes < 100.min(disk.inodes / 2)))
     };
     let worst = disks.iter().filter(is_full).min_by_key(share).or_else(|| pressure.and(disks.iter().min_by_key(share)));

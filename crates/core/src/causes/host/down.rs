@@ -10,10 +10,11 @@ use crate::context::{HostContext, Stage, restart, vm};
 pub static CAUSE: Cause = Cause {
     name: "host.down",
     title: "The machine does not answer",
-    explanation: "A known node has gone silent on every path. It is powered off, deleted, frozen or cut off from the \
+    explanation: "A registered node does not respond on any network path. It is powered off, deleted, frozen or cut \
+        off from the \
         network.",
-    check: "Look at the machine's state and console in its cloud or hypervisor.",
-    advice: "Start or reboot the machine. If it is gone for good, delete its Node.",
+    check: "Check the machine's state and console in its cloud or hypervisor.",
+    advice: "Start or reboot the machine. If it is permanently gone, delete its Node.",
     recovered_by: &[recovery::NODE_READY],
     patterns: &[
         Pattern::new(
@@ -44,20 +45,21 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    by_the_cloud(context).or_else(|| by_its_silence(context))
+    from_vm_state(context).or_else(|| from_failed_probes(context))
 }
 
-fn by_the_cloud(context: &HostContext) -> Option<Finding> {
+fn from_vm_state(context: &HostContext) -> Option<Finding> {
     let (id, vm) = vm::silent(context)?;
     if context.node.is_some_and(|node| matches!(liveness::of(context, node), Liveness::Running(_))) {
         return None;
     }
-    let (cloud, name) = (id.cloud.name(), shell::quote(&id.id));
+    let cloud = id.cloud.name();
+    let name = shell::quote(&id.id);
     let region = id.region_flag();
     let finding = match (vm.state, id.cloud) {
-        (VmState::Stopped, kind) => context.confirmed(&CAUSE, "is down: its VM does not run").suggest(
+        (VmState::Stopped, kind) => context.confirmed(&CAUSE, "is down: its VM is not running").suggest(
             "here",
-            "Start it, unless it was stopped on purpose.",
+            "Start the VM, unless it was stopped on purpose.",
             match kind {
                 Cloud::Azure => match id.scale_set() {
                     Some(set) => format!("az vmss start {set} --instance-ids {}", shell::quote(id.short_name())),
@@ -76,8 +78,8 @@ fn by_the_cloud(context: &HostContext) -> Option<Finding> {
             },
         ),
         (VmState::Absent, _) => context
-            .likely(&CAUSE, format!("is gone: {cloud} has no such VM, for the login that was used"))
-            .advise("here", "If that login is of the right account, delete its Machine or Node."),
+            .likely(&CAUSE, format!("is gone: {cloud} finds no such VM with the credentials that were used"))
+            .advise("here", "If those credentials are for the right account, delete the host's Machine or Node."),
         _ => return None,
     };
     Some(
@@ -87,22 +89,24 @@ fn by_the_cloud(context: &HostContext) -> Option<Finding> {
     )
 }
 
-fn by_its_silence(context: &HostContext) -> Option<Finding> {
+fn from_failed_probes(context: &HostContext) -> Option<Finding> {
     let node = context.node.filter(|_| context.stage == Stage::Unseen)?;
-    let (Liveness::Off(silences) | Liveness::Unknown(silences)) = liveness::of(context, node) else { return None };
-    // With no Lease to read, only the node controller can tell that the kubelet has gone quiet.
-    if silences.is_empty() || (node.lease_renewed.is_none() && !node.has_stopped_reporting()) {
+    let (Liveness::Off(failed_probes) | Liveness::Unknown(failed_probes)) = liveness::of(context, node) else {
+        return None;
+    };
+    // With no Lease to read, only the node controller detects that the kubelet has stopped reporting.
+    if failed_probes.is_empty() || (node.lease_renewed.is_none() && !node.has_stopped_reporting()) {
         return None;
     }
     if node.is_ready() && restart::is_suspected(context) {
         return None;
     }
     let mut finding = context.likely(&CAUSE, "is down, or cut off from the network");
-    finding.evidence.extend(liveness::last_renewal(context, node).into_iter().chain(silences));
+    finding.evidence.extend(liveness::last_renewal(context, node).into_iter().chain(failed_probes));
     if let Some((id, vm)) = vm::own(context).filter(|(_, vm)| vm.state == VmState::Running) {
         finding = finding.with_evidence(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text));
     }
     let remove = format!("joinctl remove {}", shell::quote(&node.name));
-    let finding = finding.advise("its console", "Check that it is powered on, and that its network is up.");
-    Some(finding.suggest("here", "If it is gone for good, remove it.", remove))
+    let finding = finding.advise("its console", "Check that the machine is powered on, and that its network is up.");
+    Some(finding.suggest("here", "If the machine is permanently gone, remove its Node.", remove))
 }

@@ -8,9 +8,10 @@ use crate::steps::kernel;
 
 pub static CAUSE: Cause = Cause {
     name: "host.inotify-exhausted",
-    title: "inotify's limits are used up",
+    title: "The inotify limits are exhausted",
     explanation: "The kubelet and the runtime watch many files. When the limit on watches or instances is reached, \
-        the kernel reports \"no space left on device\" or \"too many open files\", though neither is so.",
+        the kernel reports \"no space left on device\" or \"too many open files\", even though disk space and file \
+        descriptors are available.",
     check: "`sysctl fs.inotify`",
     advice: "Raise both limits, and persist them in /etc/sysctl.d.",
     command: Some("sysctl -w fs.inotify.max_user_watches=1048576 fs.inotify.max_user_instances=8192"),
@@ -55,7 +56,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         || host.containerd().cri_state() == Some("error");
     let finding = context
         .likely(&CAUSE, "has no inotify instances left")
-        .with_evidence(&context.name, format!("root holds {used}, and the limit is {limit}"));
+        .with_evidence(&context.name, format!("root uses {used} inotify instances, and the limit is {limit}"));
     let step =
         kernel::set_sysctls(Some(host), &[("fs.inotify.max_user_instances", "8192", "128")]).filter(|_| limit < 8192);
     Some(finding.blocks_if(is_failing).fix_with(

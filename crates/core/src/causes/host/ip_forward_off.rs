@@ -11,7 +11,7 @@ pub static CAUSE: Cause = Cause {
     explanation: "The kernel does not route packets between interfaces, so pods cannot reach anything beyond their \
         node.",
     check: "`sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding`",
-    advice: "Turn forwarding on, and persist it in /etc/sysctl.d, where no later file may undo it.",
+    advice: "Turn forwarding on, and persist it in /etc/sysctl.d, and check that no later file there overrides it.",
     command: Some("sysctl -w net.ipv4.ip_forward=1"),
     recovered_by: &[recovery::REGISTERED],
     patterns: &[
@@ -43,7 +43,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .kernel()
         .sysctl_at_boot(key)
         .filter(|(value, _)| *value == "0")
-        .map(|(_, file)| format!("{file} sets it so"));
+        .map(|(_, file)| format!("{file} sets it to 0 at boot"));
     let finding = context
         .confirmed(&CAUSE, "does not forward packets: pods cannot reach anything beyond it")
         .with_evidence(&context.name, format!("{key} is 0"));

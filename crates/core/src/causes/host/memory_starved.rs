@@ -54,27 +54,29 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let killed = workload::node_event(context, "SystemOOM")
         .filter(|event| context.age(event.last) < 600)
         .map(|event| event.message.clone());
-    let signs = resource_pressure::evidence(context);
-    if pressure.is_none() && (killed.is_none() || signs.is_empty()) {
+    let symptoms = resource_pressure::evidence(context);
+    if pressure.is_none() && (killed.is_none() || symptoms.is_empty()) {
         return None;
     }
     let pods = resource_pressure::heaviest_pods(context, |pod| pod.memory_limited, |usage| usage.memory_bytes);
     let named = pods.iter().take(5).map(|(pod, used)| {
         format!("{}{}", pod.full_name(), used.map(|used| format!(" ({} MiB)", used >> 20)).unwrap_or_default())
     });
-    let named = Some(named.collect::<Vec<_>>().join(", ")).filter(|named| !named.is_empty());
+    let named = named.collect::<Vec<_>>().join(", ");
     let finding = if pressure.is_some() {
         context.confirmed(&CAUSE, "is out of memory")
     } else {
         context.likely(&CAUSE, "is out of memory")
     };
-    let finding = Finding { evidence: signs, ..finding }
+    let finding = Finding { evidence: symptoms, ..finding }
         .with_optional_evidence("cluster", pressure)
         .with_optional_evidence("cluster", killed);
+    if named.is_empty() {
+        return Some(finding);
+    }
     let share = (node.memory_bytes >> 20) / 4 * 3 / pods.len().max(1) as u64;
-    let advice = named.as_ref().map(|_| format!("Give each a memory limit of at most {share}Mi."));
-    Some(advice.into_iter().fold(
-        finding.with_optional_evidence("cluster", named.map(|named| format!("without a memory limit: {named}"))),
-        |finding, advice| finding.advise("the cluster", advice),
-    ))
+    let advice = format!("Give each of these pods a memory limit of at most {share}Mi.");
+    Some(
+        finding.with_evidence("cluster", format!("pods without a memory limit: {named}")).advise("the cluster", advice),
+    )
 }

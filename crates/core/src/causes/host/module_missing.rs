@@ -90,7 +90,7 @@ fn outdated_kernel(context: &HostContext) -> Option<Finding> {
     let output = context.facts.intent.failed_step.as_deref()?;
     let line = output.lines().find(|line| line.contains("No match for argument: kernel-modules-extra-"))?;
     let finding =
-        context.confirmed(&CAUSE, "lacks a kernel module: no repository has the modules of the kernel that it runs");
+        context.confirmed(&CAUSE, "lacks a kernel module: no repository has the modules for the running kernel");
     Some(finding.with_evidence(&context.name, line).suggest(
         &context.name,
         "Install the current kernel with its extra modules, reboot, and run the same command again.",
@@ -102,7 +102,7 @@ fn bridge_unfiltered(context: &HostContext) -> Option<Finding> {
     let host =
         context.joined_host().filter(|host| cni::uses_bridge(host) && !host.kernel().module_works("br_netfilter"))?;
     let finding = context
-        .likely(&CAUSE, "lacks br_netfilter: pods on its bridge cannot use Services that lead back to this node");
+        .likely(&CAUSE, "lacks br_netfilter: pods on its bridge cannot use Services whose endpoints are on this node");
     let step = kernel::load_modules(Some(host), host.os().family(), &["br_netfilter"]);
     Some(finding.with_evidence(&context.name, "/proc/sys/net/bridge does not exist").fixed_by_add(true).fix_with(
         &context.name,

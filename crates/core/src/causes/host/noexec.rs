@@ -67,8 +67,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let finding = finding.with_evidence(&context.name, format!("{mount} has the option noexec")).fix_with_command(
         &context.name,
         Grade::Consent,
-        "Allow programs there",
+        "Remount the file system with exec",
         command,
     );
-    Some(finding.advise(&context.name, "Take noexec out of /etc/fstab too, or it is back at the next boot."))
+    Some(finding.advise(&context.name, "Also remove noexec from /etc/fstab, or the option returns at the next boot."))
 }

@@ -38,13 +38,13 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext) -> Option<Finding> {
     let host = context.host?;
-    let of_platforms = || context.profiles.iter().flat_map(|profile| profile.port_holders);
+    let platform_programs = || context.profiles.iter().flat_map(|profile| profile.port_holders);
     let is_kubelet = |program: &str| {
         program == "kubelet"
             // ss lists the processes first, so it knows no owner of a socket that was opened a moment later.
             || (program.is_empty() && host.systemd().runs("kubelet"))
             || (matches!(context.stage, Stage::Joined | Stage::Enrolling)
-                && ["k0s", "hyperkube"].iter().chain(of_platforms()).any(|name| program.starts_with(name)))
+                && ["k0s", "hyperkube"].iter().chain(platform_programs()).any(|name| program.starts_with(name)))
     };
     // A kubelet that cannot have its health port runs on, and kubeadm never sees it healthy.
     let ports = [("port", "port", 10250), ("healthz-port", "healthzPort", 10248)]
@@ -56,15 +56,15 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let is_new = context.is_adding()
         && context.request().spec.is_control_plane()
         && host.kubeadm().control_plane_sign().is_none();
-    let of_control_plane = [6443, 10257, 10259, CLIENT_PORT, PEER_PORT]
+    let control_plane_ports = [6443, 10257, 10259, CLIENT_PORT, PEER_PORT]
         .into_iter()
         .filter(|port| is_new && (*port > PEER_PORT || etcd_members::is_etcd(context)));
     // The second is joinctl's own, from a run that was killed a moment ago.
     let is_foreign =
         |listener: &Listener| !is_kubelet(&listener.program) && !listener.program.starts_with("systemd-socket");
-    let listener = ports.chain(of_control_plane).filter_map(|port| host.listener(port)).find(is_foreign)?;
+    let listener = ports.chain(control_plane_ports).filter_map(|port| host.listener(port)).find(is_foreign)?;
     let program = if listener.program.is_empty() { "another program" } else { &listener.program };
-    let finding = context.confirmed(&CAUSE, format!("cannot be a node: {program} has the port {}", listener.port));
+    let finding = context.confirmed(&CAUSE, format!("cannot be a node: {program} is using port {}", listener.port));
     Some(
         finding
             .with_evidence(&context.name, format!("{program} listens on {}:{}", listener.address, listener.port))

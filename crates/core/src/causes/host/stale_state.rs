@@ -91,10 +91,10 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let boot_log = host.section(Section::BootLog)?;
     let path =
         marks::LEFTOVERS.iter().find(|path| host.presence(path).is_present() && boot_log.contains(&refusal(path)))?;
-    let finding = context.confirmed(&CAUSE, "holds what an earlier join left: kubeadm will not start over it");
-    Some(finding.with_evidence(&context.name, format!("kubeadm said: {}", refusal(path))).suggest(
+    let finding = context.confirmed(&CAUSE, "has files left by an earlier join: kubeadm refuses to overwrite them");
+    Some(finding.with_evidence(&context.name, format!("kubeadm reported: {}", refusal(path))).suggest(
         "here",
-        "Clear it, and join.",
+        "Remove the leftover files and join the host again.",
         context.add_command(),
     ))
 }
@@ -104,13 +104,16 @@ fn other_cluster(context: &HostContext) -> Option<Finding> {
     let own = context.credentials.as_ref().map(|credentials| {
         format!("{} is for {}", credentials.path, credentials.server.as_deref().unwrap_or("another server"))
     });
-    let finding = context
-        .confirmed(&CAUSE, "belongs to another cluster")
-        .with_evidence(&context.name, own.unwrap_or_else(|| "/etc/kubernetes/pki/ca.crt is another CA".to_owned()));
+    let finding = context.confirmed(&CAUSE, "belongs to another cluster").with_evidence(
+        &context.name,
+        own.unwrap_or_else(|| "/etc/kubernetes/pki/ca.crt is not this cluster's CA".to_owned()),
+    );
     let finding = finding.with_evidence(
         "cluster",
-        format!("the context {} is {}, and has a different CA", cluster.context, cluster.server),
+        format!("the context {} points to {}, which has a different CA", cluster.context, cluster.server),
     );
-    let finding = finding.advise("here", "Most often this is the wrong --context.");
-    Some(finding.advise(&context.name, "To move it, first take it out of that cluster: joinctl remove with that context, or kubeadm reset if that cluster is gone."))
+    let finding = finding.advise("here", "Check --context: the usual reason is that it names the wrong cluster.");
+    let advice = "To move the host, first remove it from its current cluster: run joinctl remove with that cluster's \
+        context, or kubeadm reset if that cluster no longer exists.";
+    Some(finding.advise(&context.name, advice))
 }

@@ -51,19 +51,19 @@ fn rule(context: &HostContext) -> Option<Finding> {
     {
         return None;
     }
-    let complaint = context.log_line("kubelet", &["swap on"]);
-    if complaint.is_none() && kubelet_settings::gap(context).is_some() {
+    let swap_error = context.log_line("kubelet", &["swap on"]);
+    if swap_error.is_none() && kubelet_settings::gap(context).is_some() {
         return None;
     }
     let is_up = host.systemd().runs("kubelet") && host.listener(10250).is_some();
     let rest = if is_up {
-        "has swap on: its kubelet will not survive a restart"
+        "has swap on: its kubelet will fail at the next restart"
     } else {
         "cannot start its kubelet: swap is on"
     };
     let finding =
         context.confirmed(&CAUSE, rest).with_evidence(&context.name, format!("/proc/swaps lists {}", swap.join(", ")));
-    let finding = finding.with_optional_evidence(&context.name, complaint).blocks_if(!is_up).fixed_by_add(!is_up);
+    let finding = finding.with_optional_evidence(&context.name, swap_error).blocks_if(!is_up).fixed_by_add(!is_up);
     Some(finding.fix_with(
         &context.name,
         Grade::Consent,

@@ -52,21 +52,23 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let host = context.set_up_host()?;
     let is_wrong = |(key, value, _): &Sysctl| host.kernel().sysctl(key).is_some_and(|set| set != *value);
-    let is_insisted = kubelet_settings::get(context, "protect-kernel-defaults", "protectKernelDefaults")
+    let protects_defaults = kubelet_settings::get(context, "protect-kernel-defaults", "protectKernelDefaults")
         .is_some_and(|set| set == "true")
         && host.listener(10250).is_none();
-    let insisted: Vec<Sysctl> =
-        kernel::KUBELET_DEFAULTS.into_iter().filter(|sysctl| is_insisted && is_wrong(sysctl)).collect();
-    let (finding, wrong) = match insisted.is_empty() {
+    let wrong_defaults: Vec<Sysctl> =
+        kernel::KUBELET_DEFAULTS.into_iter().filter(|sysctl| protects_defaults && is_wrong(sysctl)).collect();
+    let (finding, wrong) = match wrong_defaults.is_empty() {
         false => (
-            context
-                .confirmed(&CAUSE, "cannot start its kubelet: protectKernelDefaults insists on other kernel settings"),
-            insisted,
+            context.confirmed(
+                &CAUSE,
+                "cannot start its kubelet: protectKernelDefaults requires different kernel settings",
+            ),
+            wrong_defaults,
         ),
         true if cni::uses_bridge(host) && is_wrong(&kernel::BRIDGE_FILTERING) => (
             context.likely(
                 &CAUSE,
-                "does not filter bridged packets: its pods cannot use Services that lead back to this node",
+                "does not filter bridged packets: its pods cannot use Services whose endpoints are on this node",
             ),
             vec![kernel::BRIDGE_FILTERING],
         ),

@@ -61,7 +61,7 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    // Whoever installed a kubelet there has their own way, and only `add` would need to know it.
+    // A kubelet that is already installed works on this OS. Only `add` needs to support the OS.
     let is_set_up = |host: &&Host| {
         context.is_member()
             || context.stage == Stage::Enrolling
@@ -72,7 +72,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     };
     let host = context.host.or_else(|| gaps::partly_read_host(context)).filter(|host| !is_set_up(host))?;
     let reason = support::unsupported(host)?;
-    let finding =
-        context.confirmed(&CAUSE, "runs a system that joinctl cannot set up").with_evidence(&context.name, reason);
+    let finding = context
+        .confirmed(&CAUSE, "runs an operating system that joinctl cannot set up")
+        .with_evidence(&context.name, reason);
     Some(finding.advise(&context.name, format!("Install one of these, on amd64 or arm64: {}.", Os::SUPPORTED)))
 }

@@ -14,7 +14,7 @@ pub const REFUSED: Pattern = Pattern::shared(concat!(
     r"|(\.\d+|\]):53\b|(localhost|127\.0\.0\.1|\[::1\]):(8080|644[34])\b"
 ));
 
-/// Silence on the way to a listener.
+/// A connection to a listener times out.
 pub const UNANSWERED: Pattern = Pattern::shared(concat!(
     r"dial tcp.* i/o timeout|connection timed out|operation timed out|connect: timed out|ETIMEDOUT",
     r"|Timed out connecting|Timeout was reached|urlopen error timed out|ConnectTimeout(Error|[:(])",
@@ -27,7 +27,7 @@ pub const UNANSWERED: Pattern = Pattern::shared(concat!(
     r"|dial unix|sshd\[|\b(start|stop|reload)(-pre|-post)? operation timed out"
 ));
 
-/// Silence on the way to the Internet.
+/// A connection to the Internet times out.
 pub const UNANSWERED_ABROAD: Pattern = Pattern::shared(concat!(
     r"(gcr\.io|k8s\.io|docker\.(io|com)|quay\.io|pkg\.dev|google\.com|github\.com",
     r"|ubuntu\.com).*(i/o timeout|timed out|Client\.Timeout)"

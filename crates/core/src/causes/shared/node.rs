@@ -12,7 +12,7 @@ pub const KUBELET_UNHEALTHY: Pattern = Pattern::shared(concat!(
 ))
 .symptom();
 
-/// kubeadm waited in vain for the kubelet's credentials or its Node.
+/// kubeadm timed out waiting for the kubelet's credentials or its Node.
 pub const KUBELET_START_TIMEOUT: Pattern = Pattern::shared(concat!(
     r"error execution phase (kubelet-start|kubelet-wait-bootstrap|wait-control-plane).*(timed out",
     r"|deadline|couldn't initialize)|Initial timeout of \d+s passed|error uploading crisocket"
@@ -63,7 +63,7 @@ pub const ANONYMOUS: Pattern = Pattern::shared(concat!(
 pub const NODE_NOT_FOUND: Pattern =
     Pattern::shared(r#"nodes? "[^" ]+" not found|Error getting node\b.*not found"#).symptom();
 
-/// The control plane no longer hears from a node.
+/// The control plane no longer receives a node's heartbeat.
 pub const HEARTBEAT_LOST: Pattern = Pattern::shared(concat!(
     r"Kubelet stopped posting node status|NodeStatusUnknown",
     r"|Taints: +node\.kubernetes\.io/unreachable|node\.kubernetes\.io/unreachable:NoSchedule *$",
@@ -121,7 +121,7 @@ pub const OPEN_FILES: Pattern = Pattern::shared(r"too many open files");
 /// The socket answers without the old CRI: the plugin is off, or the client is older than the runtime.
 pub const CRI_ALPHA_MISSING: Pattern = Pattern::shared(r"unknown service runtime\.v1alpha2\.(Runtime|Image)Service");
 
-/// etcd changes no membership while a member is silent.
+/// etcd changes no membership while a member is unreachable.
 pub const ETCD_REFUSES_CHANGE: Pattern = Pattern::shared(r"etcdserver: unhealthy cluster");
 
 /// A row of `kubectl get nodes`.

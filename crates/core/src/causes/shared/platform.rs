@@ -4,7 +4,7 @@ use joinctl_model::link::Link;
 
 use crate::causes::pattern::Pattern;
 
-/// A platform made a machine, and waited in vain for its Node.
+/// A platform made a machine, and timed out waiting for its Node.
 pub const JOIN_TIMED_OUT: Pattern = Pattern::shared(concat!(
     r"failed to join the cluster in \d|has not (yet )?joined (the )?cluster|machine has no node ref",
     r"|IgnitionNotReached|ReachedIgnitionEndpoint\b.{0,12}False|VMExtensionProvisioningTimeout",

@@ -46,7 +46,7 @@ fn a_vm_that_is_not_listed_is_gone_only_if_the_login_sees_its_neighbour() {
             answer(facts, OTHER, Vm { state: neighbour, ..Vm::default() });
             assert!(joinctl_core::context::vm::powered_off(&HostContext::new(facts)).is_none());
         });
-        assert_eq!(said.contains("has no such VM"), is_gone, "{said}");
+        assert_eq!(said.contains("finds no such VM"), is_gone, "{said}");
         assert_eq!(said.contains("another project or region"), !is_gone, "{said}");
     }
 }
@@ -97,7 +97,7 @@ fn a_platforms_own_cloud_controller_is_given_time_and_is_not_to_be_doubled() {
     };
     assert_eq!(aged(5).0, "");
     let (blockers, said) = aged(60);
-    assert!(blockers == "cloud.not-initialized Confirmed" && said.contains("do not add one"), "{said}");
+    assert!(blockers == "cloud.not-initialized Confirmed" && said.contains("do not add another"), "{said}");
 
     let (_, said) = changed("two-cloud-controllers", |facts| {
         let cluster = crate::cluster(facts);
