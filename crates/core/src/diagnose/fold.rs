@@ -32,13 +32,13 @@ pub(super) fn under_roots(mut findings: Vec<Finding>) -> Vec<Finding> {
     kept
 }
 
-/// The operator's way in is not a way of the node's, so it shares no fault with one.
+/// SSH is the operator's link, not the node's, so it shares no fault with the node's links.
 fn is_same_fault(first: &Finding, other: &Finding) -> bool {
     let is_ssh = |finding: &Finding| finding.link == Some(Link::Ssh);
     first.cause == other.cause && first.relations.fault == other.relations.fault && is_ssh(first) == is_ssh(other)
 }
 
-/// The least sure findings give way first.
+/// The findings with the lowest confidence are folded first.
 fn next_symptom(findings: &[Finding]) -> Option<(usize, usize)> {
     let pairs = findings.iter().enumerate().filter_map(|(index, symptom)| {
         let roots = findings.iter().enumerate().filter(|(other, root)| *other != index && explains(root, symptom));

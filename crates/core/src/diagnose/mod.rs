@@ -44,7 +44,7 @@ fn report(context: &HostContext, links: &Links) -> HostReport {
     if context.capi_machine().is_some_and(|capi_machine| capi_machine.is_young() || capi_machine.is_deleting())
         && !context.has_ready_node()
     {
-        findings.retain(|finding| outlasts_a_start(context, finding));
+        findings.retain(|finding| is_fault_during_startup(context, finding));
     }
     let mut findings = fold::under_roots(findings);
     if let Some(root) =
@@ -72,8 +72,8 @@ fn report(context: &HostContext, links: &Links) -> HostReport {
     }
 }
 
-/// A machine that is starting passes through states that would be faults if they lasted. These do not pass.
-fn outlasts_a_start(context: &HostContext, finding: &Finding) -> bool {
+/// A machine that is starting passes through states that would be faults if they lasted. These findings are faults even then.
+fn is_fault_during_startup(context: &HostContext, finding: &Finding) -> bool {
     let lasting = [
         &causes::identity::csr_pending::CAUSE,
         &causes::identity::csr_mismatch::CAUSE,
@@ -97,7 +97,7 @@ fn outlasts_a_start(context: &HostContext, finding: &Finding) -> bool {
         && (is_lasting || (has_server && is_outward && is_probed && is_network))
 }
 
-/// For `Purpose::Tunnel`: what bears on the tunnel, and nothing else about its proxy.
+/// For `Purpose::Tunnel`: the findings about the tunnel, and nothing else about its proxy.
 pub fn diagnose_tunnel(facts: &Facts) -> HostReport {
     let context = HostContext::new(facts);
     let links = assessment::assess_links(&context);
@@ -110,8 +110,10 @@ pub fn diagnose_tunnel(facts: &Facts) -> HostReport {
         (None, true) => Status::Ready,
         (None, false) => Status::Unknown,
     };
-    let notes =
-        legs.into_iter().map(|(leg, works)| format!("{} {leg}", if works { "✓" } else { "✗ not seen:" })).collect();
+    let notes = legs
+        .into_iter()
+        .map(|(leg, works)| format!("{} {leg}", if works { "✓" } else { "✗ not confirmed:" }))
+        .collect();
     HostReport { node: None, status, notes, ..report }
 }
 
@@ -175,7 +177,7 @@ fn status(context: &HostContext, links: &Links) -> Status {
 fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     let mut gaps: Vec<(String, String)> = Vec::new();
     match (gaps::unread_reason(context), context.seen) {
-        (Some(reason), _) => gaps.push(("the host, and the links from it".into(), reason)),
+        (Some(reason), _) => gaps.push(("the host and its outgoing connections".into(), reason)),
         (None, None) => {}
         (_, Some(host)) => gaps.extend(gaps::unread_parts(context, host)),
     }
@@ -189,8 +191,8 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     gaps.extend(restart::gap(context));
     if let Some(capi_machine) = context.capi_machine() {
         let objects = [
-            ("its bootstrap config", &capi_machine.bootstrap),
-            ("its infrastructure machine", &capi_machine.infrastructure),
+            ("the Machine's bootstrap config", &capi_machine.bootstrap),
+            ("the Machine's infrastructure object", &capi_machine.infrastructure),
         ];
         gaps.extend(objects.into_iter().filter_map(|(what, object)| Some((what.to_owned(), object.clone()?.err()?))));
         let logs = capi_machine.controllers.iter().filter(|controller| !controller.is_stopped());
@@ -203,7 +205,7 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     }
     match &context.facts.cluster {
         Ok(_) if context.cluster.is_none() => {
-            gaps.extend(gaps::other_clusters_kubeconfig(context).map(|reason| ("its cluster".into(), reason)));
+            gaps.extend(gaps::other_clusters_kubeconfig(context).map(|reason| ("the host's cluster".into(), reason)));
         }
         Err(reason) => gaps.push(("the cluster".into(), reason.clone())),
         Ok(cluster) if context.facts.intent.purpose == Purpose::Diagnose => {
@@ -224,21 +226,17 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
         Ok(_) => {}
     }
     for (probe, result) in &context.facts.probe_results {
-        let (what, ProbeResult::Unknown(reason)) = (
-            match probe {
-                Probe::Kubelet { .. } => "the kubelet link".to_owned(),
-                Probe::Workload { .. } => "the node's pods and Events".to_owned(),
-                Probe::Peer { node, .. } => format!("the view from {node}"),
-                Probe::OwnNode { .. } => "its Node".to_owned(),
-                Probe::PodsOf { app } => format!("the pods of {app}"),
-                Probe::ServerLog => {
-                    format!("{}'s log", context.management_server().map_or("the server", |server| server.name))
-                }
-                _ => continue,
-            },
-            result,
-        ) else {
-            continue;
+        let ProbeResult::Unknown(reason) = result else { continue };
+        let what = match probe {
+            Probe::Kubelet { .. } => "the kubelet link".to_owned(),
+            Probe::Workload { .. } => "the node's pods and Events".to_owned(),
+            Probe::Peer { node, .. } => format!("the view from {node}"),
+            Probe::OwnNode { .. } => "the host's Node".to_owned(),
+            Probe::PodsOf { app } => format!("the pods of {app}"),
+            Probe::ServerLog => {
+                format!("{}'s log", context.management_server().map_or("the server", |server| server.name))
+            }
+            _ => continue,
         };
         gaps.push((what, reason.clone()));
     }

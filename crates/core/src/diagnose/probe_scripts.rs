@@ -79,7 +79,7 @@ pub fn read(probe: &Probe, output: &str) -> ProbeResult {
                 }
             }
             None => ProbeResult::Unknown(format!(
-                "without a kubeconfig it is read with curl on the host: {}",
+                "without a kubeconfig, joinctl reads the Node with curl on the host, and that failed: {}",
                 output.lines().next().unwrap_or_default()
             )),
         },

@@ -1,4 +1,4 @@
-//! Which machines of a whole cluster need a closer look.
+//! Which machines of a whole cluster need a full diagnosis.
 
 use std::collections::BTreeSet;
 
@@ -15,14 +15,15 @@ const LATE_SECONDS: i64 = 22;
 /// `pending` are the cluster's pods that do not run, and `silent` the nodes whose kubelet did not answer.
 pub fn needing_attention(cluster: &Cluster, pending: &[Pod], silent: &[String]) -> Vec<String> {
     let is_late = |since: i64| cluster.now.saturating_sub(since) > LATE_SECONDS;
-    let is_unwell = |node: &&Node| {
+    let is_unhealthy = |node: &&Node| {
         let under_pressure = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"]
             .iter()
             .any(|kind| node.true_condition(kind).is_some());
         let is_uninitialized = node.taints.iter().any(|taint| taint.key == not_initialized::TAINT);
         !node.is_ready() || under_pressure || is_uninitialized || node.lease_renewed.is_some_and(is_late)
     };
-    let mut names: BTreeSet<String> = cluster.nodes().iter().filter(is_unwell).map(|node| node.name.clone()).collect();
+    let mut names: BTreeSet<String> =
+        cluster.nodes().iter().filter(is_unhealthy).map(|node| node.name.clone()).collect();
     let is_stuck = |pod: &&Pod| {
         (!pod.has_sandbox && cluster.now.saturating_sub(pod.created) > 3)
             || (pod.is_node_bound() && is_late(pod.created))
@@ -46,7 +47,7 @@ pub fn needing_attention(cluster: &Cluster, pending: &[Pod], silent: &[String]) 
 pub fn at_a_glance(cluster: &Cluster, name: &str, node: Option<&Node>) -> HostReport {
     let unready = node.filter(|node| !node.is_ready()).map(|node| {
         let seen = node.condition("Ready").map_or_else(
-            || "it has never reported".to_owned(),
+            || "the kubelet has never reported a Ready condition".to_owned(),
             |ready| {
                 format!("Ready is {} since {}: {}", ready.status, time::ago(cluster.now, ready.since), ready.message)
             },
@@ -54,7 +55,7 @@ pub fn at_a_glance(cluster: &Cluster, name: &str, node: Option<&Node>) -> HostRe
         let mut finding =
             Finding::new(&not_ready::CAUSE, Confidence::Possible, format!("the Node {name} is not working"))
                 .with_evidence("cluster", seen)
-                .suggest("here", "Name it for the full check.", format!("joinctl why {name}"));
+                .suggest("here", "Run a full diagnosis of this node.", format!("joinctl why {name}"));
         finding.check = Some(not_ready::CAUSE.check.to_owned());
         finding
     });
@@ -65,8 +66,8 @@ pub fn at_a_glance(cluster: &Cluster, name: &str, node: Option<&Node>) -> HostRe
         status: if unready.is_some() { Status::Broken } else { Status::Unknown },
         findings: unready.into_iter().collect(),
         unchecked: vec![Unchecked {
-            what: "all but its conditions".into(),
-            reason: "too many nodes need attention".into(),
+            what: "everything except the Node's conditions".into(),
+            reason: "too many nodes need attention to diagnose each one".into(),
         }],
         ..HostReport::default()
     }

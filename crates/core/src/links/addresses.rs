@@ -70,7 +70,7 @@ pub fn node_ip(context: &HostContext, host: &Host) -> Result<Option<IpAddr>, Str
         let is_own = network.own_addresses().any(|own| own == *address);
         (!is_advertised(address), Some(*address) != toward_api, !is_own, address.is_ipv6() != wants_ipv6)
     });
-    best.map(Some).ok_or_else(|| format!("--node-ip is {choice}, and it has {}", context.describe_addresses()))
+    best.map(Some).ok_or_else(|| format!("--node-ip is {choice}, but the host has {}", context.describe_addresses()))
 }
 
 /// The host's own addresses from which it dials the API server.

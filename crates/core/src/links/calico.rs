@@ -59,7 +59,7 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         let first = found.broken.into_iter().find(|broken| !(is_bgp && matches!(broken.kind, LinkFault::Refused)));
         let Some(mut broken) = first.filter(|_| found.working.is_empty()) else { continue };
         if is_bgp {
-            broken.add_evidence(&context.name, "bird runs, and has no session");
+            broken.add_evidence(&context.name, "Calico's BGP daemon, bird, is running but has no session");
             broken.blocks = !links.works(Link::Overlay);
         }
         // First, since it says more than the silence on the pod network that follows from it.

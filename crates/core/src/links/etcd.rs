@@ -45,7 +45,7 @@ fn own_address(context: &HostContext) -> Option<IpAddr> {
 }
 
 fn dials<'a>(context: &HostContext<'a>) -> Vec<Dial<'a>> {
-    // With no API server to name its endpoint, an inventory's control planes stand for it.
+    // With no API server to name its endpoint, an inventory's control planes are used instead.
     let is_early =
         context.cluster.is_none() && !context.facts.intent.listed.is_empty() && context.stage == Stage::Fresh;
     if context.host.is_none()
@@ -54,11 +54,9 @@ fn dials<'a>(context: &HostContext<'a>) -> Vec<Dial<'a>> {
     {
         return Vec::new();
     }
-    let (is_etcd, is_client, own) = (
-        etcd_members::is_etcd(context),
-        etcd_members::is_etcd(context) || control_plane::is_control_plane(context),
-        own_address(context),
-    );
+    let is_etcd = etcd_members::is_etcd(context);
+    let is_client = is_etcd || control_plane::is_control_plane(context);
+    let own = own_address(context);
     let mut dials = Vec::new();
     for peer in control_plane::peers(context) {
         let wanted = [
@@ -83,7 +81,10 @@ fn listen(context: &HostContext) -> Option<Probe> {
         && context.facts.intent.failed_step.is_none();
     let is_free =
         [CLIENT_PORT, PEER_PORT].iter().all(|port| context.host.and_then(|host| host.listener(*port)).is_none());
-    Some(Probe::Listen { address: own_address(context).filter(|_| is_due && is_free)? })
+    if !is_due || !is_free {
+        return None;
+    }
+    Some(Probe::Listen { address: own_address(context)? })
 }
 
 fn listener_pid(context: &HostContext) -> Option<Result<u32, String>> {
@@ -128,7 +129,7 @@ fn witness(context: &HostContext, dial: &Dial) -> Option<Probe> {
 
 /// Whether the peer's machine is up, so that a silence is the network's doing.
 pub fn is_alive(context: &HostContext, peer: &ControlPlanePeer) -> bool {
-    let was_heard = |dial: &Dial| {
+    let has_answered = |dial: &Dial| {
         let by_witness = || Some(&context.first_attempt(&witness(context, dial)?)?.tcp);
         let is_answer =
             |outcome: Option<&Result<u64, DialFailure>>| matches!(outcome, Some(Ok(_) | Err(DialFailure::Refused)));
@@ -136,7 +137,7 @@ pub fn is_alive(context: &HostContext, peer: &ControlPlanePeer) -> bool {
     };
     peer.host.is_some()
         || peer.node.is_some_and(|node| node.is_ready() && !context.lease_is_stale(node))
-        || dials(context).iter().any(was_heard)
+        || dials(context).iter().any(has_answered)
 }
 
 /// What a dial to the peer's peer port came to, where it failed.
@@ -157,9 +158,11 @@ pub fn unproven(context: &HostContext, peer: &ControlPlanePeer) -> Option<String
     dials.iter().find_map(|dial| match outcome(context, dial) {
         Some(Ok(_)) => None,
         Some(failed) => Some(describe_dial(dial.to, failed)),
-        None => {
-            Some(listener_pid(context).and_then(Result::err).unwrap_or_else(|| format!("{} was not dialled", dial.to)))
-        }
+        None => Some(
+            listener_pid(context)
+                .and_then(Result::err)
+                .unwrap_or_else(|| format!("no connection to {} was tried", dial.to)),
+        ),
     })
 }
 
@@ -174,14 +177,16 @@ pub fn assess(context: &HostContext, links: &mut Links) {
             Some(Err(failure)) => match broken(context, host, &dial, failure) {
                 Some(broken) => links.broken.push(broken),
                 None if *failure == DialFailure::Refused => {}
-                None => links.unchecked.push((dial.link, format!("{} shows no sign of life", dial.peer.name))),
+                None => links
+                    .unchecked
+                    .push((dial.link, format!("{} does not respond at all, so it may be down", dial.peer.name))),
             },
             _ => {}
         }
     }
 }
 
-/// A rule that drops in silence is not why a dial was told "no".
+/// A DROP rule cannot explain a rejected connection.
 fn rule_of(
     host: &Host,
     direction: Direction,
@@ -201,8 +206,8 @@ fn rule_of(
             ..packet
         },
     };
-    let was_told = matches!(failure, DialFailure::Refused | DialFailure::HostUnreachable);
-    stopped(host, &packet, true).filter(|stop| stop.rejects || !was_told)
+    let was_rejected = matches!(failure, DialFailure::Refused | DialFailure::HostUnreachable);
+    stopped(host, &packet, true).filter(|stop| stop.rejects || !was_rejected)
 }
 
 fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure) -> Option<BrokenLink> {
@@ -218,7 +223,8 @@ fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure
     } else {
         (Direction::Out, Direction::In, own_address(context))
     };
-    (broken.source, broken.is_inward) = (from, *is_inward);
+    broken.source = from;
+    broken.is_inward = *is_inward;
     let bound = if *is_inward { Some(host) } else { peer.host }.and_then(|host| host.listener(to.port()));
     let listens = bound.is_some() || (*is_inward && matches!(listener_pid(context), Some(Ok(_))));
     let own_rule = rule_of(host, own_direction, from, *to, failure);
@@ -231,7 +237,10 @@ fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure
                 && bound.address.trim_matches(['[', ']']) != to.ip().to_string() =>
         {
             broken.add_evidence(listener, format!("{} listens on {}:{}", bound.program, bound.address, bound.port));
-            bound.is_loopback().then_some(LinkFault::Refused)?
+            if !bound.is_loopback() {
+                return None;
+            }
+            LinkFault::Refused
         }
         (_, _, DialFailure::Refused, _) if !listens => return None,
         _ if !is_alive(context, peer) => return None,
@@ -240,7 +249,7 @@ fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure
         }
         _ => {
             if host.unread_firewall_dump().is_none() {
-                broken.add_evidence(&context.name, "no rule of its own firewall stops it");
+                broken.add_evidence(&context.name, "no rule in the host's firewall blocks the connection");
             }
             LinkFault::Filtered { by: None }
         }

@@ -51,13 +51,13 @@ pub fn probes(context: &HostContext) -> Option<Probe> {
 
 pub fn assess(context: &HostContext, links: &mut Links) {
     let reply = context.live_node().and_then(|node| kubelet_health::reply(context, &node.name));
-    let misplaced =
-        context.live_node().zip(context.host).and_then(|(node, host)| misplaced(context, node, host, reply));
+    let wrong_node_ip =
+        context.live_node().zip(context.host).and_then(|(node, host)| wrong_node_ip(context, node, host, reply));
     let is_answered = reply == Some(&KubeletReply::Answered);
-    if is_answered && misplaced.is_none() && !stops_new_connections(context) {
+    if is_answered && wrong_node_ip.is_none() && !stops_new_connections(context) {
         return links.working.push(Link::Kubelet);
     }
-    let Some(address) = address(context).or(misplaced.as_ref().map(|_| IpAddr::from([0, 0, 0, 0]))) else { return };
+    let Some(address) = address(context).or(wrong_node_ip.as_ref().map(|_| IpAddr::from([0, 0, 0, 0]))) else { return };
     let to = SocketAddr::new(address, port(context));
     let verb = if context.live_node().is_some() { "cannot" } else { "would not" };
     let headline = format!("the API server {verb} reach the kubelet of {}", context.name);
@@ -71,15 +71,17 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     );
     let control_plane =
         context.cluster.and_then(|cluster| cluster.api_addresses.first()).filter(|_| !is_tunnelled(context));
-    (broken.address, broken.source, broken.is_inward) = (Some(address), control_plane.map(SocketAddr::ip), true);
+    broken.address = Some(address);
+    broken.source = control_plane.map(SocketAddr::ip);
+    broken.is_inward = true;
     match reply {
         Some(KubeletReply::Silent(waited)) => broken.add_evidence(
             "cluster",
             format!("the API server got no answer from {to} in {:.1} s", *waited as f64 / 1000.0),
         ),
         Some(KubeletReply::Failed(error)) => broken.add_evidence("cluster", error),
-        Some(KubeletReply::Answered) if misplaced.is_none() => {
-            broken.add_evidence("cluster", "it still answers over a connection that was opened earlier")
+        Some(KubeletReply::Answered) if wrong_node_ip.is_none() => {
+            broken.add_evidence("cluster", "the kubelet still answers over a connection that was opened earlier")
         }
         _ => {}
     }
@@ -94,7 +96,7 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     let failure =
         failure.filter(|failure| !matches!(failure, DialFailure::NotTried(_) | DialFailure::ForwardingDenied));
     let was_probed = (reply.is_some() && !is_answered) || from_control_plane(context, address).is_some();
-    broken.kind = match (misplaced, failure) {
+    broken.kind = match (wrong_node_ip, failure) {
         (Some(seen), _) => {
             broken.add_evidence(&context.name, seen);
             LinkFault::WrongNodeIp {
@@ -143,7 +145,7 @@ fn as_dial_failure(reply: &KubeletReply) -> Option<DialFailure> {
 }
 
 /// Why the address that the Node advertises is not one to reach this machine by.
-fn misplaced(context: &HostContext, node: &Node, host: &Host, reply: Option<&KubeletReply>) -> Option<String> {
+fn wrong_node_ip(context: &HostContext, node: &Node, host: &Host, reply: Option<&KubeletReply>) -> Option<String> {
     let network = host.network();
     let is_external = host.kubelet().flag("cloud-provider").is_some_and(|provider| provider == "external");
     let flagged = host.kubelet().flag("node-ip").and_then(|flag| flag.split(',').next()?.parse::<IpAddr>().ok());
@@ -151,13 +153,13 @@ fn misplaced(context: &HostContext, node: &Node, host: &Host, reply: Option<&Kub
         !address.is_unspecified() && !network.interfaces.is_empty() && network.holder_of(*address).is_none()
     }) {
         return Some(format!(
-            "the kubelet has --node-ip={flagged}, and the machine has {}",
+            "the kubelet has --node-ip={flagged}, but the machine has {}",
             context.describe_addresses()
         ));
     }
     let advertised = *node.internal_ips.first()?;
     let is_failing = reply.is_some_and(|reply| *reply != KubeletReply::Answered);
-    let twin = context.cluster?.nodes().iter().find(|other| {
+    let duplicate = context.cluster?.nodes().iter().find(|other| {
         other.name != node.name
             && other.is_ready()
             && !context.lease_is_stale(other)
@@ -166,13 +168,13 @@ fn misplaced(context: &HostContext, node: &Node, host: &Host, reply: Option<&Kub
     let toward_api = addresses::sources_toward_api(context)
         .into_iter()
         .find(|own| own.is_ipv4() == advertised.is_ipv4() && !own.is_loopback());
-    match (twin, network.holder_of(advertised), toward_api) {
-        (Some(twin), ..) if toward_api != Some(advertised) => {
-            Some(format!("its Node advertises {advertised}, and so does {}", twin.name))
+    match (duplicate, network.holder_of(advertised), toward_api) {
+        (Some(duplicate), ..) if toward_api != Some(advertised) => {
+            Some(format!("the Node advertises {advertised}, and so does {}", duplicate.name))
         }
         _ if !is_failing || !host.systemd().runs("kubelet") => None,
         (_, None, _) if !is_external && !network.interfaces.is_empty() => {
-            Some(format!("its Node advertises {advertised}, and the machine has {}", context.describe_addresses()))
+            Some(format!("the Node advertises {advertised}, but the machine has {}", context.describe_addresses()))
         }
         (_, Some(holder), Some(own))
             if own != advertised
@@ -186,7 +188,7 @@ fn misplaced(context: &HostContext, node: &Node, host: &Host, reply: Option<&Kub
                 .is_none() =>
         {
             Some(format!(
-                "its Node advertises {advertised} on {}, and it reaches the API server from {own}",
+                "the Node advertises {advertised} on {}, but the host reaches the API server from {own}",
                 holder.name
             ))
         }
@@ -211,20 +213,20 @@ fn arriving(context: &HostContext, host: &Host, to: SocketAddr) -> Vec<Packet> {
         .collect()
 }
 
-/// A rule that drops in silence is not why a dial was told "no".
+/// A DROP rule cannot explain a rejected connection.
 fn own_rule(context: &HostContext, host: &Host, to: SocketAddr, failure: Option<&DialFailure>) -> Option<LinkFault> {
-    let was_told = failure.is_some_and(|failure| !matches!(failure, DialFailure::Unanswered(_)));
+    let was_rejected = failure.is_some_and(|failure| !matches!(failure, DialFailure::Unanswered(_)));
     let packets = arriving(context, host, to);
     let stops: Vec<_> = packets
         .iter()
         .filter_map(|packet| stopped(host, packet, true))
-        .filter(|stop| stop.rejects || !was_told)
+        .filter(|stop| stop.rejects || !was_rejected)
         .collect();
     let allow = stops.iter().filter_map(|stop| stop.allow.clone()).collect();
     Some(LinkFault::HostFirewall { stop: stops.into_iter().next()?, allow, proven: false })
 }
 
-/// `failure` is `None` when nothing could be probed, and only the rules can speak.
+/// `failure` is `None` when nothing could be probed, so only the firewall rules are checked.
 fn conclude(
     context: &HostContext,
     to: SocketAddr,
@@ -264,7 +266,7 @@ fn conclude(
                 let listens = if listener.is_some() { "the kubelet listens, and " } else { "" };
                 broken.add_evidence(
                     &context.name,
-                    doubt.unwrap_or_else(|| format!("{listens}no rule of its own firewall stops it")),
+                    doubt.unwrap_or_else(|| format!("{listens}no rule in the host's firewall blocks the connection")),
                 );
             }
             let leaving = |source| Packet {

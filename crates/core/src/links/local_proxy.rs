@@ -50,9 +50,9 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     {
         let mut manifests = context.profiles.iter().flat_map(|profile| profile.api_proxy_manifests);
         let manifest = manifests.find(|path| host.presence(path).is_present());
-        manifest
-            .into_iter()
-            .for_each(|path| broken.add_evidence(&context.name, format!("the kubelet should run it from {path}")));
+        manifest.into_iter().for_each(|path| {
+            broken.add_evidence(&context.name, format!("the kubelet should run the local proxy from {path}"))
+        });
         broken.kind = LinkFault::LocalProxyDown;
         broken.symptom = Some(Symptom::LocalProxyDown);
     }

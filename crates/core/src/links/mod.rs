@@ -242,7 +242,7 @@ fn stopped(host: &Host, packet: &Packet, has_answer: bool) -> Option<Stop> {
     })
 }
 
-/// The listener's own rule against a dial from another machine. One that drops is not why a dial was told "no".
+/// The listener's own rule against a dial from another machine. A DROP rule cannot explain a rejected connection.
 pub(crate) fn arriving_rule(
     host: &Host,
     source: Option<IpAddr>,
@@ -262,7 +262,7 @@ pub(crate) fn arriving_rule(
 fn doubtful(host: &Host, packet: &Packet) -> Option<String> {
     match host.firewall().judge(packet) {
         Verdict::Unsure(stop) if stop.manager != Manager::Kubernetes => {
-            Some(format!("this may also match: {}", stop.quote))
+            Some(format!("this firewall rule may also match: {}", stop.quote))
         }
         _ => None,
     }
@@ -291,7 +291,7 @@ impl LinkFault {
     }
 }
 
-/// An address that stands for "not known", in the family of `like`.
+/// A placeholder for an unknown address, in the family of `like`.
 fn unspecified(like: IpAddr) -> IpAddr {
     if like.is_ipv4() { [0_u8; 4].into() } else { [0_u8; 16].into() }
 }
@@ -302,7 +302,7 @@ fn tcp_probe(from: ProbeOrigin, scheme: &str, to: SocketAddr) -> Probe {
 
 pub(crate) fn describe_dial(to: SocketAddr, outcome: &Result<u64, DialFailure>) -> String {
     match outcome {
-        Ok(milliseconds) => format!("TCP to {to} was answered in {milliseconds} ms"),
+        Ok(milliseconds) => format!("TCP to {to} connected in {milliseconds} ms"),
         Err(failure) => format!("TCP to {to}: {failure}"),
     }
 }

@@ -79,11 +79,13 @@ pub fn query(server: IpAddr, leg: &Leg) -> Probe {
 
 /// A starved host's lookup times out too, so the name servers are blamed only when each was asked and gave no answer.
 fn slow_lookup(context: &HostContext, host: &Host, leg: &Leg) -> Option<String> {
-    leg.addresses.as_ref().err().filter(|failure| **failure == DialFailure::ResolverSilent)?;
+    if leg.addresses != Err(DialFailure::ResolverSilent) {
+        return None;
+    }
     let doubt =
         name_servers(host).into_iter().find_map(|server| match context.facts.result_of(&query(server, leg))? {
             ProbeResult::ResponseCode(Some(0 | 3)) => Some(format!("though the name server {server} answers")),
-            ProbeResult::Unknown(why) => Some(format!("and the name server {server} could not be asked: {why}")),
+            ProbeResult::Unknown(why) => Some(format!("and the name server {server} could not be queried: {why}")),
             _ => None,
         })?;
     Some(format!("looking up {} took too long, {doubt}", leg.host))
@@ -112,7 +114,7 @@ pub fn right_address(context: &HostContext, check: &Check, leg: &Leg) -> Option<
 
 /// A fault of this check's link, of no kind yet.
 pub fn unexplained(context: &HostContext, check: &Check, leg: &Leg) -> BrokenLink {
-    let what = Some(check.what).filter(|what| !what.is_empty()).unwrap_or(check.link.name());
+    let what = if check.what.is_empty() { check.link.name() } else { check.what };
     let headline = format!("{} cannot reach {what}", context.name);
     let mut broken =
         BrokenLink::new(check.link, LinkFault::Refused, headline, &context.name, &leg.host, &[Port::Tcp(leg.port)]);
@@ -127,8 +129,9 @@ pub fn unexplained(context: &HostContext, check: &Check, leg: &Leg) -> BrokenLin
         context.facts.ssh.iter().map(|_| login::HERE.to_owned()).chain(hops).chain([context.name.clone()]).collect();
     broken.path.broken_before = before.len();
     broken.path.places = [before, vec![format!("{}:{}", leg.host, leg.port)]].concat();
-    (broken.program, broken.blocks, broken.address) =
-        (check.program, check.blocks, outcome::decisive(leg).map(|attempt| attempt.address));
+    broken.program = check.program;
+    broken.blocks = check.blocks;
+    broken.address = outcome::decisive(leg).map(|attempt| attempt.address);
     broken.wanted =
         url::Url::parse(&leg.url).ok().and_then(|url| urls::host_of(&url)).unwrap_or_else(|| leg.host.clone());
     let route = broken.address.and_then(|address| context.routes(ProbeOrigin::Host, &address.to_string()).first());
@@ -145,7 +148,8 @@ pub fn assess(context: &HostContext, check: &Check, links: &mut Links) {
     if let Some(reason) = probe_error.not_tried().or_else(|| slow_lookup(context, host, leg)) {
         return links.unchecked.push((check.link, reason));
     }
-    let (attempt, mut broken) = (outcome::decisive(leg), unexplained(context, check, leg));
+    let attempt = outcome::decisive(leg);
+    let mut broken = unexplained(context, check, leg);
     broken.add_evidence(&context.name, outcome::describe(check, leg, attempt));
     broken.kind = RootCauseSearch { context, host, check, leg, broken: &mut broken }.conclude(&probe_error);
     if check.link == Link::Api

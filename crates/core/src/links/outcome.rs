@@ -1,4 +1,4 @@
-//! What one attempt of a probe shows by itself, before any other vantage is heard.
+//! What one attempt of a probe shows by itself, before it is compared with other vantages.
 
 use std::net::SocketAddr;
 
@@ -33,7 +33,7 @@ impl ProbeError<'_> {
     }
 }
 
-/// The attempt that the program's fate hangs on: a client that cannot connect in one address family tries the other.
+/// The attempt that decides whether the program connects: a client that cannot connect in one address family tries the other.
 pub fn decisive(leg: &Leg) -> Option<&Attempt> {
     let connected = leg.attempts.iter().find(|attempt| attempt.tcp.is_ok());
     connected.or_else(|| leg.attempts.iter().find(|attempt| attempt.address.is_ipv4())).or(leg.attempts.first())
@@ -103,18 +103,20 @@ pub fn describe(check: &Check, leg: &Leg, attempt: Option<&Attempt>) -> String {
     match of_attempt(check, attempt) {
         None if attempt.http.is_some() => format!("{} answers at {to}", leg.url.split('/').nth(2).unwrap_or(&leg.host)),
         None | Some(ProbeError::Dial(_) | ProbeError::Name(_)) => describe_dial(to, &attempt.tcp),
-        Some(ProbeError::Proxy(output)) => format!("the proxy at {to} said: {output}"),
+        Some(ProbeError::Proxy(output)) => format!("the proxy at {to} replied: {output}"),
         Some(ProbeError::OnlySmall) => {
-            format!("TCP to {to} opens and a tiny request is answered, but a large reply never arrives")
+            format!(
+                "the TCP connection to {to} succeeds and a small request is answered, but a large reply never arrives"
+            )
         }
-        Some(ProbeError::Stream(failure)) => format!("TCP to {to} opens, then: {failure}"),
+        Some(ProbeError::Stream(failure)) => format!("the TCP connection to {to} succeeds, but then fails: {failure}"),
         Some(ProbeError::Untrusted(tls)) => format!(
-            "{to} shows a certificate for {} from {}, which is not trusted",
+            "{to} presents a certificate for {} issued by {}, which is not trusted",
             leaf(tls).subject,
             leaf(tls).issuer
         ),
         Some(ProbeError::OtherName(tls)) => {
-            format!("the certificate at {to} is only for {}", leaf(tls).names.join(", "))
+            format!("the certificate at {to} is valid only for {}", leaf(tls).names.join(", "))
         }
         Some(ProbeError::OutOfDate(_)) => format!("by this machine's clock, the certificate at {to} is not valid"),
         Some(ProbeError::Status(reply)) => {

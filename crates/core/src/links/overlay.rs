@@ -34,8 +34,8 @@ struct Target {
 }
 
 impl Target {
-    fn policy_excuse(&self, context: &HostContext) -> Option<String> {
-        policies::excuse(context, self.namespace.as_deref().map_or(PolicyTarget::Node, PolicyTarget::PodIn))
+    fn blocking_policy(&self, context: &HostContext) -> Option<String> {
+        policies::may_block(context, self.namespace.as_deref().map_or(PolicyTarget::Node, PolicyTarget::PodIn))
     }
 
     /// The kubelet's certificates fill more than one packet.
@@ -51,7 +51,8 @@ fn member<'a>(context: &HostContext<'a>) -> Option<&'a Host> {
 }
 
 fn targets(context: &HostContext, host: &Host) -> Vec<Target> {
-    let (ranges, seen) = (context.pod_ranges(), other_nodes::logged_in(context));
+    let ranges = context.pod_ranges();
+    let seen = other_nodes::logged_in(context);
     let mut targets = Vec::new();
     for node in other_nodes::healthy(context) {
         let peer = seen.iter().find(|(seen, _)| seen.name == node.name).map(|(_, peer)| *peer);
@@ -166,7 +167,7 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         }
         broken.add_evidence(
             &context.name,
-            format!("{} on {} answers a tiny request, and a large reply never arrives", target.to, target.node),
+            format!("{} on {} answers a small request, but a large reply never arrives", target.to, target.node),
         );
         broken.kind = LinkFault::Mtu;
         return links.broken.push(broken);
@@ -174,10 +175,10 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     for (target, attempt) in &tried {
         broken.add_evidence(
             &context.name,
-            format!("{}, on the pod network at {}", describe_dial(target.to, &attempt.tcp), target.node),
+            format!("{} (a pod network address on {})", describe_dial(target.to, &attempt.tcp), target.node),
         );
     }
-    let is_proven = tried.iter().any(|(target, _)| target.is_conclusive && target.policy_excuse(context).is_none());
+    let is_proven = tried.iter().any(|(target, _)| target.is_conclusive && target.blocking_policy(context).is_none());
     if let Some((stop, allow)) =
         rules_against(host, &other_addresses(context, host), own_address(context, host), &ports)
     {
@@ -187,24 +188,25 @@ pub fn assess(context: &HostContext, links: &mut Links) {
             return;
         }
     } else if !is_proven {
-        let reason = match tried.iter().find_map(|(target, _)| target.policy_excuse(context)) {
-            Some(excuse) => format!("what was dialled is silent, and {excuse}"),
+        let reason = match tried.iter().find_map(|(target, _)| target.blocking_policy(context)) {
+            Some(reason) => format!("the pod network addresses that were tried do not answer, but {reason}"),
             None if tried.is_empty() => {
-                "no other node's address on the pod network is known, so only the firewall's rules were read".to_owned()
+                "no other node's address on the pod network is known, so only the firewall rules were checked".to_owned()
             }
-            None => "what was dialled is silent, which a firewall on its node could also cause".to_owned(),
+            None => "the pod network addresses that were tried do not answer, but a firewall on their nodes could also cause that".to_owned(),
         };
         let is_alone = context.cluster.is_some_and(|cluster| cluster.nodes().len() < 2);
-        return links
-            .unchecked
-            .extend((context.stage == Stage::Joined && !is_alone).then_some((Link::Overlay, reason)));
+        if context.stage == Stage::Joined && !is_alone {
+            links.unchecked.push((Link::Overlay, reason));
+        }
+        return;
     } else if !has_tunnel && !ports.is_empty() {
-        broken.add_evidence(&context.name, "it has no tunnel device, and its peer has one");
+        broken.add_evidence(&context.name, "the host has no tunnel device for pod traffic, but another node has one");
         broken.kind = LinkFault::NoRoute { certain: true };
         broken.symptom = Some(Symptom::OverlayDeviceMissing);
     } else {
         if host.unread_firewall_dump().is_none() {
-            broken.add_evidence(&context.name, format!("no rule of its own firewall stops {}", broken.port));
+            broken.add_evidence(&context.name, format!("no rule in the host's firewall blocks {}", broken.port));
         }
         let own: Vec<IpAddr> = own_address(context, host).into_iter().collect();
         let by = other_nodes::logged_in(context).into_iter().find_map(|(node, peer)| {

@@ -15,8 +15,8 @@ pub enum PolicyTarget<'a> {
     Node,
 }
 
-/// Why a policy may intend the silence. `None` when it is known that none does.
-pub fn excuse(context: &HostContext, target: PolicyTarget) -> Option<String> {
+/// Why a network policy may be blocking the connection. `None` when it is known that none does.
+pub fn may_block(context: &HostContext, target: PolicyTarget) -> Option<String> {
     let cluster = context.cluster?;
     let is_pod = matches!(target, PolicyTarget::PodIn(_));
     let has_own_kinds = ENGINES.iter().any(|engine| runs(cluster, engine));
@@ -39,10 +39,10 @@ fn runs(cluster: &Cluster, engine: &str) -> bool {
 fn listed(policies: &Policies, target: PolicyTarget) -> Option<String> {
     policies.found.iter().find_map(|policy| match (&policy.scope, target) {
         (PolicyScope::Namespace(own), PolicyTarget::PodIn(namespace)) if own == namespace => {
-            Some(format!("{} in {own} may intend that", policy.name))
+            Some(format!("{} in {own} may block this traffic on purpose", policy.name))
         }
         (PolicyScope::Pods, PolicyTarget::PodIn(_)) | (PolicyScope::NodesAndPods, _) => {
-            Some(format!("{} may intend that", policy.name))
+            Some(format!("{} may block this traffic on purpose", policy.name))
         }
         _ => None,
     })
@@ -51,9 +51,10 @@ fn listed(policies: &Policies, target: PolicyTarget) -> Option<String> {
 fn unlisted(cluster: &Cluster, policies: &Policies, target: PolicyTarget) -> Option<String> {
     let denies_by_default = cluster.config_map_entry("cilium-config", "enable-policy") == Some("always");
     if denies_by_default && matches!(target, PolicyTarget::PodIn(_)) {
-        return Some("Cilium is set to deny whatever no network policy allows".to_owned());
+        return Some("Cilium is set to deny all traffic that no network policy allows".to_owned());
     }
     let is_in_etcd =
         runs(cluster, "calico") && !policies.groups.iter().any(|group| group.ends_with("projectcalico.org"));
-    is_in_etcd.then(|| "Calico keeps its network policies outside the API server".to_owned())
+    is_in_etcd
+        .then(|| "Calico keeps its network policies outside the API server, where joinctl cannot read them".to_owned())
 }

@@ -34,7 +34,7 @@ fn tunnel_end<'a>(context: &HostContext<'a>, target: &str) -> Option<&'a Host> {
     if let Some(ProbeResult::Peer(host)) = context.facts.result_of(&login(target)) { Some(host) } else { None }
 }
 
-/// Advice for a node whose way to the API server is shut, while the operator has a way to both.
+/// Advice for a node whose route to the API server is blocked, while the operator can reach both.
 pub(crate) fn advice(context: &HostContext, broken: &BrokenLink) -> Option<(String, String)> {
     let helps = broken.link == Link::Api
         && broken.dialler == context.name
@@ -44,7 +44,7 @@ pub(crate) fn advice(context: &HostContext, broken: &BrokenLink) -> Option<(Stri
     let up = if known.is_none() { "joinctl tunnel up PROXY --from HOST && " } else { "" };
     let command = format!("{up}{} --return-proxy {}", context.add_command(), known.as_deref().unwrap_or("PROXY"));
     helps.then(|| {
-        ("If that way has to stay shut, a return proxy in the node's network carries it over SSH.".to_owned(), command)
+        ("If the direct route must stay blocked, use a return proxy in the node's network, which carries the traffic over SSH.".to_owned(), command)
     })
 }
 
@@ -69,7 +69,10 @@ pub fn probes(context: &HostContext) -> Vec<Probe> {
         }
         Purpose::Add | Purpose::Remove => false,
     };
-    let Some(ends) = is_due.then(|| tunnel_of(context)?.ends).flatten() else { return Vec::new() };
+    if !is_due {
+        return Vec::new();
+    }
+    let Some(ends) = tunnel_of(context).and_then(|tunnel| tunnel.ends) else { return Vec::new() };
     let dials = tunnel_end(context, &ends.from).map(|_| [dial(&ends, &ends.ssh), dial(&ends, &ends.api)]);
     [login(&ends.from), login(&ends.proxy)].into_iter().chain(dials.into_iter().flatten()).collect()
 }
@@ -107,7 +110,8 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         broken.blocks &= !(is_boundary && matches!(broken.link, Link::Overlay | Link::Kubelet));
     }
     let Some(tunnel) = tunnel_of(context) else { return };
-    let (at, probe_error) = (links.broken.iter().position(|broken| broken.link == Link::Api), first_error(context));
+    let at = links.broken.iter().position(|broken| broken.link == Link::Api);
+    let probe_error = first_error(context);
     match at.and_then(|at| links.broken.get_mut(at)).zip(probe_error) {
         Some((broken, probe_error)) => locate(context, &tunnel, broken, &probe_error),
         None => links.broken.extend(without_rules(context, &tunnel)),
@@ -123,7 +127,7 @@ fn without_rules(context: &HostContext, tunnel: &Tunnel) -> Option<BrokenLink> {
                 && !host.tunnels().has_return_rules()
         })
         .filter(|host| host.failure(Part::TunnelRules).is_none())?;
-    let why = "the rules that lead it to the return proxy are not loaded".to_owned();
+    let why = "the nftables rules that redirect API server traffic to the return proxy are not loaded".to_owned();
     let kind = LinkFault::TunnelDown { why, certain: true, fix: Some(format!("systemctl restart {NODE_UNIT}")) };
     let headline = format!("{} does not use its return proxy", context.name);
     let mut broken = BrokenLink::new(
@@ -148,7 +152,8 @@ fn locate(context: &HostContext, tunnel: &Tunnel, broken: &mut BrokenLink, probe
     let proxy = ends.and_then(|ends| Some((host_in(&ends.proxy), tunnel_end(context, &ends.proxy)?)));
     let listener = proxy.as_ref().and_then(|(_, host)| host.listener(tunnel.listen.port()));
     let is_refused = matches!(broken.kind, LinkFault::Refused);
-    let is_mute = matches!(probe_error, ProbeError::Stream(StreamFailure::Closed(_) | StreamFailure::Stalled { .. }));
+    let gives_no_reply =
+        matches!(probe_error, ProbeError::Stream(StreamFailure::Closed(_) | StreamFailure::Stalled { .. }));
     if let (
         ProbeError::Dial(failure),
         LinkFault::Filtered { by: None } | LinkFault::Refused | LinkFault::NoRoute { certain: false },
@@ -160,7 +165,7 @@ fn locate(context: &HostContext, tunnel: &Tunnel, broken: &mut BrokenLink, probe
             return broken.kind = LinkFault::Filtered { by: Some((name.clone(), stop)) };
         }
     }
-    if !is_refused && !is_mute {
+    if !is_refused && !gives_no_reply {
         return;
     }
     let down = |why: &str, certain| LinkFault::TunnelDown { why: why.to_owned(), certain, fix: None };
@@ -188,18 +193,23 @@ fn locate(context: &HostContext, tunnel: &Tunnel, broken: &mut BrokenLink, probe
     if let Some((from, (state, output))) = &state {
         broken.add_evidence(
             from,
-            format!("{} is {state}{}{output}", tunnel.unit(), if output.is_empty() { "" } else { "; ssh last said: " }),
+            format!(
+                "{} is {state}{}{output}",
+                tunnel.unit(),
+                if output.is_empty() { "" } else { "; the last message from ssh was: " }
+            ),
         );
     }
     broken.kind = match (is_refused, proxy.is_some_and(|(_, host)| host.has_section(Section::Listeners))) {
         (true, is_seen) => down("the tunnel is down", is_seen),
-        (false, _) => down("the proxy takes the connection, and nothing comes back through the tunnel", false),
+        (false, _) => down("the proxy accepts the connection, but no reply comes back through the tunnel", false),
     };
 }
 
 /// A dial from the tunnel's far end that fails.
 fn far_leg(context: &HostContext, ends: &Ends, link: Link, to: &str, what: &str) -> Option<BrokenLink> {
-    let (leg, from) = (context.last_leg(&dial(ends, to))?, host_in(&ends.from));
+    let leg = context.last_leg(&dial(ends, to))?;
+    let from = host_in(&ends.from);
     let attempt = outcome::decisive(leg);
     let failure = leg.addresses.as_ref().err().or_else(|| attempt?.tcp.as_ref().err())?;
     let socket = attempt.map(|attempt| SocketAddr::new(attempt.address, leg.port));
@@ -232,7 +242,7 @@ fn far_leg(context: &HostContext, ends: &Ends, link: Link, to: &str, what: &str)
         DialFailure::Refused => LinkFault::Refused,
         DialFailure::HostUnreachable | DialFailure::NetworkUnreachable => LinkFault::NoRoute { certain: false },
         DialFailure::NameUnknown | DialFailure::ResolverSilent => {
-            LinkFault::TunnelDown { why: format!("it cannot resolve {}", leg.host), certain: true, fix: None }
+            LinkFault::TunnelDown { why: format!("{from} cannot resolve {}", leg.host), certain: true, fix: None }
         }
         _ => LinkFault::Filtered { by: None },
     };

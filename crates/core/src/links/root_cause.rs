@@ -1,4 +1,4 @@
-//! Why a probe failed: the stage at which it did, set against other vantages, routes and rules.
+//! Why a probe failed: the stage at which it did, compared with other vantages, routes and rules.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -99,10 +99,13 @@ impl<'a> RootCauseSearch<'a> {
         let works = other.filter(|(leg, _)| outcome::of_leg(self.check, leg).is_none());
         let Some(own) = self.check.link_probe.proxy.as_deref().map(without_credentials) else {
             let proxy = without_credentials(&works?.1?);
-            self.add_evidence(format!("through {proxy} it answers, and {} is not set to use that", self.check.program));
+            self.add_evidence(format!(
+                "the server answers through {proxy}, but {} is not configured to use that proxy",
+                self.check.program
+            ));
             return Some(LinkFault::ProxyNeeded { proxy });
         };
-        self.add_evidence(format!("{} is set to use {own} for this address", self.check.program));
+        self.add_evidence(format!("{} is configured to use the proxy {own} for this address", self.check.program));
         // A proxy that inspects TLS is chosen on purpose, and what the host lacks is its CA.
         let is_inspecting = matches!(probe_error, ProbeError::Untrusted(_)) && self.check.link != Link::Api;
         match (works, probe_error) {
@@ -152,7 +155,10 @@ impl<'a> RootCauseSearch<'a> {
         if let Some(line) = &line {
             self.add_evidence(format!("/etc/hosts: {line}"));
         }
-        self.broken.add_evidence("here", format!("{} is {right}, which answers, from the host too", self.leg.host));
+        self.broken.add_evidence(
+            "here",
+            format!("{} resolves to {right}, and the host can connect to that address too", self.leg.host),
+        );
         Some(LinkFault::WrongAnswer { right, line })
     }
 
@@ -174,7 +180,7 @@ impl<'a> RootCauseSearch<'a> {
                 && !matches!(probe_error, ProbeError::Name(DialFailure::ResolverSilent)))
         {
             self.add_evidence(format!(
-                "its name servers are {}",
+                "the host's name servers are {}",
                 servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
             ));
             return LinkFault::NameUnknown;
@@ -188,7 +194,7 @@ impl<'a> RootCauseSearch<'a> {
             ));
         }
         if servers.is_empty() {
-            self.add_evidence(format!("{RESOLV_CONF} names no server"));
+            self.add_evidence(format!("{RESOLV_CONF} lists no name server"));
         }
         let rule = |server: &IpAddr| {
             stopped(
@@ -255,7 +261,7 @@ impl<'a> RootCauseSearch<'a> {
         if let Some(doubt) = doubtful(self.host, &packet) {
             self.add_evidence(doubt);
         } else if matches!(failure, DialFailure::Unanswered(_)) {
-            self.add_evidence("no rule of its own firewall stops it");
+            self.add_evidence("no rule in the host's firewall blocks the connection");
         }
         match failure {
             DialFailure::Refused if !works_from_here => LinkFault::Refused,
@@ -289,7 +295,7 @@ impl<'a> RootCauseSearch<'a> {
         if let Some(interface) = shadow {
             let ranges: Vec<String> = interface.addresses.iter().map(ToString::to_string).collect();
             self.add_evidence(format!(
-                "the route to {address} leads into {}, which has {}",
+                "the route to {address} goes to the local interface {}, which has {}",
                 interface.name,
                 ranges.join(", ")
             ));
@@ -307,7 +313,7 @@ impl<'a> RootCauseSearch<'a> {
         let issuer = issuer_of(tls);
         let other_issuer = here.map(issuer_of).filter(|seen| *seen != issuer);
         if let Some(seen) = &other_issuer {
-            self.broken.add_evidence("here", format!("the same name shows a certificate from {seen}"));
+            self.broken.add_evidence("here", format!("the same name presents a certificate issued by {seen}"));
         }
         let is_api_server = matches!(&attempt.http, Some(Ok(reply)) if outcome::is_kubernetes(reply));
         let is_same_leaf = here.is_some_and(|seen| seen.chain.first() == tls.chain.first());

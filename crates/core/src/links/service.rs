@@ -13,7 +13,7 @@ use super::policies::{self, PolicyTarget};
 use super::{BrokenLink, LinkFault, Links, Symptom, stopped};
 use crate::context::{HostContext, workload};
 
-/// A network policy may shut one pod in, so several are tried.
+/// A network policy may isolate one pod, so several are tried.
 const MAX_SANDBOXES: usize = 3;
 
 fn member<'a>(context: &HostContext<'a>) -> Option<(&'a Host, SocketAddr)> {
@@ -78,16 +78,16 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         (None, None) => {
             return links.unchecked.push((
                 Link::Service,
-                "no pod runs here to dial from, so only the firewall's rules were read".to_owned(),
+                "the node has no running pod to connect from, so only the firewall rules were checked".to_owned(),
             ));
         }
         (None, Some(_)) if is_untranslated(context, host, service) => {
-            broken.add_evidence(&context.name, format!("no NAT rule leads {service} anywhere"));
+            broken.add_evidence(&context.name, format!("no NAT rule forwards {service} to an endpoint"));
             broken.kind = LinkFault::Untranslated;
         }
         (None, Some(failure)) => {
-            if let Some(excuse) = policy_excuse(context) {
-                return links.unchecked.push((Link::Service, format!("its pods get no answer, and {excuse}")));
+            if let Some(reason) = blocking_policy(context) {
+                return links.unchecked.push((Link::Service, format!("the node's pods get no answer, but {reason}")));
             }
             broken.symptom = Some(Symptom::ServiceSilent);
             if matches!(failure, DialFailure::HostUnreachable | DialFailure::NetworkUnreachable) {
@@ -99,9 +99,9 @@ pub fn assess(context: &HostContext, links: &mut Links) {
 }
 
 /// It is not known which pod a sandbox belongs to, so a policy for any of them counts.
-fn policy_excuse(context: &HostContext) -> Option<String> {
+fn blocking_policy(context: &HostContext) -> Option<String> {
     let mut pods = workload::pods(context).iter().filter(|pod| !pod.host_network && !pod.has_finished());
-    pods.find_map(|pod| policies::excuse(context, PolicyTarget::PodIn(&pod.namespace)))
+    pods.find_map(|pod| policies::may_block(context, PolicyTarget::PodIn(&pod.namespace)))
 }
 
 /// Only where kube-proxy is in charge, works by rules rather than IPVS, and its rules can be read.

@@ -36,7 +36,8 @@ pub fn probes(context: &HostContext) -> Option<Probe> {
 
 pub fn assess(context: &HostContext, links: &mut Links) {
     let Some(failed) = login::failed_hop(context) else { return };
-    let (hop, dialler) = (failed.hop, failed.dialler);
+    let hop = failed.hop;
+    let dialler = failed.dialler;
     let to = hop.address.map_or_else(
         || format!("{}:{}", hop.hostname, hop.port),
         |address| SocketAddr::new(address, hop.port).to_string(),
@@ -59,13 +60,15 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         SshFailure::NotSsh { greeting } => {
             (LinkFault::WrongService { certain: true }, format!("{to} answered {greeting:?}"))
         }
-        SshFailure::NoGreeting => {
-            (LinkFault::WrongService { certain: false }, format!("TCP to {to} opens, and no SSH greeting comes"))
-        }
+        SshFailure::NoGreeting => (
+            LinkFault::WrongService { certain: false },
+            format!("the TCP connection to {to} succeeds, but the server sends no SSH banner"),
+        ),
         // The greetings are tiny, and the key exchange is the first thing that fills a packet.
-        SshFailure::Stalled { during } if during == "key exchange" => {
-            (LinkFault::Mtu, format!("{to} sent its greeting, and the larger key exchange never finished"))
-        }
+        SshFailure::Stalled { during } if during == "key exchange" => (
+            LinkFault::Mtu,
+            format!("{to} sent its SSH banner, but the key exchange, which needs larger packets, never finished"),
+        ),
         _ => return,
     };
     let mut broken = failed.broken(kind, "reach");

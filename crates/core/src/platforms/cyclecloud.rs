@@ -41,7 +41,7 @@ const GANGLIA_PORT: u16 = 8652;
 const JETPACK_ERRORS: [&str; 6] =
     ["Timed out", "Connection refused", "Could not connect", "Unable to", "return-proxy", "Certificate validation"];
 
-/// A platform waited for a new machine to call home.
+/// A platform waited for a new machine to contact it.
 const CLOUD_BOOT_SILENT: Pattern = Pattern::shared(concat!(
     r"Timeout awaiting system boot|Timeout waiting for node to (boot|report)",
     r"|Unable to connect to CycleCloud|Unknown problem connecting to CycleCloud"
@@ -80,7 +80,7 @@ fn agent_checks(context: &HostContext, host: &Host) -> Vec<Check> {
 
 fn unchecked(context: &HostContext) -> Vec<(Link, String)> {
     let lacks_server = context.agent(JETPACK).is_some_and(|agent| agent.server.is_none());
-    Vec::from_iter(lacks_server.then(|| (Link::Agent, "Jetpack's config names no server".to_owned())))
+    Vec::from_iter(lacks_server.then(|| (Link::Agent, "Jetpack's config does not name a CycleCloud server".to_owned())))
 }
 
 fn proxy_login(context: &HostContext, links: &Links) -> Vec<Probe> {
@@ -120,18 +120,18 @@ fn refine_fault(context: &HostContext, host: &Host, check: &Check, broken: &mut 
     let probe_error = context.last_leg(&check.probe()).and_then(|leg| outcome::of_leg(check, leg));
     match &probe_error {
         Some(ProbeError::OutOfDate(_)) if !check.verifies => {
-            broken.headline = format!("{} reaches CycleCloud only if it checks no certificate", context.name);
+            broken.headline = format!("{} reaches CycleCloud only if certificate verification is off", context.name);
             broken.blocks = false;
         }
         Some(ProbeError::Untrusted(_)) => broken.kind = LinkFault::CaMismatch { certain: false },
         _ => {}
     }
-    let is_mute = matches!(probe_error, Some(ProbeError::Stream(StreamFailure::Closed(_))));
+    let gives_no_reply = matches!(probe_error, Some(ProbeError::Stream(StreamFailure::Closed(_))));
     if broken.link == Link::ReturnProxy
-        && (is_mute || matches!(probe_error, Some(ProbeError::Dial(DialFailure::Refused))))
+        && (gives_no_reply || matches!(probe_error, Some(ProbeError::Dial(DialFailure::Refused))))
         && !matches!(broken.kind, LinkFault::HostFirewall { .. })
     {
-        locate_in_tunnel(context, host, is_mute, broken);
+        locate_in_tunnel(context, host, gives_no_reply, broken);
     }
     if let Some(line) = context.agent(JETPACK).and_then(|agent| agent.last_log_line(&JETPACK_ERRORS)) {
         broken.add_evidence(&context.name, format!("Jetpack's log: {line}"));
@@ -139,7 +139,7 @@ fn refine_fault(context: &HostContext, host: &Host, check: &Check, broken: &mut 
     broken.blocks &= !kubelet_health::works_as_a_node(context);
 }
 
-fn locate_in_tunnel(context: &HostContext, host: &Host, is_mute: bool, broken: &mut BrokenLink) {
+fn locate_in_tunnel(context: &HostContext, host: &Host, gives_no_reply: bool, broken: &mut BrokenLink) {
     let seen =
         return_proxy(context).and_then(|node| match context.facts.result_of(&Probe::Peer { node, address: None })? {
             ProbeResult::Peer(proxy) => Some(&**proxy),
@@ -150,9 +150,11 @@ fn locate_in_tunnel(context: &HostContext, host: &Host, is_mute: bool, broken: &
     let port = broken.ports.first().and_then(|port| port.number());
     let listener = proxy.zip(port).and_then(|(proxy, port)| proxy.listener(port));
     let (why, certain) = match &listener {
-        _ if is_mute => ("the proxy takes the connection, and CycleCloud does not answer behind the tunnel", false),
+        _ if gives_no_reply => {
+            ("the proxy accepts the connection, but CycleCloud does not answer behind the tunnel", false)
+        }
         Some(listener) if listener.is_loopback() => {
-            ("the tunnel is bound to loopback, so sshd there needs GatewayPorts", true)
+            ("the tunnel is bound to loopback, so sshd on the proxy needs GatewayPorts", true)
         }
         Some(_) => return broken.kind = LinkFault::Filtered { by: None },
         None => {

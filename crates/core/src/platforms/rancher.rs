@@ -144,12 +144,12 @@ fn agent_checks(context: &HostContext, host: &Host) -> Vec<Check> {
 fn refine(context: &HostContext, _: &Host, check: &Check, earlier: &Links, found: &mut Links) {
     let Some(agent) = context.agent(check.program) else { return };
     if found.broken.is_empty() {
-        found.broken.extend(behind_a_reply(context, agent, check));
+        found.broken.extend(fault_despite_reply(context, agent, check));
     }
     for broken in &mut found.broken {
         match context.last_leg(&check.probe()).and_then(|leg| outcome::of_leg(check, leg)) {
             Some(ProbeError::Status(reply)) if check.expect == Expect::Upgrade => {
-                broken.add_evidence(&context.name, "a plain request to the same server is answered");
+                broken.add_evidence(&context.name, "the same server answers a plain HTTP request");
                 broken.kind =
                     LinkFault::UpgradeLost { certain: STRIPPED.iter().any(|words| reply.body_start.contains(words)) };
             }
@@ -157,7 +157,10 @@ fn refine(context: &HostContext, _: &Host, check: &Check, earlier: &Links, found
                 broken.kind = LinkFault::UpgradeLost { certain: false }
             }
             Some(ProbeError::Status(_)) if is_rke2(agent) && broken.port.ends_with(" 6443") => {
-                broken.add_evidence(&context.name, "RKE2 registers nodes on port 9345, and 6443 is the API server's");
+                broken.add_evidence(
+                    &context.name,
+                    "RKE2 registers nodes on port 9345, and 6443 is the API server's port",
+                );
             }
             _ => {}
         }
@@ -213,8 +216,9 @@ fn has_other_servers(context: &HostContext, agent: &Agent) -> bool {
 }
 
 /// What is wrong although the server answered.
-fn behind_a_reply(context: &HostContext, agent: &Agent, check: &Check) -> Option<BrokenLink> {
-    let (reply, leg) = (checks::reply(context, check)?, context.last_leg(&check.probe())?);
+fn fault_despite_reply(context: &HostContext, agent: &Agent, check: &Check) -> Option<BrokenLink> {
+    let reply = checks::reply(context, check)?;
+    let leg = context.last_leg(&check.probe())?;
     let mut broken = outbound::unexplained(context, check, leg);
     if check.expect == Expect::Upgrade {
         let last_attempt = agent.last_log_line(&[&STRIPPED[..], &["Connected to proxy"]].concat());

@@ -120,7 +120,8 @@ fn judge(context: &HostContext, vantage: &str, dial: &Dial, links: &mut Links) {
     let mut broken =
         BrokenLink::new(dial.link, LinkFault::of_dial(failure), headline, vantage, &dial.host, &[Port::Tcp(dial.port)]);
     broken.add_evidence(vantage, seen);
-    (broken.address, broken.is_inward) = (to.map(|(to, _)| to.ip()), dial.link != Link::ReturnProxy);
+    broken.address = to.map(|(to, _)| to.ip());
+    broken.is_inward = dial.link != Link::ReturnProxy;
     let routes = broken
         .address
         .map_or(&[][..], |address| context.routes(ProbeOrigin::Vantage(vantage.to_owned()), &address.to_string()));

@@ -31,6 +31,21 @@ fn every_saved_fault_gets_its_blockers_and_warnings_and_no_others() {
 }
 
 #[test]
+fn every_headline_has_three_words_besides_the_hosts_name() {
+    let mut problems = Vec::new();
+    for fault in FAULTS.iter() {
+        let report = diagnose(&crate::facts(&fault.name));
+        for finding in &report.findings {
+            let words = finding.headline().split_whitespace();
+            if words.filter(|word| word.trim_end_matches(',') != report.host).count() < 3 {
+                problems.push(format!("{}: {} has the headline {:?}", fault.name, finding.cause, finding.headline()));
+            }
+        }
+    }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+}
+
+#[test]
 fn every_patch_and_snapshot_is_listed_once() {
     let mut listed: Vec<String> = FAULTS.iter().map(|fault| fault.name.clone()).collect();
     let mut stored: Vec<String> = store::files_in(store::PATCHES, "patch").into_keys().collect();

@@ -33,7 +33,7 @@ fn the_chain(version: &str) {
 E2 "Reconciler error" name="m10" err="of another" reconcileID=2' cluster.x-k8s.io/provider=infrastructure-azure
         secret demo-kubeconfig --from-file value=$HOME/.kube/config; secret data --from-literal value=planted-bootstrap-data
         cluster; deployment"#));
-    assert_no_fault(drill, "to start");
+    assert_no_fault(drill, "its startup timeout is");
     fault("cluster-paused", "cluster true", "machine.not-created").says("Cluster demo is paused");
     let no_template = r#"cluster; machine_set '{status: {conditions: [if beta2 then condition("ScalingUp"; "True"; "ScalingUp"; "Scaling up is blocked because AzureMachineTemplate does not exist"; old)
         else condition("MachinesCreated"; "False"; "InfrastructureTemplateCloningFailed"; "AzureMachineTemplate does not exist"; old) end]}}'"#;
@@ -43,7 +43,7 @@ E2 "Reconciler error" name="m10" err="of another" reconcileID=2' cluster.x-k8s.i
         .says("template is missing");
 
     drill.stage(&at("machine_set; vm; machine young"));
-    assert_no_fault(drill, "to start");
+    assert_no_fault(drill, "its startup timeout is");
     fault("provider-slow", "machine old", "machine.not-provisioned")
         .is("likely")
         .says("cores quota")
@@ -59,7 +59,7 @@ E2 "Reconciler error" name="m10" err="of another" reconcileID=2' cluster.x-k8s.i
     let filtered = "scale $N capz-controller-manager 1; running young $IP; filter from 'tcp dport 6443 drop'";
     fault("machine-api-filtered", filtered, "net.filtered api").says(r#""host": "m1""#);
     drill.stage("unfilter");
-    assert_no_fault(drill, "to start");
+    assert_no_fault(drill, "its startup timeout is");
     fault("machine-without-node", "running old $IP", "machine.no-node");
     drill.run("joinctl why -o json").exits(1).says("machine.no-node").says("Workload clusters: 1");
     drill.run("joinctl dump --cluster $N/demo -f $T/all.tar.gz").exits(0);
@@ -117,7 +117,7 @@ fn hypershift() {
         jump.ip
     )));
     drill.stage(&pool("False"));
-    assert_no_fault(drill, "to start");
+    assert_no_fault(drill, "its startup timeout is");
     drill
         .fault("hypershift-operator-stopped", "scale hypershift operator 0", "machine.not-created")
         .is("confirmed")
@@ -142,7 +142,7 @@ fn hypershift() {
     drill.stage("tar -xOf $T/all.tar.gz --wildcards '*/crio.log' | grep 'invalid storage driver'; tar -xOf $T/all.tar.gz >$T/all; ! grep 'PRIVATE KEY' $T/all");
 
     drill.stage(&at("unit crio 'sleep 9999'; running young $IP; client_request $N"));
-    assert_no_fault(drill, "to start");
+    assert_no_fault(drill, "its startup timeout is");
     drill
         .fault("approver-stopped", "scale $N-hc machine-approver 0", "identity.csr-pending")
         .is("confirmed")

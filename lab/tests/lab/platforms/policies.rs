@@ -28,7 +28,7 @@ fn silence_that_a_policy_may_intend_is_no_blocker() {
         ("crd.projectcalico.org", "v1", "GlobalNetworkPolicy", "globalnetworkpolicies"),
         ("cilium.io", "v2", "CiliumClusterwideNetworkPolicy", "ciliumclusterwidenetworkpolicies"),
     ] {
-        drill.oddity(plural, &policy(group, version, kind, plural)).says(&format!("{plural}.{group}/deny may intend"));
+        drill.oddity(plural, &policy(group, version, kind, plural)).says(&format!("{plural}.{group}/deny may block"));
     }
 
     drill.stage(

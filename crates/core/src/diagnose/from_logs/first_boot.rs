@@ -12,8 +12,7 @@ pub(super) fn finding(context: &HostContext) -> Option<Finding> {
     Some(match (boot.failure)(context.host?)? {
         FirstBootFailure::Pull { unit, image, error } => {
             let summary = format!("is stuck in its first boot: it cannot pull {image}");
-            let advice =
-                "Let it reach the registry, and check the cluster's pull secret and proxy. It retries by itself.";
+            let advice = "Allow the host to reach the registry, and check the cluster's pull secret and proxy. The pull is retried automatically.";
             let finding = context.likely(&runtime::image_pull::CAUSE, summary).on_link(Link::Registry);
             let finding = finding.with_evidence(&context.name, format!("{unit}: {error}"));
             let finding = finding.symptom_of(&[
@@ -30,7 +29,7 @@ pub(super) fn finding(context: &HostContext) -> Option<Finding> {
                 .with_evidence(&context.name, unit.describe())
                 .with_optional_evidence(&context.name, last_error)
                 .symptom_of(&[Root::Any]);
-            let advice = "Correct what its journal names, and boot the machine again.";
+            let advice = "Fix the error in the unit's journal, then reboot the machine.";
             finding.suggest(&context.name, advice, format!("journalctl -u {}", unit.name()))
         }
     })

@@ -13,6 +13,8 @@ use crate::links::Links;
 use crate::logs;
 
 const STEP: &str = "the step's output";
+/// Words that keep their capital letter when a cause's title is put inside a sentence.
+const PROPER_NAMES: [&str; 6] = ["Azure", "Cluster", "Ignition", "Konnectivity", "Kubernetes", "Rancher"];
 
 struct Source {
     from: String,
@@ -24,7 +26,7 @@ struct Source {
 
 pub(super) fn extend(context: &HostContext, links: &Links, findings: &mut Vec<Finding>) {
     findings.extend(first_boot::finding(context));
-    let mut last_resorts = Vec::new();
+    let mut fallbacks = Vec::new();
     for source in sources(context).into_iter().filter(|source| !source.text.trim().is_empty()) {
         for mut finding in logs::explain(&source.from, &source.text)
             .findings
@@ -35,7 +37,7 @@ pub(super) fn extend(context: &HostContext, links: &Links, findings: &mut Vec<Fi
             if findings.iter().any(|known| known.cause == finding.cause && known.severity == Severity::Blocker) {
                 continue;
             }
-            finding.summary = format!("{}: {}", context.name, cause.title);
+            finding.summary = headline(&context.name, cause.title);
             finding.evidence = finding
                 .evidence
                 .iter()
@@ -50,7 +52,7 @@ pub(super) fn extend(context: &HostContext, links: &Links, findings: &mut Vec<Fi
                 LogWeight::WhileFailing if is_sure && source.is_current => findings.push(finding),
                 LogWeight::BelowState if context.host.is_some() && source.label != STEP => {}
                 _ if finding.link.is_some_and(|link| links.works(link)) => {}
-                _ if source.is_current && is_sure => last_resorts.push(finding),
+                _ if source.is_current && is_sure => fallbacks.push(finding),
                 _ => {}
             }
         }
@@ -60,10 +62,21 @@ pub(super) fn extend(context: &HostContext, links: &Links, findings: &mut Vec<Fi
             && finding.link != Some(Link::Ssh)
             && finding.relations.symptom_of != [Root::Any]
     };
-    if let Some(mut finding) = last_resorts.into_iter().next().filter(|_| !findings.iter().any(is_root)) {
+    if let Some(mut finding) = fallbacks.into_iter().next().filter(|_| !findings.iter().any(is_root)) {
         finding.confidence = Confidence::Likely;
         findings.insert(0, finding);
     }
+}
+
+/// It has no ": ", because a summary's headline ends there.
+fn headline(host: &str, title: &str) -> String {
+    let first_word = title.split([' ', '\'']).next().unwrap_or_default();
+    let is_name = PROPER_NAMES.contains(&first_word) || first_word.chars().skip(1).any(char::is_uppercase);
+    let mut title = title.replace(": ", ", ");
+    if !is_name && let Some(initial) = title.get_mut(..1) {
+        initial.make_ascii_lowercase();
+    }
+    format!("on {host}, {title}")
 }
 
 fn sources(context: &HostContext) -> Vec<Source> {
@@ -99,19 +112,21 @@ fn sources(context: &HostContext) -> Vec<Source> {
     if let Some(host) = context.host.filter(|_| context.stage != Stage::Joined && !context.is_adding()) {
         sources.extend(host.section(Section::BootLog).map(|log| on_host("cloud-init-output.log", log, false)));
     }
-    let is_unwell = context.stage == Stage::Enrolling || (context.live_node().is_some() && !context.has_ready_node());
+    let is_unhealthy =
+        context.stage == Stage::Enrolling || (context.live_node().is_some() && !context.has_ready_node());
     for (host, agent) in context.host.iter().flat_map(|host| context.agents.iter().map(move |agent| (host, agent))) {
         let is_down =
             host.systemd().service(agent.program).is_some_and(|unit| unit.is_crashing() || unit.is_starting());
-        sources.extend((!agent.is_pod() && (is_unwell || is_down)).then(|| on_host(agent.program, &agent.log, true)));
+        sources
+            .extend((!agent.is_pod() && (is_unhealthy || is_down)).then(|| on_host(agent.program, &agent.log, true)));
     }
-    if let Some(host) = context.host.filter(|_| is_unwell) {
+    if let Some(host) = context.host.filter(|_| is_unhealthy) {
         sources.extend(
             failing_children(context, host)
                 .map(|program| on_host(program, &host.systemd().last_run_log(program), true)),
         );
     }
-    // Where sshd answers and no Node is awaited, the machine has outlived what its console shows.
+    // Where sshd answers and no Node is awaited, the errors on the console are out of date.
     let is_awaited = context.capi_machine().is_some() || context.node.is_some();
     if let Some(((id, _), log)) =
         vm::silent(context).or(vm::own(context).filter(|_| is_awaited)).zip(vm::console(context))

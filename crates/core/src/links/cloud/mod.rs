@@ -1,4 +1,4 @@
-//! Sets each broken link against the cloud's rules and routes, and judges by those alone where nothing could dial.
+//! Checks each broken link against the cloud's rules and routes, and judges by those alone where nothing could dial.
 
 mod opening;
 pub(super) mod rules;
@@ -32,15 +32,15 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     let mut more = Vec::new();
     for broken in links.broken.iter_mut().filter(|broken| may_explain(broken)) {
         if matches!(broken.kind, LinkFault::Filtered { .. }) {
-            set_against_rules(context, broken);
+            check_security_rules(context, broken);
         }
-        more.extend(vm::own(context).and_then(|(id, vm)| set_against_routes(&id, vm, broken)));
+        more.extend(vm::own(context).and_then(|(id, vm)| check_routes(&id, vm, broken)));
     }
     links.broken.extend(more);
     links.broken.extend(unprobed(context));
 }
 
-fn set_against_rules(context: &HostContext, broken: &mut BrokenLink) {
+fn check_security_rules(context: &HostContext, broken: &mut BrokenLink) {
     // Pod traffic is judged toward one healthy node, which may not be the one that was dialled.
     broken.is_probed &= broken.address.is_some();
     let own = vm::own(context).filter(|(_, vm)| vm.state == VmState::Running);
@@ -49,7 +49,7 @@ fn set_against_rules(context: &HostContext, broken: &mut BrokenLink) {
         if let Some(address) = broken.address.filter(|address| broken.is_inward && !vm.has(*address)) {
             broken.add_evidence(
                 id.cloud.name(),
-                format!("{address} is not {}'s, which has {}", vm.name, vm.describe_addresses()),
+                format!("{address} does not belong to {}, which has {}", vm.name, vm.describe_addresses()),
             );
         }
         ways.push((id, vm, own_connections(context, vm, broken)));
@@ -62,7 +62,7 @@ fn set_against_rules(context: &HostContext, broken: &mut BrokenLink) {
     for (id, vm, connections) in ways {
         let judged: Vec<_> = connections.iter().filter_map(|connection| connection.blocking_rules(&id, vm)).collect();
         if !judged.is_empty() && judged.iter().all(Vec::is_empty) && vm.gaps.iter().all(|(what, _)| what != RULES) {
-            broken.add_evidence(id.cloud.name(), format!("the rules of {} let it through", vm.name));
+            broken.add_evidence(id.cloud.name(), format!("the security rules of {} allow the connection", vm.name));
         }
         for blocking_rule in judged.into_iter().flatten() {
             broken.add_evidence(id.cloud.name(), &blocking_rule.text);
@@ -98,7 +98,7 @@ fn own_connections(context: &HostContext, vm: &Vm, broken: &BrokenLink) -> Vec<C
 }
 
 /// A private address was dialled from outside the VM's networks. Returns a second fault, where a rule is the first.
-fn set_against_routes(id: &VmId, vm: &Vm, broken: &mut BrokenLink) -> Option<BrokenLink> {
+fn check_routes(id: &VmId, vm: &Vm, broken: &mut BrokenLink) -> Option<BrokenLink> {
     let is_near = broken.source.is_some_and(|source| vm.networks.iter().any(|range| range.contains(&source)));
     let is_known =
         broken.link == Link::Ssh && broken.is_inward && vm.state == VmState::Running && !vm.networks.is_empty();
@@ -117,23 +117,25 @@ fn set_against_routes(id: &VmId, vm: &Vm, broken: &mut BrokenLink) -> Option<Bro
     });
     let (why, advice, command) = match (&vm.dead_end, vm.public.first()) {
         (Some(DeadEnd { subnet, router: None }), _) => (
-            format!("no router is attached to its subnet {subnet}"),
+            format!("no router is attached to the VM's subnet {subnet}"),
             "Attach the subnet to a router that has a gateway.".to_owned(),
             Some(format!("openstack router add subnet ROUTER {}", quote(subnet))),
         ),
         (Some(DeadEnd { router: Some(router), .. }), _) => (
-            format!("its router {router} has no external gateway"),
-            format!("Give the router a gateway, and then the VM a {public}."),
+            format!("the VM's router {router} has no external gateway"),
+            format!("Give the router a gateway, then give the VM a {public}."),
             Some(format!("openstack router set --external-gateway EXTERNAL-NETWORK {}", quote(router))),
         ),
         (None, Some(address)) => (
-            format!("its private address was dialled from outside its network, and it has the {public} {address}"),
-            format!("Dial {address}."),
+            format!(
+                "the VM's private address was used from outside its network, although the VM has the {public} {address}"
+            ),
+            format!("Connect to {address} instead."),
             None,
         ),
         (None, None) => (
-            format!("it has no {public}, and nothing shows a route from {} into its network", broken.dialler),
-            format!("Give it a {public}, or go through a machine in its network."),
+            format!("the VM has no {public}, and joinctl found no route from {} into its network", broken.dialler),
+            format!("Give the VM a {public}, or connect through a jump host in its network."),
             attach,
         ),
     };
@@ -152,7 +154,7 @@ fn set_against_routes(id: &VmId, vm: &Vm, broken: &mut BrokenLink) -> Option<Bro
     vm.dead_end.is_some().then_some(unrouted)
 }
 
-/// The links of a running VM that cannot be entered.
+/// The links of a running VM that joinctl cannot log in to.
 fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
     let running = vm::own(context).filter(|(_, vm)| vm.state == VmState::Running);
     let Some((id, vm)) = running.filter(|_| context.seen.is_none() && !context.has_ready_node()) else {
@@ -180,7 +182,8 @@ fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
         let headline = format!("{} would not reach {what}", context.name);
         let mut broken =
             BrokenLink::new(link, LinkFault::Filtered { by: None }, headline, &context.name, &name, &[port]);
-        (broken.address, broken.is_probed) = (address, false);
+        broken.address = address;
+        broken.is_probed = false;
         for blocking_rule in blocking_rules.into_iter().filter(|blocking_rule| !blocking_rule.is_doubtful()) {
             broken.add_evidence(id.cloud.name(), &blocking_rule.text);
             broken.blocking_rules.push((id.cloud, blocking_rule));
@@ -196,15 +199,15 @@ pub(crate) fn probes(context: &HostContext, links: &Links) -> Vec<Probe> {
     if intent.purpose != Purpose::Diagnose || intent.cloud_use == CloudUse::Never || context.facts.is_arriving {
         return Vec::new();
     }
-    let is_out_of_sight = context.stage == Stage::Unseen && !context.has_ready_node();
+    let is_unreachable = context.stage == Stage::Unseen && !context.has_ready_node();
     let cut: Vec<_> = links.broken.iter().filter(|broken| may_explain(broken)).collect();
-    let is_due = is_out_of_sight
+    let is_due = is_unreachable
         || !cut.is_empty()
         || login::failed_hop(context).is_some_and(|failed| failed.is_host && failed.was_refused())
         || intent.vm.is_some()
         || intent.cloud_use == CloudUse::Always;
     let own = vm::own_id(context).filter(|_| is_due);
-    let console = own.clone().filter(|_| is_out_of_sight).map(Probe::Console);
+    let console = own.clone().filter(|_| is_unreachable).map(Probe::Console);
     let listeners = cut.into_iter().filter_map(|broken| listener(context, broken));
     let is_in_doubt = |id: &&VmId| {
         intent.vm.is_none() && vm::by_id(context, id).is_some_and(Vm::is_unlisted) && !vm::would_be_listed(context, id)

@@ -18,7 +18,9 @@ pub(super) fn command(
         Remote::Outside => "YOUR-PUBLIC-ADDRESS/32".to_owned(),
         Remote::Unknown => "ITS-ADDRESS/32".to_owned(),
     };
-    let (id, protocol, is_v4) = (quote(&rule_set.id), connection.protocol_name(), connection.local.is_ipv4());
+    let id = quote(&rule_set.id);
+    let protocol = connection.protocol_name();
+    let is_v4 = connection.local.is_ipv4();
     let ports = connection.ports.as_ref().map(|ports| (*ports.start(), *ports.end()));
     let with_ports = |words: fn(u16, u16) -> String| ports.map(|(first, last)| words(first, last)).unwrap_or_default();
     let way = if connection.is_inbound { "ingress" } else { "egress" };
@@ -33,7 +35,8 @@ pub(super) fn command(
     Some(match rule_set.kind {
         RuleSetKind::AzureGroup if rule_set.id.is_empty() => return None,
         RuleSetKind::AzureGroup => {
-            let ((port, _), priority) = (ports?, free_priority(100, 4096)?);
+            let (port, _) = ports?;
+            let priority = free_priority(100, 4096)?;
             let (direction, side) =
                 if connection.is_inbound { ("Inbound", "source") } else { ("Outbound", "destination") };
             let [subscription, group, name] = ["subscriptions", "resourceGroups", "networkSecurityGroups"]

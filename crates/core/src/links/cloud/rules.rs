@@ -101,7 +101,7 @@ impl Connection {
 
     fn describe(&self) -> String {
         let traffic = match &self.ports {
-            Some(ports) if *ports == EPHEMERAL => format!("the answers (TCP {}-{})", ports.start(), ports.end()),
+            Some(ports) if *ports == EPHEMERAL => format!("the replies (TCP {}-{})", ports.start(), ports.end()),
             Some(ports) => format!("{} {}", self.protocol_name().to_uppercase(), ports.start()),
             None => format!("IP protocol {}", self.protocol),
         };
@@ -132,11 +132,12 @@ impl Connection {
     }
 
     fn blocking_rule(&self, id: &VmId, vm: &Vm, rule_set: &RuleSet, is_dialled: bool) -> Option<BlockingRule> {
-        let (title, traffic) = (&rule_set.title, self.describe());
+        let title = &rule_set.title;
+        let traffic = self.describe();
         let rule = match self.judge(vm, rule_set) {
             RuleOutcome::Passes => return None,
             RuleOutcome::DependsOn(rule) => {
-                let text = format!("in {title}, {traffic} depends on whether this matches: {}", rule.text);
+                let text = format!("in {title}, {traffic} depends on whether this rule matches: {}", rule.text);
                 return Some(BlockingRule { text, stops: Stops::Perhaps, command: None });
             }
             RuleOutcome::Dropped(rule) => rule,

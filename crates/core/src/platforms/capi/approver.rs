@@ -55,8 +55,8 @@ pub fn request<'a>(context: &HostContext<'a>) -> Option<PendingCsr<'a>> {
     let objection = match csr.signer.as_str() {
         // Cluster API has yet to copy them from the provider.
         _ if machine.object.addresses.is_empty() && capi_machine.is_young() => None,
-        CLIENT_SIGNER => against_client(csr, &asked, &node, machine, cluster),
-        _ => against_serving(csr, &asked, &node, machine),
+        CLIENT_SIGNER => client_csr_objection(csr, &asked, &node, machine, cluster),
+        _ => serving_csr_objection(csr, &asked, &node, machine),
     };
     (csr.state == CsrState::Pending).then_some(PendingCsr { csr, node, is_own, objection })
 }
@@ -77,56 +77,66 @@ fn has_usages(csr: &Csr, purpose: &str) -> bool {
     usages == ["digital signature", purpose]
 }
 
-fn against_client(
+fn client_csr_objection(
     csr: &Csr,
     asked: &CsrContents,
     node: &str,
     machine: &MachineObject,
     cluster: &Cluster,
 ) -> Option<String> {
-    let (names, lateness) = (listed(machine, &["InternalDNS"]), csr.created.saturating_sub(machine.object.created));
+    let names = listed(machine, &["InternalDNS"]);
+    let delay = csr.created.saturating_sub(machine.object.created);
     Some(if asked.organizations != ["system:nodes"] {
-        format!("the organization must be system:nodes alone, and is {}", shown(&asked.organizations))
+        format!("the organization must be system:nodes alone, but it is {}", shown(&asked.organizations))
     } else if !asked.names.is_empty() {
-        format!("a client request must have no alternative names, and has {}", shown(&asked.names))
+        format!("a client request must have no alternative names, but this one has {}", shown(&asked.names))
     } else if !has_usages(csr, "client auth") {
-        format!("the usages must be digital signature and client auth, and are {}", shown(&csr.usages))
+        format!("the usages must be digital signature and client auth, but they are {}", shown(&csr.usages))
     } else if csr.requester != BOOTSTRAPPER {
-        format!("the requester must be {BOOTSTRAPPER}, and is {}", csr.requester)
+        format!("the requester must be {BOOTSTRAPPER}, but it is {}", csr.requester)
     } else if cluster.node(node).is_some() {
-        format!("no Node may have the name yet, and {node} exists")
+        format!("no Node may have the name yet, but {node} exists")
     } else if !names.contains(&node.trim_end_matches('.').to_lowercase()) {
         format!(
-            "the name must be an InternalDNS address of the Machine: it asks for {node}, and the Machine has {}",
+            "the name must be an InternalDNS address of the Machine: the request asks for {node}, but the Machine has {}",
             shown(&names)
         )
     } else if let Some(name) = &machine.node {
-        format!("the Machine must have no Node yet, and its nodeRef is {name}")
-    } else if !(EARLIEST_SECONDS..=LATEST_SECONDS).contains(&lateness) {
-        let when = if lateness < 0 { "before" } else { "after" };
-        format!("it must be filed within 2 h of the Machine's creation, and came {} {when}", duration(lateness))
+        format!("the Machine must have no Node yet, but its nodeRef is {name}")
+    } else if !(EARLIEST_SECONDS..=LATEST_SECONDS).contains(&delay) {
+        let when = if delay < 0 { "before" } else { "after" };
+        format!(
+            "the request must be created within 2 h of the Machine, but it was created {} {when} the Machine",
+            duration(delay)
+        )
     } else {
         return None;
     })
 }
 
-fn against_serving(csr: &Csr, asked: &CsrContents, node: &str, machine: &MachineObject) -> Option<String> {
-    let (names, addresses) =
-        (listed(machine, &["InternalDNS", "ExternalDNS", "Hostname"]), listed(machine, &["InternalIP", "ExternalIP"]));
+fn serving_csr_objection(csr: &Csr, asked: &CsrContents, node: &str, machine: &MachineObject) -> Option<String> {
+    let names = listed(machine, &["InternalDNS", "ExternalDNS", "Hostname"]);
+    let addresses = listed(machine, &["InternalIP", "ExternalIP"]);
     let foreign = asked.names.iter().find_map(|name| match name.parse::<IpAddr>() {
         Ok(address) => (!addresses.iter().any(|own| own.parse() == Ok(address))).then(|| {
-            format!("each address must be the Machine's: it asks for {name}, and the Machine has {}", shown(&addresses))
+            format!(
+                "each address must be the Machine's: the request asks for {name}, but the Machine has {}",
+                shown(&addresses)
+            )
         }),
         Err(_) => (!names.contains(&name.trim_end_matches('.').to_lowercase())).then(|| {
-            format!("each name must be the Machine's: it asks for {name}, and the Machine has {}", shown(&names))
+            format!(
+                "each name must be the Machine's: the request asks for {name}, but the Machine has {}",
+                shown(&names)
+            )
         }),
     });
     if csr.requester != format!("system:node:{node}") || !csr.groups.iter().any(|group| group == "system:nodes") {
-        Some(format!("the requester must be the node {node} itself, and is {}", csr.requester))
+        Some(format!("the requester must be the node {node} itself, but it is {}", csr.requester))
     } else if !asked.organizations.iter().any(|name| name == "system:nodes") {
-        Some(format!("the organizations must include system:nodes, and are {}", shown(&asked.organizations)))
+        Some(format!("the organizations must include system:nodes, but they are {}", shown(&asked.organizations)))
     } else if !has_usages(csr, "server auth") {
-        Some(format!("the usages must be digital signature and server auth, and are {}", shown(&csr.usages)))
+        Some(format!("the usages must be digital signature and server auth, but they are {}", shown(&csr.usages)))
     } else {
         foreign
     }

@@ -60,12 +60,12 @@ impl CapiEvidence for Finding {
         match (wanted, ready) {
             (0, _) => finding.suggest(
                 "the management cluster",
-                "Start it, unless it was scaled down on purpose.",
+                "Scale the controller up, unless it was scaled down on purpose.",
                 kubectl(&["scale", "deployment", name, "--replicas", "1"]),
             ),
             (_, 0) => finding.suggest(
                 "the management cluster",
-                "Find out why its pod is not ready.",
+                "Find out why the controller's pod is not ready.",
                 kubectl(&["describe", "deployment", name]),
             ),
             _ => finding,
@@ -75,10 +75,10 @@ impl CapiEvidence for Finding {
 
 pub(crate) fn notes(capi_machine: &CapiMachine) -> Option<String> {
     match capi_machine.is_deleting() {
-        true => Some("It is being deleted.".to_owned()),
+        true => Some("This Cluster API object is being deleted.".to_owned()),
         false => capi_machine.is_young().then(|| {
             format!(
-                "It is {} old, and has {} to start.",
+                "This Cluster API object is {} old, and its startup timeout is {}.",
                 duration(capi_machine.age().max(0)),
                 duration(capi_machine.startup_timeout())
             )

@@ -1,4 +1,4 @@
-//! Cluster API and HyperShift: which clusters a management cluster holds, and which of their machines need a look.
+//! Cluster API and HyperShift: which clusters a management cluster holds, and which of their machines need a diagnosis.
 
 pub(crate) mod approver;
 mod evidence;
@@ -240,7 +240,7 @@ impl Workload {
         hosted.chain([(self.namespace.clone(), format!("{name}-kubeconfig"), "value")]).collect()
     }
 
-    /// `seen` is the workload cluster, and the names in it that need attention. Without it, Cluster API's word counts.
+    /// `seen` is the workload cluster, and the names in it that need attention. Without it, the Machine's conditions decide.
     pub fn lacks_node(capi_machine: &CapiMachine, seen: Option<(&Cluster, &[String])>) -> bool {
         let Some((machine, node)) =
             capi_machine.machine.as_ref().and_then(|machine| Some((machine, machine.node.as_ref()?)))
@@ -248,7 +248,7 @@ impl Workload {
             return true;
         };
         match seen {
-            Some((cluster, unwell)) => cluster.node(node).is_none() || unwell.contains(node),
+            Some((cluster, unhealthy)) => cluster.node(node).is_none() || unhealthy.contains(node),
             None => ["NodeHealthy", "NodeReady"].iter().all(|kind| machine.object.holds(kind) != Some(true)),
         }
     }

@@ -33,7 +33,7 @@ fn groups_acls_and_power() {
     let shut = drill.fault("aws-group-lacks-ssh", "filter to 'tcp dport 22 drop'", "net.filtered ssh");
     let shut = shut.is("confirmed").says("no rule allows TCP 22 in from 192.0.2.2");
     drill.stage(&aws(&shut.commands()));
-    drill.fault("aws-not-to-blame", "", "net.filtered ssh").is("likely").says("let it through").undo("unfilter");
+    drill.fault("aws-not-to-blame", "", "net.filtered ssh").is("likely").says("allow the connection").undo("unfilter");
 
     let deny = "ec2 create-network-acl-entry --network-acl-id $acl --egress --rule-number 50 --rule-action deny --protocol 6 --port-range From=6443,To=6443 --cidr-block 0.0.0.0/0";
     let denied = drill.fault(
@@ -43,7 +43,7 @@ fn groups_acls_and_power() {
     );
     let denied = denied.is("confirmed").says("the rule 50").says("--rule-number 49");
     drill.stage(&aws(&denied.commands()));
-    drill.why().says("let it through");
+    drill.why().says("allow the connection");
 
     drill.host.unplug();
     drill

@@ -155,7 +155,7 @@ fn routes_public_addresses_and_scale_sets(drill: &mut Drill, azure: &StandIn<Azu
         .says("DenyAllOutBound");
     azure.state().put("routeTables/out", json!({"routes": [{"properties": {"addressPrefix": "192.0.2.0/24"}}]}));
     azure.state().at("virtualNetworks/net")["subnets"][0]["properties"]["routeTable"] = link("routeTables/out");
-    drill.fault("azure-routed", "", "net.filtered api").says("let it through");
+    drill.fault("azure-routed", "", "net.filtered api").says("allow the connection");
 
     *azure.state() = with_one_vm("10.0.0.4");
     azure.state().put("publicIPAddresses/front", json!({"ipAddress": drill.host.ip}));
@@ -222,7 +222,7 @@ fn groups_boot_diagnostics_and_a_bastion() {
     drill
         .fault("azure-console", "", "net.filtered ssh, boot.user-data-invalid")
         .says("AuthorizationFailed")
-        .never_says("let it through");
+        .never_says("allow the connection");
     let dump = |code: i32| {
         drill.stage("rm -f $T/all.tar.gz");
         drill.run(&format!("joinctl dump {vm} --no-ssh -f $T/all.tar.gz -v")).exits(code).never_says("planted");
