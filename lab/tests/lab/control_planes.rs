@@ -75,7 +75,7 @@ fn three_members_are_made_a_blocked_fourth_is_refused_and_quorum_is_never_lost()
     assert_eq!(members(one), names(&[one, two, three]));
     two.run("joinctl why $N -o json").ready();
 
-    one.run("joinctl remove $N --yes -o json").blocked_by("join.unfinished").says("leads only to it");
+    one.run("joinctl remove $N --yes -o json").blocked_by("join.unfinished").says("points only to this host");
     three.unplug();
     two.run("joinctl remove $N --yes -o json").blocked_by("etcd.no-quorum").says(&three.name);
     assert!(two.node()["spec"]["unschedulable"].is_null());

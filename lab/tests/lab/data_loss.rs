@@ -111,7 +111,7 @@ fn an_answer_covers_the_pods_and_the_node_that_the_question_was_about() {
     host.desk("kubectl delete node $N");
     host.sh("systemctl restart kubelet");
     host.desk_until("kubectl wait --for condition=Ready node/$N --timeout 10s");
-    first.answer("?", "y").finish().exits(1).says("no longer the one");
+    first.answer("?", "y").finish().exits(1).says("deleted and created again");
     assert!(host.node()["spec"]["unschedulable"].is_null());
 
     let mut second = host.spawn_on_terminal("joinctl remove $N");

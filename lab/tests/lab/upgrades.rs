@@ -114,7 +114,7 @@ fn the_first_failure_stops_the_roll_out_and_the_same_command_finishes_it() {
     let upgrade = |flags: &str| format!("joinctl add {} --upgrade --yes -o json {flags}", names(&hosts));
 
     second.sh("cp /usr/bin/kubelet /usr/local/bin/");
-    first.run(&upgrade("")).exits(1).says("did not come from packages");
+    first.run(&upgrade("")).exits(1).says("was not installed from a package");
     assert!(version(first) == "v1.33.4" && !is_cordoned(first));
     second.sh("rm /usr/local/bin/kubelet");
 

@@ -105,7 +105,7 @@ fn only_what_add_recorded_is_approved_by_whichever_replica_leads() {
     ));
     let refused = [
         ("other-name", "DNS:$N,DNS:cp1", "", "cp1 is not"),
-        ("foreign", "DNS:$N,IP:$SPARE", "", "is not this machine"),
+        ("foreign", "DNS:$N,IP:$SPARE", "", "is not a name or address of this machine"),
         ("usage", "DNS:$N", ", \"client auth\"", "client auth"),
     ];
     for (name, names, usage, reason) in refused {

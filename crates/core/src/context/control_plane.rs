@@ -51,10 +51,11 @@ pub(crate) fn probes(context: &HostContext) -> Vec<Probe> {
     }
     let peers =
         if context.facts.ssh.is_some() && etcd_members::is_near_etcd(context) { peers(context) } else { Vec::new() };
-    let witness = peers.iter().find(|peer| peer.host.is_some() && context.facts.intent.purpose == Purpose::Remove);
-    let worth_a_login =
+    let resolving_peer =
+        peers.iter().find(|peer| peer.host.is_some() && context.facts.intent.purpose == Purpose::Remove);
+    let login_targets =
         peers.iter().filter(|peer| peer.node.is_some() || context.facts.intent.purpose == Purpose::Diagnose);
-    worth_a_login.map(ControlPlanePeer::login).chain(witness.and_then(|peer| endpoint(peer.place()))).collect()
+    login_targets.map(ControlPlanePeer::login).chain(resolving_peer.and_then(|peer| endpoint(peer.place()))).collect()
 }
 
 pub(crate) fn inventory_entry<'a>(context: &HostContext<'a>) -> Option<&'a InventoryHost> {
@@ -165,7 +166,7 @@ pub(crate) fn awaits_logins(context: &HostContext) -> bool {
 pub(crate) fn login_failure(context: &HostContext, peer: &ControlPlanePeer) -> String {
     match context.facts.result_of(&peer.login()) {
         Some(ProbeResult::Unknown(reason)) => reason.clone(),
-        Some(_) => "its name leads to another machine".to_owned(),
-        None => "it was not logged in to".to_owned(),
+        Some(_) => "its name points to a different machine".to_owned(),
+        None => "joinctl did not log in to this host".to_owned(),
     }
 }

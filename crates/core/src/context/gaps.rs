@@ -17,7 +17,7 @@ pub fn unread_reason(context: &HostContext) -> Option<String> {
     match &context.facts.host {
         Err(reason) => Some(reason.clone()),
         Ok(host) if host.has_section(Section::Basics) && !host.is_root() => {
-            Some("it can be read only as root".to_owned())
+            Some("joinctl needs root access to read the host".to_owned())
         }
         Ok(_) if context.seen.is_some() => None,
         Ok(host) => {
@@ -103,9 +103,11 @@ pub(crate) fn unread_parts(context: &HostContext, host: &Host) -> Vec<(String, S
     gaps.extend(kubelet_settings::gap(context).map(|reason| ("the kubelet's settings".to_owned(), reason)));
     let first_boot = match context.pending_first_boot() {
         Some((boot, Presence::Unknown)) => {
-            Some(format!("they may be waiting for its first boot to finish: {} was not looked for", boot.mark))
+            Some(format!("they may be waiting for its first boot to finish: {} was not checked", boot.mark))
         }
-        Some(_) if context.stage == Stage::Enrolling => Some("they wait for its first boot to finish".to_owned()),
+        Some(_) if context.stage == Stage::Enrolling => {
+            Some("they are waiting for the host's first boot to finish".to_owned())
+        }
         _ => None,
     };
     gaps.extend(first_boot.map(|reason| ("its runtime and kubelet".to_owned(), reason)));
@@ -127,5 +129,5 @@ pub(crate) fn unread_parts(context: &HostContext, host: &Host) -> Vec<(String, S
 pub(crate) fn other_clusters_kubeconfig(context: &HostContext) -> Option<String> {
     let cluster = context.facts.cluster.as_ref().ok().filter(|_| context.cluster.is_none())?;
     let verb = if cluster.runs_management_server.is_some() { "is" } else { "may be" };
-    Some(format!("the kubeconfig {verb} of the cluster that {} runs in", context.management_server()?.name))
+    Some(format!("the kubeconfig {verb} for the cluster that {} runs in", context.management_server()?.name))
 }

@@ -52,7 +52,8 @@ pub(super) fn node_of_machine<'a>(capi_machine: &CapiMachine, cluster: &'a Clust
     if let Some(name) = &machine.node {
         return cluster.node(name);
     }
-    let (names, addresses) = (capi_machine.names(), capi_machine.addresses("InternalIP"));
+    let names = capi_machine.names();
+    let addresses = capi_machine.addresses("InternalIP");
     cluster.nodes().iter().find(|node| match node.provider_id.as_str() {
         id if !id.is_empty() && id.eq_ignore_ascii_case(&machine.provider_id) => true,
         _ => names.contains(&node.name) && node.addresses().any(|address| addresses.contains(&address)),

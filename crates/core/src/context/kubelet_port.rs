@@ -48,10 +48,10 @@ impl PortDial {
     pub fn describe(self) -> String {
         let outcome = match self.state {
             PortState::Serves => "answers",
-            PortState::RejectsTls => "accepts connections and rejects the TLS handshake",
+            PortState::RejectsTls => "accepts connections but rejects the TLS handshake",
             PortState::Accepts => "accepts connections",
             PortState::Refused => "refuses connections",
-            PortState::Silent => "does not answer, though that of healthy nodes does",
+            PortState::Silent => "does not answer, although the same port on healthy nodes does",
             PortState::Unproven => "cannot be reached from here",
         };
         format!("its kubelet's port, {}, {outcome}", self.to)

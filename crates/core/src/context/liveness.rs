@@ -71,7 +71,7 @@ pub(crate) fn has_fresh_lease(context: &HostContext, node: &Node) -> bool {
 
 pub(crate) fn last_renewal(context: &HostContext, node: &Node) -> Option<Evidence> {
     let renewed = node.lease_renewed?;
-    Some(Evidence::new("cluster", format!("it last renewed its Lease {}", ago(context.now(), renewed))))
+    Some(Evidence::new("cluster", format!("its kubelet last renewed its Lease {}", ago(context.now(), renewed))))
 }
 
 fn signs(context: &HostContext, node: &Node) -> Vec<Sign> {
@@ -94,8 +94,9 @@ fn signs(context: &HostContext, node: &Node) -> Vec<Sign> {
         signs.push(Sign::Absence(Evidence::new(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text))));
     }
     let taints = node.taints.iter().filter(|taint| [OUT_OF_SERVICE, SHUT_DOWN].contains(&taint.key.as_str()));
-    signs
-        .extend(taints.map(|taint| Sign::Absence(Evidence::new("cluster", format!("it has the taint {}", taint.key)))));
+    signs.extend(
+        taints.map(|taint| Sign::Absence(Evidence::new("cluster", format!("the Node has the taint {}", taint.key)))),
+    );
     signs
 }
 
@@ -116,8 +117,9 @@ fn ssh_went_to_its_address(context: &HostContext, node: &Node) -> bool {
 /// Evidence that another machine has taken over the Node's address, as happens all the time in a cloud.
 fn successor_at_its_address(context: &HostContext, node: &Node) -> Option<Evidence> {
     let address = *node.internal_ips.first()?;
-    let stranger = context.seen.filter(|host| !is_logged_in_to(context, node) && !identity::shares_ids(host, node));
-    if stranger.is_some_and(|host| host.network().holder_of(address).is_some()) {
+    let other_machine =
+        context.seen.filter(|host| !is_logged_in_to(context, node) && !identity::shares_ids(host, node));
+    if other_machine.is_some_and(|host| host.network().holder_of(address).is_some()) {
         return Some(Evidence::new(&context.name, format!("another machine now has its address, {address}")));
     }
     // Machines behind different NATs share an address for good, so the other Node has to be the later one.
@@ -135,17 +137,17 @@ fn successor_at_its_address(context: &HostContext, node: &Node) -> Option<Eviden
 fn ssh_sign(context: &HostContext, node: &Node) -> Option<Sign> {
     if let Some(host) = context.seen {
         let is_its_machine = is_logged_in_to(context, node) || identity::shares_ids(host, node);
-        return is_its_machine.then(|| Sign::Answer(Evidence::new(&context.name, "joinctl is logged in to it")));
+        return is_its_machine.then(|| Sign::Answer(Evidence::new(&context.name, "joinctl is logged in to the host")));
     }
     let Some(failed) = login::failed_hop(context) else {
-        let was_entered =
+        let has_logged_in =
             context.facts.host.is_ok() || context.facts.ssh.as_ref().is_some_and(|ssh| !ssh.hops.is_empty());
-        return was_entered.then(|| Sign::Answer(Evidence::new(&context.name, "it accepts a login over SSH")));
+        return has_logged_in.then(|| Sign::Answer(Evidence::new(&context.name, "the host accepts SSH logins")));
     };
     if !failed.is_host {
         return None;
     }
-    let seen = Evidence::new(failed.dialler, format!("SSH to it: {}", failed.failure));
+    let seen = Evidence::new(failed.dialler, format!("SSH to the host failed: {}", failed.failure));
     match failed.failure {
         SshFailure::Dial(DialFailure::Unanswered(_) | DialFailure::HostUnreachable) => Some(Sign::Silence(seen)),
         SshFailure::Dial(DialFailure::Refused) => Some(Sign::Answer(seen)),

@@ -9,7 +9,7 @@ use super::{HostContext, identity};
 
 const MAX_PEERS: usize = 2;
 
-/// Healthy nodes to look from: a control plane, which dials the kubelet, and a worker.
+/// Healthy nodes to probe from: a control plane, which dials the kubelet, and a worker.
 pub(crate) fn healthy<'a>(context: &HostContext<'a>) -> impl Iterator<Item = &'a Node> + use<'a> {
     let wants_peers = context.facts.intent.purpose == Purpose::Diagnose
         && context.facts.ssh.is_some()

@@ -53,7 +53,7 @@ pub(crate) fn evidence(context: &HostContext) -> Vec<Evidence> {
     let Some(node) = context.live_node() else { return Vec::new() };
     let mut alive = Vec::new();
     if ssh_hangs(context) {
-        alive.push(Evidence::new("here", "its SSH port accepts the connection, and the login never finishes"));
+        alive.push(Evidence::new("here", "its SSH port accepts the connection, but the login never finishes"));
     }
     if let Some(KubeletReply::Failed(error)) = kubelet_health::reply(context, &node.name)
         .filter(|reply| matches!(reply, KubeletReply::Failed(error) if error.contains("handshake timeout")))

@@ -11,7 +11,8 @@ pub(crate) fn is_suspected(context: &HostContext) -> bool {
 
 pub(crate) fn gap(context: &HostContext) -> Option<(String, String)> {
     let is_late = context.live_node().is_some_and(|node| node.is_ready() && context.lease_is_stale(node));
-    let reason = "kube-controller-manager has missed its renewals too, so the API server has probably just restarted";
+    let reason =
+        "kube-controller-manager has also missed its Lease renewals, so the API server has probably just restarted";
     (is_late && is_suspected(context)).then(|| ("its Lease".to_owned(), reason.to_owned()))
 }
 

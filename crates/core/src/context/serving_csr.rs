@@ -23,15 +23,19 @@ pub fn objection(record: &NodeRecord, csr: &Csr) -> Option<String> {
         || csr.requester != identity
         || !csr.groups.iter().any(|group| group == "system:nodes")
     {
-        Some(format!("it was filed by {} with {}", csr.requester, csr.signer))
+        Some(format!("the request was made by {} for the signer {}", csr.requester, csr.signer))
     } else if asked.common_names != [identity] || asked.organizations != ["system:nodes"] {
         Some(format!("its subject is {} in {}", asked.common_names.join(", "), asked.organizations.join(", ")))
     } else if let Some(usage) = csr.usages.iter().find(|usage| !is_server_usage(usage)) {
-        Some(format!("it asks for the usage \"{usage}\""))
+        Some(format!("the request asks for the usage \"{usage}\""))
     } else if asked.names.is_empty() {
-        Some("it names no host".to_owned())
+        Some("the request contains no host name or address".to_owned())
     } else {
-        asked.names.iter().find(|name| !is_own(name)).map(|name| format!("{name} is not this machine's"))
+        asked
+            .names
+            .iter()
+            .find(|name| !is_own(name))
+            .map(|name| format!("{name} is not a name or address of this machine"))
     }
 }
 

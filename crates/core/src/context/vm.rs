@@ -43,8 +43,8 @@ pub(crate) fn neighbour(context: &HostContext, id: &VmId) -> Option<VmId> {
 
 /// A machine that answers outranks what a cloud says of a VM, which may be another's.
 pub(crate) fn silent<'a>(context: &HostContext<'a>) -> Option<(VmId, &'a Vm)> {
-    let was_entered = login::failed_hop(context).is_some_and(|failed| failed.is_host && failed.was_answered());
-    own(context).filter(|_| context.facts.host.is_err() && !was_entered && !context.has_ready_node())
+    let sshd_answered = login::failed_hop(context).is_some_and(|failed| failed.is_host && failed.was_answered());
+    own(context).filter(|_| context.facts.host.is_err() && !sshd_answered && !context.has_ready_node())
 }
 
 /// The VM, if its cloud says that it is off, and it is this machine's. A name given with `--vm` may be another's.
@@ -71,7 +71,10 @@ pub(crate) fn gaps(context: &HostContext) -> Vec<(String, String)> {
             vec![(format!("the VM {} in {}", id.short_name(), id.cloud.name()), reason.clone())]
         }
         (Probe::Vm(id), ProbeResult::Vm(vm)) if vm.is_unlisted() && !would_be_listed(context, id) => {
-            let reason = format!("this login sees none, and may be of another project or region: {}", vm.state_text);
+            let reason = format!(
+                "the current cloud login cannot find this VM, and may belong to another project or region: {}",
+                vm.state_text
+            );
             vec![(format!("the VM {} in {}", id.short_name(), id.cloud.name()), reason)]
         }
         (Probe::Vm(_), ProbeResult::Vm(vm)) => {

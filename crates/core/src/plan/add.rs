@@ -31,7 +31,7 @@ const JOIN_SECONDS: i64 = 15;
 const CONTROL_PLANE_JOIN_SECONDS: i64 = 45;
 
 pub enum Decision {
-    /// Something else is at work on the host. Look again in a moment.
+    /// Something else is changing the host. Check again in a moment.
     Wait(Box<Finding>),
     /// The host cannot work, and stays untouched.
     Refuse(HostReport),
@@ -41,26 +41,31 @@ pub enum Decision {
 
 pub fn add(facts: &Facts) -> Decision {
     let context = HostContext::new(facts);
-    decide(&context, |is_healthy, is_shut_out| plan(&context, is_healthy, is_shut_out))
+    decide(&context, |state| plan(&context, state))
 }
 
-/// `plan` is told whether the host is a working node, and whether its own firewall is in the way.
-pub(super) fn decide(context: &HostContext, plan: impl FnOnce(bool, bool) -> Result<Plan, Box<Finding>>) -> Decision {
-    if let Some(finding) = context.host.and_then(|host| other_actor(context, host)) {
+/// What the diagnosis found that changes the plan.
+pub(super) struct HostState {
+    is_healthy: bool,
+    is_blocked_by_firewall: bool,
+}
+
+pub(super) fn decide(context: &HostContext, plan: impl FnOnce(HostState) -> Result<Plan, Box<Finding>>) -> Decision {
+    if let Some(finding) = context.host.and_then(|host| concurrent_operation(context, host)) {
         return Decision::Wait(Box::new(finding));
     }
     let mut report = diagnose(context.facts);
     let is_healthy = report.status == Status::Ready;
-    let is_shut_out = report.blockers().any(|finding| finding.is(&causes::net::host_firewall::CAUSE));
-    let is_half_made = half_joined::is_half_joined(context) || create::is_half_initialized(context);
+    let is_blocked_by_firewall = report.blockers().any(|finding| finding.is(&causes::net::host_firewall::CAUSE));
+    let is_partly_set_up = half_joined::is_half_joined(context) || create::is_half_initialized(context);
     let is_expected = |finding: &Finding| {
         context.request().new_cluster.lacks_pod_network && finding.is(&causes::cni::not_configured::CAUSE)
     };
-    report.findings.retain(|finding| !finding.relations.fixed_by_add && !is_half_made && !is_expected(finding));
+    report.findings.retain(|finding| !finding.relations.fixed_by_add && !is_partly_set_up && !is_expected(finding));
     if report.blockers().next().is_some() {
         return Decision::Refuse(report);
     }
-    match plan(is_healthy, is_shut_out) {
+    match plan(HostState { is_healthy, is_blocked_by_firewall }) {
         Ok(plan) => Decision::Proceed(plan, report),
         Err(mut finding) => {
             diagnose::finish(&mut finding);
@@ -71,19 +76,19 @@ pub(super) fn decide(context: &HostContext, plan: impl FnOnce(bool, bool) -> Res
     }
 }
 
-fn other_actor(context: &HostContext, host: &Host) -> Option<Finding> {
-    let waiting = |cause: &Cause, what: String, seen: String| {
-        Some(
-            Finding::new(cause, Confidence::Confirmed, what)
-                .with_evidence(&context.name, seen)
-                .advise(&context.name, "Let it finish and run the same command again, or raise --wait-timeout."),
-        )
-    };
+fn concurrent_operation(context: &HostContext, host: &Host) -> Option<Finding> {
+    let waiting =
+        |cause: &Cause, what: String, seen: String| {
+            Some(Finding::new(cause, Confidence::Confirmed, what).with_evidence(&context.name, seen).advise(
+                &context.name,
+                "Wait for it to finish and run the same command again, or increase --wait-timeout.",
+            ))
+        };
     let unfinished = &causes::join::unfinished::CAUSE;
     if host.lock().1 {
         return waiting(
             unfinished,
-            "another run of joinctl is at work on it".into(),
+            format!("another run of joinctl is working on {}", context.name),
             "/run/joinctl/lock is held".into(),
         );
     }
@@ -96,12 +101,12 @@ fn other_actor(context: &HostContext, host: &Host) -> Option<Finding> {
                     JOIN_SECONDS
                 } =>
         {
-            waiting(unfinished, "a kubeadm join has just started on it".into(), join.command.to_owned())
+            waiting(unfinished, format!("a kubeadm join has just started on {}", context.name), join.command.to_owned())
         }
         None if host.systemd().cloud_init_is_running() => waiting(
             unfinished,
-            "cloud-init is still running".into(),
-            "/run/cloud-init/result.json is not there yet".into(),
+            format!("cloud-init is still running on {}", context.name),
+            "/run/cloud-init/result.json does not exist yet".into(),
         ),
         _ => {
             let lock = host
@@ -109,7 +114,11 @@ fn other_actor(context: &HostContext, host: &Host) -> Option<Finding> {
                 .lock()
                 .filter(|_| node_setup::package_needs(context).is_some_and(|needs| needs.any()))?;
             let holder = format!("{} (process {}) holds {}", lock.program, lock.pid, lock.file);
-            waiting(&causes::packages::locked::CAUSE, format!("{} holds the package lock", lock.program), holder)
+            waiting(
+                &causes::packages::locked::CAUSE,
+                format!("{} holds the package lock on {}", lock.program, context.name),
+                holder,
+            )
         }
     }
 }
@@ -129,17 +138,19 @@ pub(super) fn preflight<'a>(context: &HostContext<'a>) -> Result<(&'a Host, Node
         return Err(refusal(
             context,
             &causes::join::unfinished::CAUSE,
-            "cannot be planned for: too little could be read",
+            "cannot be set up because joinctl could not read enough about it",
             reason,
         ));
     };
     let bad_config = &causes::kubelet::bad_config::CAUSE;
-    if let Some(rule) = unfit_name(&context.node_name()).filter(|_| !context.is_member() && request.spec.name.is_none())
+    if let Some(rule) =
+        node_name_error(&context.node_name()).filter(|_| !context.is_member() && request.spec.name.is_none())
     {
-        let seen = format!("it is {:?}: {rule}", context.node_name());
-        let finding = refusal(context, bad_config, "has a host name that cannot be a Node's", seen);
+        let seen = format!("the host name is {:?}: {rule}", context.node_name());
+        let finding = refusal(context, bad_config, "has a host name that cannot be used as a Node name", seen);
         return Err(Box::new(
-            finding.advise("here", "Name the Node with --node-name, or give the machine a name of its own."),
+            finding
+                .advise("here", "Set the Node name with --node-name, or give the machine a valid, unique host name."),
         ));
     }
     if let Some(excess) = excess_reservation(host, request) {
@@ -147,7 +158,10 @@ pub(super) fn preflight<'a>(context: &HostContext<'a>) -> Result<(&'a Host, Node
     }
     membership::check_size(context, host)?;
     let as_control_plane = || {
-        request.spec.is_control_plane().then(|| "a control plane needs more ways than the tunnel carries".to_owned())
+        request
+            .spec
+            .is_control_plane()
+            .then(|| "a control plane needs connections that the tunnel does not carry".to_owned())
     };
     if let Some(seen) = request
         .spec
@@ -158,10 +172,13 @@ pub(super) fn preflight<'a>(context: &HostContext<'a>) -> Result<(&'a Host, Node
         let finding = context
             .confirmed(&causes::join::unfinished::CAUSE, "cannot use a return proxy")
             .with_evidence("cluster", seen);
-        return Err(Box::new(finding.advise("the network", "Give it a way of its own to the API server.")));
+        return Err(Box::new(
+            finding
+                .advise("the network", "Give the host a network route to the API server that does not use the tunnel."),
+        ));
     }
     let address = addresses::node_ip(context, host).map_err(|seen| {
-        refusal(context, &causes::net::wrong_node_ip::CAUSE, "has no address that fits --node-ip", seen)
+        refusal(context, &causes::net::wrong_node_ip::CAUSE, "has no address that matches --node-ip", seen)
     })?;
     Ok((host, NodeSetup { address, ..setup }))
 }
@@ -182,14 +199,20 @@ pub(super) fn open_firewall(host: &Host, setup: &NodeSetup, plan: &mut Plan) {
     }
 }
 
-fn plan(context: &HostContext, is_healthy: bool, is_shut_out: bool) -> Result<Plan, Box<Finding>> {
-    let (request, (host, setup)) = (context.request(), preflight(context)?);
+fn plan(context: &HostContext, state: HostState) -> Result<Plan, Box<Finding>> {
+    let HostState { is_healthy, is_blocked_by_firewall } = state;
+    let request = context.request();
+    let (host, setup) = preflight(context)?;
     let member = context.node.filter(|_| context.is_member());
     let mut plan = Plan { node: context.node_name(), ..Plan::default() };
     let tokens = setup.cluster.tokens.iter().flatten().filter(|token| token.for_node.as_ref() == Some(&plan.node));
     let tokens: Vec<String> = tokens.map(|token| token.id.clone()).collect();
     plan.then((!tokens.is_empty()).then(|| {
-        Step::new(StepKind::OldTokens, "Delete the token of a run that was killed", Action::DeleteTokens(tokens))
+        Step::new(
+            StepKind::OldTokens,
+            "Delete the bootstrap token left by an interrupted run",
+            Action::DeleteTokens(tokens),
+        )
     }));
     if half_joined::is_half_joined(context) {
         half_joined::undo(context, host, &mut plan)?;
@@ -208,25 +231,29 @@ fn plan(context: &HostContext, is_healthy: bool, is_shut_out: bool) -> Result<Pl
         set_up(context, &setup, &mut plan)?;
     }
     plan.then(tunnel_client::install(&setup));
-    if member.is_none() || is_shut_out || host_firewall::was_opened(host) {
+    if member.is_none() || is_blocked_by_firewall || host_firewall::was_opened(host) {
         open_firewall(host, &setup, &mut plan);
     }
     if context.node.is_some_and(|node| node.unschedulable) && upgrade.as_ref().is_none_or(|upgrade| !upgrade.uncordons)
     {
-        plan.notes.push(format!("It is cordoned, and takes no new pods until you run: kubectl uncordon {}", plan.node));
+        plan.notes.push(format!(
+            "The Node is cordoned, and accepts no new pods until you run: kubectl uncordon {}",
+            plan.node
+        ));
     }
     let name = plan.node.clone();
     let identity = Identity::Known { name: &name, address: setup.address };
     // A kubelet that still has credentials may register at any moment until it is stopped, as it does after a boot.
     let may_register = context.credentials.as_ref().is_some_and(|held| held.node_name() == Some(&plan.node));
-    let old_node = (may_register || context.node.is_some_and(Node::is_ready))
-        .then(|| Step::new(StepKind::OldNode, "Mark its old Node, if it has one, as not ready", Action::MarkNotReady));
+    let old_node = (may_register || context.node.is_some_and(Node::is_ready)).then(|| {
+        Step::new(StepKind::OldNode, "Mark the host's old Node, if there is one, as not ready", Action::MarkNotReady)
+    });
     match member {
         None if control_plane::is_joining(context) => membership::join(context, &setup, identity, old_node, &mut plan)?,
         None => {
             // A new kubelet waits a second before it asks for pods. Until then, pulls would only slow it down.
-            let is_head_start = |step: &mut Step| step.kind == StepKind::Images && !request.spec.egress.offline;
-            let pulls: Vec<Step> = plan.steps.extract_if(.., is_head_start).collect();
+            let is_image_prefetch = |step: &mut Step| step.kind == StepKind::Images && !request.spec.egress.offline;
+            let pulls: Vec<Step> = plan.steps.extract_if(.., is_image_prefetch).collect();
             plan.then(old_node.into_iter().chain([join::join(&setup, identity)]).chain(pulls));
         }
         Some(_) => plan.then(member_kubelet::reconcile(context, host, setup.address)?),
@@ -235,10 +262,15 @@ fn plan(context: &HostContext, is_healthy: bool, is_shut_out: bool) -> Result<Pl
 
     let touches_host = plan.steps().any(|step| step.commands().is_some() && step.kind != StepKind::Firewall);
     plan.then(label(member, request));
-    let behind = return_proxy::tunnel_of(context).map(|tunnel| tunnel.listen.to_string());
-    let unnoted = behind.filter(|listen| member.is_none_or(|node| node.annotations.get(ANNOTATION) != Some(listen)));
-    plan.then(unnoted.map(|listen| {
-        Step::new(StepKind::Annotate, "Note its return proxy on the Node", Action::Annotate(ANNOTATION, listen))
+    let proxy_address = return_proxy::tunnel_of(context).map(|tunnel| tunnel.listen.to_string());
+    let missing_annotation =
+        proxy_address.filter(|listen| member.is_none_or(|node| node.annotations.get(ANNOTATION) != Some(listen)));
+    plan.then(missing_annotation.map(|listen| {
+        Step::new(
+            StepKind::Annotate,
+            "Record the return proxy in an annotation on the Node",
+            Action::Annotate(ANNOTATION, listen),
+        )
     }));
     plan.then(record::step(context));
     if touches_host || !is_healthy || host.presence(UNFINISHED_MARK).may_be_present() {
@@ -252,14 +284,14 @@ fn plan(context: &HostContext, is_healthy: bool, is_shut_out: bool) -> Result<Pl
 /// The last steps, which show that the node works.
 pub(super) fn verify(context: &HostContext, host: &Host, setup: &NodeSetup, plan: &mut Plan) {
     let machine = addresses::node_record(context);
-    let asks = setup.cluster.kubelet_config()["serverTLSBootstrap"] == true;
+    let requests_certificate = setup.cluster.kubelet_config()["serverTLSBootstrap"] == true;
     let is_waiting =
         setup.cluster.csrs.iter().flatten().any(|csr| machine.has_filed(csr) && csr.state == CsrState::Pending);
     let has_certificate =
         context.is_member() && host.presence("/var/lib/kubelet/pki/kubelet-server-current.pem").is_present();
-    if is_waiting || (asks && !has_certificate) {
+    if is_waiting || (requests_certificate && !has_certificate) {
         plan.notes.push(
-            "Its serving certificate will need approving at each renewal: run the same command, or joinctl watch --approve-csrs."
+            "The kubelet's serving certificate must be approved at each renewal. Run the same command again then, or run joinctl watch --approve-csrs."
                 .to_owned(),
         );
         let approve = Action::ApproveServing(machine);
@@ -271,20 +303,22 @@ pub(super) fn verify(context: &HostContext, host: &Host, setup: &NodeSetup, plan
     plan.then([Step::new(StepKind::Ready, "Wait for the Node to be Ready", Action::AwaitReady)]);
     let reads_log = !return_proxy::is_used(context);
     let (kind, title) = match reads_log {
-        true => (StepKind::Verify, "Prove that a pod starts and that the API server reaches the kubelet"),
-        false => (StepKind::VerifyPod, "Prove that a pod starts"),
+        true => (StepKind::Verify, "Verify that a pod starts and that the API server reaches the kubelet"),
+        false => (StepKind::VerifyPod, "Verify that a pod starts"),
     };
-    let uncarried = "The tunnel carries neither logs and exec nor traffic between pods. joinctl why says whether those have another way.";
-    plan.notes.extend((!reads_log).then(|| uncarried.to_owned()));
+    let tunnel_limits = "The tunnel does not carry kubectl logs, kubectl exec or traffic between pods. Run joinctl why to check whether they have another route.";
+    plan.notes.extend((!reads_log).then(|| tunnel_limits.to_owned()));
     let is_control_plane = setup.request.spec.is_control_plane() || context.node.is_some_and(Node::is_control_plane);
     let timeout = if is_control_plane { CONTROL_PLANE_TIMEOUT } else { KUBELET_TIMEOUT };
     let verify = Action::Verify { image: runtime::pause_image(setup), reads_log, timeout };
     plan.then(setup.request.options.verify.then(|| Step::new(kind, title, verify)));
 }
 
-fn unfit_name(name: &str) -> Option<String> {
+fn node_name_error(name: &str) -> Option<String> {
     let is_placeholder = name.split('.').next() == Some("localhost");
-    name.parse::<NodeName>().err().or(is_placeholder.then(|| "every machine without a name has that one".to_owned()))
+    name.parse::<NodeName>()
+        .err()
+        .or(is_placeholder.then(|| "this is the default name of every machine that has not been named".to_owned()))
 }
 
 pub(super) fn label(member: Option<&Node>, request: &AddRequest) -> Option<Step> {
@@ -311,7 +345,7 @@ fn excess_reservation(host: &Host, request: &AddRequest) -> Option<String> {
     let cores: f64 = host.basic("cores")?.parse().ok()?;
     let memory = host.kernel().memory_bytes()? as f64;
     let size = format!(
-        "it has {cores} cores and {:.0} MiB, and {} would leave nothing for pods",
+        "the host has {cores} cores and {:.0} MiB of memory, so {} would leave nothing for pods",
         memory / 1048576.0,
         reserved
     );

@@ -36,7 +36,7 @@ pub struct FirstBoot {
 pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Result<FirstBoot, String> {
     if let Some(key) = request.spec.labels.keys().find(|key| !key.kubelet_may_set()) {
         return Err(format!(
-            "a kubelet may not give itself the label {key}; set it after the join, with kubectl label or joinctl add"
+            "a kubelet is not allowed to give its own Node the label {key}; set it after the join, with kubectl label or joinctl add"
         ));
     }
     let intent = Intent { purpose: Purpose::Add, ..Intent::default() };
@@ -58,8 +58,7 @@ pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Resu
     plan.then(tunnel_client::install(&setup));
     plan.then(host_firewall::open(&setup, None));
     plan.then([join::step(&setup, find_address(&setup) + &join::commands(&setup, Identity::FoundAtBoot))]);
-    let serving =
-        "this cluster's kubelets ask for serving certificates: approve each new node's, or run joinctl add on it";
+    let serving = "this cluster's kubelets request serving certificates: approve the request of each new node, or run joinctl add on the node";
     let notes = (cluster.kubelet_config()["serverTLSBootstrap"] == true).then(|| serving.to_owned());
     Ok(FirstBoot {
         node_name: request.spec.name.clone(),

@@ -60,7 +60,7 @@ pub fn endpoint(text: &str) -> Result<String, String> {
         let is_name = name.split('.').all(|part| part.parse::<NodeName>().is_ok());
         Some(format!("{}:{}", name.to_lowercase(), port.parse::<u16>().ok().filter(|port| is_name && *port > 0)?))
     });
-    whole.ok_or_else(|| "write a name or an address, and a port if it is not 6443".to_owned())
+    whole.ok_or_else(|| "expected a host name or an IP address, followed by :PORT if the port is not 6443".to_owned())
 }
 
 impl Blueprint {
@@ -68,10 +68,15 @@ impl Blueprint {
         for document in &options.documents {
             let kind = document["kind"].as_str().unwrap_or_default();
             if !KINDS.contains(&kind) {
-                return Err(format!("a {kind} has no place in kubeadm's config; it takes {}", KINDS.join(", ")));
+                return Err(format!(
+                    "a {kind} is not allowed in the kubeadm config; the allowed kinds are {}",
+                    KINDS.join(", ")
+                ));
             }
             if KINDS.iter().take(2).any(|own| *own == kind) && document["apiVersion"] != "kubeadm.k8s.io/v1beta4" {
-                return Err(format!("the {kind} is not kubeadm.k8s.io/v1beta4; `kubeadm config migrate` converts it"));
+                return Err(format!(
+                    "the {kind} is not kubeadm.k8s.io/v1beta4; convert it with `kubeadm config migrate`"
+                ));
             }
         }
         let mut cluster = json!({
@@ -81,8 +86,8 @@ impl Blueprint {
             "networking": {"podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
         });
         let list = |ranges: &[IpNet]| {
-            Some(ranges.iter().map(|range| range.trunc().to_string()).collect::<Vec<_>>().join(","))
-                .filter(|text| !text.is_empty())
+            let ranges: Vec<String> = ranges.iter().map(|range| range.trunc().to_string()).collect();
+            if ranges.is_empty() { None } else { Some(ranges.join(",")) }
         };
         let flags = json!({
             "kubernetesVersion": options.version.map(|version| format!("v{version}")),
@@ -99,7 +104,7 @@ impl Blueprint {
             .parse()
             .map_err(|rule| format!("kubernetesVersion: {rule}"))?;
         if version < OLDEST_KUBERNETES {
-            return Err(format!("joinctl sets up Kubernetes {OLDEST_KUBERNETES} and later"));
+            return Err(format!("joinctl can only set up Kubernetes {OLDEST_KUBERNETES} and later"));
         }
         let planned = blueprint.cluster(0);
         match planned
@@ -247,7 +252,11 @@ fn mark_version(host: &Host, version: Version) -> Option<Step> {
     ]
     .concat();
     (begun_version(host) != Some(version)).then(|| {
-        Step::script(StepKind::ChooseVersion, format!("Note that the cluster is to be Kubernetes {version}"), commands)
+        Step::script(
+            StepKind::ChooseVersion,
+            format!("Record that the cluster will run Kubernetes {version}"),
+            commands,
+        )
     })
 }
 
@@ -282,10 +291,14 @@ pub fn plan_init(facts: &Facts, blueprint: &Blueprint, role: InitRole) -> Decisi
         .and_then(|host| previous_cluster(&context, host))
         .filter(|_| !(is_first && is_half_initialized(&context)))
     {
-        let (host, status) = (context.name.clone(), Status::Broken);
-        return Decision::Refuse(HostReport { host, status, findings: vec![finding], ..Default::default() });
+        return Decision::Refuse(HostReport {
+            host: context.name.clone(),
+            status: Status::Broken,
+            findings: vec![finding],
+            ..Default::default()
+        });
     }
-    decide(&context, |_, _| {
+    decide(&context, |_| {
         let (host, setup) = preflight(&context)?;
         check_network(&context, host, setup.cluster)?;
         let mut plan = Plan { node: context.node_name(), ..Plan::default() };
@@ -296,21 +309,21 @@ pub fn plan_init(facts: &Facts, blueprint: &Blueprint, role: InitRole) -> Decisi
         let role = if setup.request.spec.is_control_plane() { "a control plane" } else { "a worker" };
         plan.then([match is_first {
             true => blueprint.init(&context, &setup),
-            false => Step::new(StepKind::Join, format!("Join as {role}, once the cluster runs"), Action::Refresh),
+            false => Step::new(StepKind::Join, format!("Join as {role}, once the cluster is running"), Action::Refresh),
         }]);
         Ok(plan)
     })
 }
 
 fn previous_cluster(context: &HostContext, host: &Host) -> Option<Finding> {
-    let credentials = context.credentials.as_ref().map(|credentials| format!("it has {}", credentials.path));
+    let credentials = context.credentials.as_ref().map(|credentials| format!("the host has {}", credentials.path));
     let sign = credentials
         .or_else(|| host.kubeadm().control_plane_sign())
-        .or_else(|| host.presence(CA).may_be_present().then(|| format!("it has {CA}")))?;
+        .or_else(|| host.presence(CA).may_be_present().then(|| format!("the host has {CA}")))?;
     let finding = refusal(context, &stale_state::CAUSE, "is, or was, part of a cluster", sign);
     Some(finding.advise(
         &context.name,
-        "First take it out: joinctl remove with that cluster's context, or kubeadm reset if that cluster is gone.",
+        "First remove the host from that cluster. Run joinctl remove with that cluster's context, or kubeadm reset if the cluster no longer exists.",
     ))
 }
 
@@ -320,7 +333,7 @@ fn check_network(context: &HostContext, host: &Host, cluster: &Cluster) -> Resul
             context,
             &dns::name_unknown::CAUSE,
             "cannot resolve the new cluster's endpoint",
-            format!("{name} has no address there"),
+            format!("{name} does not resolve to an address on this host"),
         );
         return Err(Box::new(
             finding.advise("here", "Point that name at the control planes, or at their load balancer, first."),
@@ -339,7 +352,7 @@ fn check_network(context: &HostContext, host: &Host, cluster: &Cluster) -> Resul
             let finding = refusal(
                 context,
                 &net::cidr_overlap::CAUSE,
-                "is in a range that the new cluster would use for itself",
+                "is on a network that overlaps the new cluster's pod or service range",
                 format!("{own} overlaps {range}"),
             );
             Err(Box::new(finding.advise("here", "Choose other ranges with --pod-cidr and --service-cidr.")))

@@ -21,9 +21,9 @@ pub fn of(node: &Node, nodes: &[Node]) -> Departure {
 pub fn obstacle(departure: &Departure, nodes: &[Node]) -> Option<String> {
     departure.others.iter().find_map(|(name, uid)| {
         match nodes.iter().find(|node| node.uid == *uid && node.name == *name) {
-            None => Some(format!("the control plane {name} was removed meanwhile")),
+            None => Some(format!("the control plane {name} was removed after this run started")),
             Some(node) if node.unschedulable && node.annotations.contains_key(REMOVING) => Some(format!(
-                "the control plane {name} is being removed: finish that first, or keep it with kubectl uncordon {name}"
+                "the control plane {name} is being removed: finish that removal first, or cancel it with kubectl uncordon {name}"
             )),
             Some(_) => None,
         }

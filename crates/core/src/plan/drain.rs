@@ -53,13 +53,15 @@ pub fn check(drain: &Drain, node: &Node, pods: &[Pod]) -> Result<(), String> {
         return Err(format!("the kubelet of {} has reported again, so its machine is not off", node.name));
     }
     match drain.consent.missing_for(&losses(pods)).first() {
-        Some(loss) => Err(format!("nobody has agreed to a loss that is new since the plan: {loss}")),
+        Some(loss) => {
+            Err(format!("the drain would now cause a loss that was not in the plan and has not been approved: {loss}"))
+        }
         None => Ok(()),
     }
 }
 
 pub fn replaced(name: &str) -> String {
-    format!("the Node {name} is no longer the one that joinctl looked at: it was deleted, and made again")
+    format!("the Node {name} was deleted and created again after joinctl checked it")
 }
 
 /// A DaemonSet's pod and a static pod belong to their node, and a pod that has finished holds nothing.
@@ -85,12 +87,13 @@ pub fn losses(pods: &[Pod]) -> Vec<Loss> {
 /// The Node's pods. A list that could not be read is not an empty one.
 pub(super) fn known_pods<'a>(context: &HostContext<'a>) -> Result<&'a [Pod], Box<Finding>> {
     workload::pods_and_events(context).map(|(pods, _)| pods).ok_or_else(|| {
-        let summary = "cannot be drained: joinctl could not list its pods, so it cannot tell what would be lost";
+        let summary = "cannot be drained because joinctl could not list its pods to check what would be lost";
         let finding =
             context.confirmed(&data_loss::CAUSE, summary).with_evidence("cluster", "the request for its pods failed");
-        Box::new(
-            finding.advise("here", "Check that you may list pods in all namespaces, and run the same command again."),
-        )
+        Box::new(finding.advise(
+            "here",
+            "Check that you have permission to list pods in all namespaces, and run the same command again.",
+        ))
     })
 }
 
@@ -108,13 +111,13 @@ pub fn flags_note(unagreed: &[Loss]) -> Option<String> {
 
 /// The refusal of a drain that would lose `losses`, to which nobody has agreed.
 pub fn refusal(host: &str, losses: &[Loss]) -> Finding {
-    let summary = format!("{host} was not drained: it has pods or data that would be lost for good");
+    let summary = format!("{host} was not drained because pods or data on it would be lost permanently");
     let mut finding = Finding::new(&data_loss::CAUSE, Confidence::Confirmed, summary);
     for loss in losses {
         finding = finding.with_evidence("cluster", loss.to_string());
     }
     let advice = format!(
-        "Save or move what you need. Then add {} to the command, or run it on a terminal without --yes to be asked.",
+        "Save or move what you need. Then add {} to the command, or run it on a terminal without --yes to confirm at a prompt.",
         flags_for(losses)
     );
     finding.advise("here", advice)

@@ -36,8 +36,11 @@ pub fn roll_back(facts: &Facts) -> Result<Plan, Box<Finding>> {
 /// A kubeadm that still runs could change etcd's membership, so it is ended before anything is decided.
 pub(super) fn undo(context: &HostContext, host: &Host, plan: &mut Plan) -> Result<(), Box<Finding>> {
     if host.kubeadm().running_join().is_some() {
-        let end =
-            Step::script(StepKind::Leftovers, "End the join that an earlier run left", join::abandon() + "sleep 1\n");
+        let end = Step::script(
+            StepKind::Leftovers,
+            "Stop the kubeadm join left by an earlier run",
+            join::abandon() + "sleep 1\n",
+        );
         plan.then([end]);
         return Ok(());
     }
@@ -55,7 +58,7 @@ pub(super) fn undo(context: &HostContext, host: &Host, plan: &mut Plan) -> Resul
             let remove = format!("joinctl remove {}", shell::quote(&context.name));
             return Err(Box::new(finding.suggest(
                 "here",
-                "Its join did not finish. Remove it, and add it again.",
+                "The host's join did not finish. Remove the host, and add it again.",
                 remove,
             )));
         }
@@ -77,6 +80,6 @@ pub(super) fn undo(context: &HostContext, host: &Host, plan: &mut Plan) -> Resul
 pub(super) fn clear_mark(context: &HostContext, host: &Host) -> Option<Step> {
     let is_stale = context.request().spec.is_control_plane() && host.presence(JOINING_MARK).is_present();
     is_stale.then(|| {
-        Step::script(StepKind::Leftovers, "Note that its join has finished", shell::call("rm -f", [JOINING_MARK]))
+        Step::script(StepKind::Leftovers, "Record that the join has finished", shell::call("rm -f", [JOINING_MARK]))
     })
 }

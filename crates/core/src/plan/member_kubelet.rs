@@ -35,7 +35,7 @@ pub(super) fn reconcile(
         let finding =
             context.confirmed(&causes::join::unfinished::CAUSE, "has a kubelet whose flags joinctl cannot set");
         let seen = format!(
-            "no edit of the EnvironmentFiles of kubelet.service would give it {}",
+            "editing the EnvironmentFiles of kubelet.service would not pass {} to the kubelet",
             kubelet_flags::spelled(&flags)
         );
         Box::new(flag_fix::by_hand(context, finding.with_evidence(&context.name, seen), &flags))

@@ -1,4 +1,4 @@
-//! A control plane's way into etcd and out of it. Quorum is never left to chance.
+//! Adds and removes a control plane's etcd member, after checking that etcd keeps its quorum.
 
 use std::net::IpAddr;
 
@@ -27,7 +27,9 @@ const MIN_MEBIBYTES: u64 = 1700;
 
 pub(super) fn check_size(context: &HostContext, host: &Host) -> Result<(), Refusal> {
     let too_small = |cause, seen: String| {
-        let advice = format!("Give it {MIN_CORES} cores and {MIN_MEBIBYTES} MiB or more, as kubeadm demands.");
+        let advice = format!(
+            "Give the host at least {MIN_CORES} cores and {MIN_MEBIBYTES} MiB of memory, which kubeadm requires."
+        );
         Err(Box::new(refusal(context, cause, "is too small for a control plane", seen).advise(&context.name, advice)))
     };
     match (
@@ -35,8 +37,10 @@ pub(super) fn check_size(context: &HostContext, host: &Host) -> Result<(), Refus
         host.kernel().memory_bytes().map(|bytes| bytes >> 20),
     ) {
         _ if !context.request().spec.is_control_plane() || context.is_member() => Ok(()),
-        (Some(..MIN_CORES), _) => too_small(&cpu_starved::CAUSE, "it has one core".to_owned()),
-        (_, Some(memory @ ..MIN_MEBIBYTES)) => too_small(&memory_starved::CAUSE, format!("it has {memory} MiB")),
+        (Some(..MIN_CORES), _) => too_small(&cpu_starved::CAUSE, "the host has one core".to_owned()),
+        (_, Some(memory @ ..MIN_MEBIBYTES)) => {
+            too_small(&memory_starved::CAUSE, format!("the host has {memory} MiB of memory"))
+        }
         _ => Ok(()),
     }
 }
@@ -47,9 +51,9 @@ pub(super) fn check_role(context: &HostContext, host: &Host) -> Result<(), Refus
         host.presence(JOINING_MARK).may_be_present().then(|| "its join as a control plane did not finish".to_owned())
     };
     let (summary, seen) = match host.kubeadm().control_plane_sign().or_else(unfinished) {
-        Some(sign) if !context.is_member() => ("is, or was, a control plane, and is not a Node of this cluster", sign),
+        Some(sign) if !context.is_member() => ("is or was a control plane, but is not a Node of this cluster", sign),
         _ if is_worker && context.request().spec.is_control_plane() => (
-            "is a worker, and kubeadm cannot make a control plane of one",
+            "is a worker, and kubeadm cannot turn a worker into a control plane",
             "its Node has no control-plane role".to_owned(),
         ),
         _ => return Ok(()),
@@ -57,13 +61,13 @@ pub(super) fn check_role(context: &HostContext, host: &Host) -> Result<(), Refus
     let command = format!("joinctl remove {}", shell::quote(&context.name));
     Err(Box::new(refusal(context, &stale_state::CAUSE, summary, seen).suggest(
         "here",
-        "Take it out, and then add it.",
+        "Remove the host, and then add it again.",
         command,
     )))
 }
 
 fn unknown_members(context: &HostContext) -> Refusal {
-    let summary = format!("joinctl changes nothing for {}: it could not read etcd's members", context.name);
+    let summary = format!("{} was not changed because joinctl could not read the list of etcd members", context.name);
     let finding = control_plane::peers(context).iter().fold(
         Finding::new(&unfinished::CAUSE, Confidence::Confirmed, summary),
         |finding, peer| {
@@ -71,13 +75,13 @@ fn unknown_members(context: &HostContext) -> Refusal {
                 &peer.name,
                 peer.host.map_or_else(
                     || control_plane::login_failure(context, peer),
-                    |_| "its etcd did not list them".to_owned(),
+                    |_| "etcd on this host did not return the member list".to_owned(),
                 ),
             )
         },
     );
-    let advice = "joinctl needs SSH and root on the other control planes, by their Node's name or address, and etcd needs quorum.";
-    Box::new(finding.with_evidence("joinctl", "no other control plane gave the list").advise("here", advice))
+    let advice = "Check that etcd has quorum, and that joinctl has SSH and root access to the other control planes by their Node name or address.";
+    Box::new(finding.with_evidence("joinctl", "no other control plane returned the member list").advise("here", advice))
 }
 
 /// The step that takes its member out of etcd, if it has one there.
@@ -93,23 +97,25 @@ pub(super) fn leave(context: &HostContext) -> Result<Option<Step>, Refusal> {
     let executor =
         control_plane::peers(context).into_iter().find(|peer| healthy.iter().any(|(member, _)| peer.is(member)));
     let Some(executor) = executor.filter(|_| 2 * healthy.len() > others.len()) else {
-        let summary = format!("{} cannot leave: etcd could lose its quorum", context.name);
-        let count = format!("{} members would remain, and {} of them are seen to work", others.len(), healthy.len());
+        let summary = format!("{} cannot be removed because etcd could lose its quorum", context.name);
+        let count =
+            format!("{} members would remain, and {} of them are known to be healthy", others.len(), healthy.len());
         let finding = others.iter().fold(
             Finding::new(&no_quorum::CAUSE, Confidence::Confirmed, summary).with_evidence("joinctl", count),
             |finding, (member, health)| finding.with_optional_evidence(member.label(), health.as_ref().err()),
         );
-        return Err(Box::new(finding.advise("here", "First fix or remove the members that do not work.")));
+        return Err(Box::new(finding.advise("here", "First fix or remove the unhealthy etcd members.")));
     };
     let commands = steps::control_plane::remove_etcd_member(own.id);
-    let title = format!("Take the member {:x} out of etcd, from {}; {} remain", own.id, executor.name, others.len());
+    let title =
+        format!("Remove the etcd member {:x}, using etcd on {}; {} will remain", own.id, executor.name, others.len());
     Ok(Some(Step::new(StepKind::EtcdLeave, title, Action::OnPeer { node: executor.name, commands })))
 }
 
 /// Why the cluster cannot do without this control plane.
 pub(super) fn check_dispensable(context: &HostContext, addresses: &[IpAddr]) -> Result<(), Refusal> {
-    let (peers, endpoint) =
-        (control_plane::peers(context), context.cluster.and_then(Cluster::endpoint_host).unwrap_or_default());
+    let peers = control_plane::peers(context);
+    let endpoint = context.cluster.and_then(Cluster::endpoint_host).unwrap_or_default();
     let resolved: Vec<IpAddr> = peers
         .iter()
         .flat_map(|peer| context.routes(peer.place(), &endpoint))
@@ -124,29 +130,35 @@ pub(super) fn check_dispensable(context: &HostContext, addresses: &[IpAddr]) -> 
                 .is_some_and(|cluster| cluster.api_addresses.iter().any(|api| host.listener(api.port()).is_some()))
     };
     let (seen, advice) = if peers.iter().all(|peer| peer.node.is_none()) {
-        ("it is the only control plane".to_owned(), "Add another first. To end the cluster, run kubeadm reset on it.")
+        (
+            "it is the only control plane".to_owned(),
+            "Add another control plane first. To delete the whole cluster, run kubeadm reset on this host.",
+        )
     } else if is_external && context.host.is_some_and(|host| host.presence(etcd::MANIFEST).may_be_present()) {
-        ("it runs a member of the external etcd as a static pod".to_owned(), "Take that member out yourself first.")
+        (
+            "it runs a member of the external etcd as a static pod".to_owned(),
+            "First remove that member from etcd yourself.",
+        )
     } else if !peers.iter().filter_map(|peer| peer.node.and(peer.host)).any(serves) {
         (
-            "no other control plane is seen to run an API server".to_owned(),
-            "Fix another first. joinctl needs SSH to it, by its Node's name or address.",
+            "joinctl found no running API server on any other control plane".to_owned(),
+            "Fix another control plane first. joinctl needs SSH access to it by its Node name or address.",
         )
     } else if !resolved.is_empty() && resolved.iter().all(|address| addresses.contains(address)) {
         (
-            format!("the cluster's endpoint, {endpoint}, leads only to it"),
+            format!("the cluster's endpoint, {endpoint}, points only to this host"),
             "First point the endpoint at the other control planes.",
         )
     } else if let Some(server) = own_server(context, addresses) {
         (
-            format!("your kubeconfig reaches the cluster through it, at {server}"),
+            format!("your kubeconfig connects to the cluster through this host, at {server}"),
             "Use a kubeconfig that names the cluster's endpoint, or another control plane.",
         )
     } else {
         return Ok(());
     };
     Err(Box::new(
-        refusal(context, &unfinished::CAUSE, "cannot be removed: the cluster depends on it", seen)
+        refusal(context, &unfinished::CAUSE, "cannot be removed because the cluster depends on it", seen)
             .advise("here", advice),
     ))
 }
@@ -172,59 +184,60 @@ pub(super) fn join(
         let finding = refusal(
             context,
             &unfinished::CAUSE,
-            "cannot be a control plane: the cluster has no shared endpoint",
+            "cannot be a control plane because the cluster has no shared endpoint",
             "kubeadm-config has no controlPlaneEndpoint",
         );
         return Err(Box::new(finding.advise(
             "the cluster",
-            "Set controlPlaneEndpoint there, and renew the API server's certificate with that name.",
+            "Set controlPlaneEndpoint in the ConfigMap kubeadm-config, and renew the API server's certificate with that name.",
         )));
     }
     plan.steps.retain(|step| step.kind != StepKind::Images || setup.request.spec.egress.offline);
     let changes_host = plan.steps().any(|step| step.commands().is_some() && step.kind != StepKind::Images);
-    check_members(context, plan.steps().any(|step| step.kind == StepKind::Firewall))?;
+    check_members(context, plan)?;
     let cert_source = control_plane::peers(context)
         .into_iter()
         .find(|peer| peer.node.is_some() && peer.host.is_some_and(Host::is_root));
     let cert_source = cert_source.ok_or_else(|| unknown_members(context))?.name;
-    plan.then(changes_host.then(|| Step::new(StepKind::LookAgain, "Prove etcd's ports once more", Action::Refresh)));
+    plan.then(changes_host.then(|| Step::new(StepKind::LookAgain, "Check etcd's ports again", Action::Refresh)));
     plan.then(old_node);
     let title = format!("Join {} as a control plane, with the certificates of {cert_source}", setup.cluster.endpoint());
     plan.then([Step::new(StepKind::Join, title, steps::control_plane::join(setup, identity, cert_source))]);
     Ok(())
 }
 
-/// Every member works, and it and the host reach each other. `opens_firewall` excuses the way in until the facts
-/// are collected again.
-fn check_members(context: &HostContext, opens_firewall: bool) -> Result<(), Refusal> {
+/// Every member works, and it and the host reach each other. If the plan opens the firewall, the connections
+/// are checked only after the facts are collected again.
+fn check_members(context: &HostContext, plan: &Plan) -> Result<(), Refusal> {
+    let opens_firewall = plan.steps().any(|step| step.kind == StepKind::Firewall);
     let peers = control_plane::peers(context);
-    let mut doubts: Vec<(String, String)> = Vec::new();
+    let mut problems: Vec<(String, String)> = Vec::new();
     if etcd_members::is_etcd(context) {
         let (_, members) = etcd_members::list(context).ok_or_else(|| unknown_members(context))?;
-        doubts.extend(
+        problems.extend(
             members
                 .iter()
                 .filter_map(|member| Some((member.label().to_owned(), etcd_members::health(context, member).err()?))),
         );
     }
-    let links = peers.iter().filter(|peer| peer.is_etcd && !opens_firewall && doubts.is_empty());
-    doubts.extend(links.filter_map(|peer| Some((peer.name.clone(), unproven(context, peer)?))).collect::<Vec<_>>());
+    let links = peers.iter().filter(|peer| peer.is_etcd && !opens_firewall && problems.is_empty());
+    problems.extend(links.filter_map(|peer| Some((peer.name.clone(), unproven(context, peer)?))).collect::<Vec<_>>());
     let (summary, advice) = match etcd_members::is_etcd(context) {
         true => (
-            "a member of etcd: it is not proven that every member works and reaches it",
-            "joinctl needs SSH and root on every control plane, by its Node's name or address. `joinctl why` on each says more.",
+            "a member of etcd because joinctl could not verify that every member is healthy and can connect to it",
+            "joinctl needs SSH and root access to every control plane by its Node name or address. Run `joinctl why` on each one for details.",
         ),
         false => (
-            "a control plane: it is not proven that it reaches every server of the external etcd",
-            "Start that server, or take it out of etcd.external.endpoints in the ConfigMap kubeadm-config.",
+            "a control plane because joinctl could not verify that it can connect to every server of the external etcd",
+            "Start that server, or remove it from etcd.external.endpoints in the ConfigMap kubeadm-config.",
         ),
     };
     let summary = format!("{} was not made {summary}", context.name);
     let finding = Finding::new(&unfinished::CAUSE, Confidence::Confirmed, summary).advise("here", advice);
-    match doubts.is_empty() {
+    match problems.is_empty() {
         true => Ok(()),
-        false => {
-            Err(Box::new(doubts.iter().fold(finding, |finding, (name, doubt)| finding.with_evidence(name, doubt))))
-        }
+        false => Err(Box::new(
+            problems.iter().fold(finding, |finding, (name, problem)| finding.with_evidence(name, problem)),
+        )),
     }
 }

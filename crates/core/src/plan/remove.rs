@@ -34,7 +34,7 @@ pub struct RemoveOptions {
 
 pub enum Removal {
     Refuse(HostReport),
-    /// Nothing on the machine answers, and it is too early to call it off. The report is the refusal for when
+    /// Nothing on the machine answers, and it is too early to treat it as powered off. The report is the refusal for when
     /// `timeout` has passed and that is still so.
     Undecided {
         timeout: Duration,
@@ -69,15 +69,16 @@ pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
         ..HostReport::default()
     };
     if let Some(seen) = to_reset.and_then(other_work) {
-        let summary = format!("another run of joinctl is at work on {}", context.name);
-        let advice = "Let it finish, and run the same command again.";
+        let summary = format!("another run of joinctl is working on {}", context.name);
+        let advice = "Wait for it to finish, and run the same command again.";
         return Removal::Busy(refused(vec![refusal(summary, seen, advice)]));
     }
     let objections = objections(&context, node, to_reset, options);
     if !objections.is_empty() {
         return Removal::Refuse(refused(objections));
     }
-    let drained = match node.map(|node| ending(&context, node, to_reset, options).map(|ending| (node, ending))) {
+    let drained = match node.map(|node| pod_termination(&context, node, to_reset, options).map(|ending| (node, ending)))
+    {
         None => None,
         Some(Ok(drained)) => Some(drained),
         Some(Err(Obstacle { finding, timeout })) => {
@@ -88,8 +89,8 @@ pub fn remove(facts: &Facts, options: &RemoveOptions) -> Removal {
             };
         }
     };
-    match removing(&context, drained, to_reset, options) {
-        Ok(removing) => Removal::Proceed(Box::new(removing)),
+    match plan_removal(&context, drained, to_reset, options) {
+        Ok(plan) => Removal::Proceed(Box::new(plan)),
         Err(finding) => Removal::Refuse(refused(vec![*finding])),
     }
 }
@@ -100,10 +101,10 @@ fn other_work(host: &Host) -> Option<&'static str> {
         return Some("/run/joinctl/lock is held");
     }
     (host.presence(JOINING_MARK).may_be_present() && host.kubeadm().running_join().is_some())
-        .then_some("its kubeadm join still runs")
+        .then_some("kubeadm join is still running on the host")
 }
 
-fn removing(
+fn plan_removal(
     context: &HostContext,
     drained: Option<(&Node, PodTermination)>,
     to_reset: Option<&Host>,
@@ -135,10 +136,8 @@ fn removing(
         };
         let title = match drain.ending {
             PodTermination::Kubelet => "Evict its pods",
-            PodTermination::Reset => "Evict its pods; its kubelet does not work, so the reset will end them",
-            PodTermination::PowerOff { .. } => {
-                "Take its machine to be off, and give up its pods without waiting for them"
-            }
+            PodTermination::Reset => "Evict its pods; the kubelet is not working, so the reset will stop them",
+            PodTermination::PowerOff { .. } => "Treat the machine as powered off, and do not wait for its pods to stop",
         };
         plan.then([
             Step::new(StepKind::Cordon, "Cordon the Node", cordon),
@@ -155,7 +154,7 @@ fn removing(
         None => report.unchecked.push(Unchecked {
             what: "the machine".into(),
             reason:
-                "it was not reset; if it runs again, its kubelet may register anew, and `joinctl remove` then resets it"
+                "it was not reset; if it starts again, its kubelet may register the Node again; run `joinctl remove` then to reset it"
                     .into(),
         }),
     }
@@ -166,9 +165,10 @@ fn removing(
     }
     if let Some(Liveness::Off(evidence)) = node.map(|node| liveness::of(context, node)) {
         let seen: Vec<&str> = evidence.iter().map(|seen| seen.text.as_str()).collect();
-        report
-            .notes
-            .push(format!("Its machine counts as off: its kubelet has stopped reporting; {}.", seen.join("; ")));
+        report.notes.push(format!(
+            "The machine is treated as powered off: its kubelet has stopped reporting; {}.",
+            seen.join("; ")
+        ));
     }
     let node_uid = node.map(|node| node.uid.clone()).unwrap_or_default();
     Ok(RemovalPlan { plan, report, node_uid, is_off, is_control_plane })
@@ -180,8 +180,9 @@ fn departure(context: &HostContext, node: &Node) -> Result<Departure, Box<Findin
     match departure::obstacle(&departure, nodes) {
         None => Ok(departure),
         Some(seen) => {
-            let summary = format!("{} cannot be removed now: control planes leave one at a time", context.name);
-            Err(Box::new(refusal(summary, &seen, "Run the same command again afterwards.")))
+            let summary =
+                format!("{} cannot be removed now because control planes must be removed one at a time", context.name);
+            Err(Box::new(refusal(summary, &seen, "Run the same command again when the other removal has finished.")))
         }
     }
 }
@@ -193,7 +194,7 @@ struct Obstacle {
 }
 
 /// What will end the Node's pods. Deleting a Node frees their names and volumes, so they must not outlive it.
-fn ending(
+fn pod_termination(
     context: &HostContext,
     node: &Node,
     to_reset: Option<&Host>,
@@ -223,8 +224,8 @@ fn ending(
         _ => (!node.has_stopped_reporting()).then_some(NODE_CONTROLLER_TIMEOUT),
     };
     let finding = match liveness {
-        Liveness::Running(seen) if is_reporting => running(node, seen),
-        Liveness::Running(seen) => running_without_kubelet(node, seen),
+        Liveness::Running(seen) if is_reporting => running(context, seen),
+        Liveness::Running(seen) => running_without_kubelet(context, node, seen),
         Liveness::Unknown(seen) | Liveness::Off(seen) => not_shown_to_be_off(context, node, seen),
     };
     Err(Obstacle { finding: Box::new(finding), timeout })
@@ -240,51 +241,52 @@ fn refusal(summary: String, seen: &str, advice: &str) -> Finding {
         .advise("here", advice)
 }
 
-fn running(node: &Node, seen: Evidence) -> Finding {
-    let summary = format!("{} is running, and cannot be reset over SSH", node.name);
-    let advice =
-        "Fix SSH to it. Or pass --skip-reset, and run kubeadm reset on it yourself, or it will register again.";
-    let mut finding = refusal(summary, "its kubelet is in touch with the API server", advice);
+fn running(context: &HostContext, seen: Evidence) -> Finding {
+    let summary = format!("{} is running, but cannot be reset over SSH", context.name);
+    let advice = "Fix SSH access to the host. Alternatively, pass --skip-reset and run kubeadm reset on the host yourself. Without a reset, its kubelet will register the Node again.";
+    let mut finding = refusal(summary, "its kubelet is connected to the API server", advice);
     finding.evidence.push(seen);
     finding
 }
 
-fn running_without_kubelet(node: &Node, seen: Evidence) -> Finding {
-    let summary = format!("{} is running, and nothing can end its pods", node.name);
-    let advice = "Let joinctl log in and reset it, or start its kubelet, or turn the machine off. Then run the same \
+fn running_without_kubelet(context: &HostContext, node: &Node, seen: Evidence) -> Finding {
+    let summary = format!("{} is running, but joinctl cannot stop its pods", context.name);
+    let advice = "Give joinctl SSH access so that it can reset the host, or start its kubelet, or turn the machine off. Then run the same \
         command again.";
-    let mut finding = refusal(summary, "its kubelet does not report, and its pods may still run", advice);
+    let mut finding = refusal(summary, "its kubelet is not reporting, and its pods may still be running", advice);
     finding.evidence.push(seen);
     finding.suggest(
         "here",
-        "Only if its machine is gone, and another now answers at its address, delete the Node yourself.",
+        "Delete the Node yourself only if its machine no longer exists and another machine now uses its address.",
         format!("kubectl delete node {}", shell::quote(&node.name)),
     )
 }
 
 fn not_shown_to_be_off(context: &HostContext, node: &Node, seen: Vec<Evidence>) -> Finding {
-    let summary =
-        format!("{} may still be running: joinctl cannot reach it, and nothing shows that it is off", node.name);
+    let summary = format!(
+        "{} may still be running: joinctl cannot reach it, and found no evidence that it is powered off",
+        context.name
+    );
     let mut finding = Finding::new(&causes::join::unfinished::CAUSE, Confidence::Likely, summary);
     let ready = node.condition("Ready").map_or("not set", |ready| &ready.status);
     finding = finding.with_evidence("cluster", format!("its Ready condition is {ready}"));
     finding.evidence.extend(liveness::last_renewal(context, node).into_iter().chain(seen));
-    finding.check = Some("Look at the machine's power state in its cloud or hypervisor.".to_owned());
-    finding.advise("here", "If it runs, fix SSH to it.").suggest(
+    finding.check = Some("Check the machine's power state in its cloud or hypervisor.".to_owned());
+    finding.advise("here", "If the machine is running, fix SSH access to it.").suggest(
         "here",
-        "If you know that it is off, tell Kubernetes so, which then deletes its pods, and run the same command again.",
+        "If you know that the machine is powered off, add this taint so that Kubernetes deletes its pods. Then run the same command again.",
         format!("kubectl taint node {} {OUT_OF_SERVICE}=nodeshutdown:NoExecute", shell::quote(&node.name)),
     )
 }
 
-/// The findings that bear on a removal: no way in, no right, or the wrong cluster.
+/// The findings that matter to a removal: no SSH access, a missing permission, or the wrong cluster.
 fn diagnosed(facts: &Facts) -> Vec<Finding> {
-    let bears = |finding: &&Finding| {
+    let is_relevant = |finding: &&Finding| {
         finding.link == Some(Link::Ssh)
             || finding.is(&causes::host::stale_state::CAUSE)
             || finding.is(&causes::identity::permission_missing::CAUSE)
     };
-    diagnose(facts).blockers().filter(bears).cloned().collect()
+    diagnose(facts).blockers().filter(is_relevant).cloned().collect()
 }
 
 fn objections(
@@ -297,23 +299,24 @@ fn objections(
     let lacks_rights = context.cluster.is_some_and(|cluster| !cluster.operator_lacks.is_empty());
     let is_elsewhere = context.stage == Stage::OtherCluster && !(options.skip_reset && node.is_some());
     if let Some(reason) = gaps::planning_error(context).filter(|_| !lacks_rights) {
-        vec![refusal(format!("joinctl cannot tell which Node {name} is"), &reason, "Run the same command again.")]
+        vec![refusal(format!("joinctl cannot determine which Node {name} is"), &reason, "Run the same command again.")]
     } else if lacks_rights || is_elsewhere || (node.is_none() && context.host.is_none()) {
         let unread = || {
             refusal(
-                format!("{name} is no Node, and could not be read"),
+                format!("{name} is not a Node of this cluster, and joinctl could not read the host"),
                 &gaps::unread_reason(context).unwrap_or_default(),
                 "Check the name.",
             )
         };
-        Some(diagnosed(context.facts)).filter(|found| !found.is_empty()).unwrap_or_else(|| vec![unread()])
+        let findings = diagnosed(context.facts);
+        if findings.is_empty() { vec![unread()] } else { findings }
     } else if let Some(sign) = to_reset
         .filter(|host| node.is_none() && !host.presence(CA).is_present())
         .and_then(|host| host.kubeadm().control_plane_sign())
     {
-        let advice = "If its data is to go, run kubeadm reset on it yourself.";
+        let advice = "If you want to delete its data, run kubeadm reset on the host yourself.";
         vec![refusal(
-            format!("{name} is part of a control plane, and nothing shows that it is this cluster's"),
+            format!("{name} is part of a control plane, but joinctl cannot confirm that it belongs to this cluster"),
             &sign,
             advice,
         )]
@@ -321,7 +324,7 @@ fn objections(
         let advice =
             "Pass --skip-reset to drain and delete the Node, and clean the machine with the cluster's own tool.";
         vec![refusal(
-            format!("joinctl cannot reset {name}: kubeadm did not make this cluster"),
+            format!("joinctl cannot reset {name} because this cluster was not created with kubeadm"),
             "there is no ConfigMap kube-system/kubeadm-config",
             advice,
         )]

@@ -27,7 +27,9 @@ pub(super) fn step(context: &HostContext, host: &Host, reason: Reason) -> Step {
     }
     let mut files_elsewhere = Vec::new();
     let elsewhere: Vec<&String> = own_files.iter().filter(|path| !path.starts_with("/etc/kubernetes/")).collect();
-    if !elsewhere.is_empty() && (host.kubeadm().control_plane_sign().is_some() || host.presence(JOINING_MARK).is_present()) {
+    if !elsewhere.is_empty()
+        && (host.kubeadm().control_plane_sign().is_some() || host.presence(JOINING_MARK).is_present())
+    {
         files_elsewhere.extend(elsewhere.into_iter().map(String::as_str));
     }
     let configs = pod_network::configs(context, host);
@@ -58,13 +60,16 @@ pub(super) fn notes(context: &HostContext, host: &Host) -> Vec<String> {
     let mut notes = Vec::new();
     match foreign_files::paths(context) {
         Some(paths) => notes.extend(paths.iter().map(|path| {
-            format!("The reset deletes {path}, which Kubernetes did not make, and keeps a copy as {BACKUPS}{path}.")
+            format!("The reset deletes {path}, which Kubernetes did not create, and keeps a copy as {BACKUPS}{path}.")
         })),
-        None => notes.push(format!("The reset copies any file that Kubernetes did not make to {BACKUPS} first.")),
+        None => notes.push(format!("The reset copies any file that Kubernetes did not create to {BACKUPS} first.")),
     }
     let kept = pod_network::configs(context, host).into_iter().filter(|config| !config.is_clusters);
     notes.extend(kept.map(|config| {
-        format!("The reset leaves {} in place, since nothing shows that it is this cluster's.", config.path)
+        format!(
+            "The reset leaves {} in place, because joinctl cannot confirm that it belongs to this cluster.",
+            config.path
+        )
     }));
     if host.network().interface("cilium_host").is_some() {
         notes.push("Reboot the machine after the reset, to unload Cilium's programs.".to_owned());

@@ -59,24 +59,31 @@ pub(super) fn due<'a>(
             "upgrade the control planes first".to_owned()
         };
         plan.notes.extend(
-            (from < newest).then(|| format!("Its kubelet is {from}, behind the control plane's {newest}: {next}")),
+            (from < newest).then(|| format!("The kubelet is {from}, behind the control plane's {newest}: {next}")),
         );
-        plan.notes.extend(begun.filter(|_| from >= newest).map(|_| format!("Its upgrade was interrupted: {next}")));
+        plan.notes
+            .extend(begun.filter(|_| from >= newest).map(|_| format!("The node's upgrade was interrupted: {next}")));
         return Ok(None);
     }
-    if let Some(seen) = origin_doubt(host).filter(|_| begun.is_none()) {
-        let finding =
-            refusal(context, &version_skew::CAUSE, "cannot be upgraded: its kubelet did not come from packages", seen);
-        return Err(Box::new(finding.advise(&context.name, format!("Bring it to {to} with whatever installed it."))));
+    if let Some(seen) = unpackaged_kubelet(host).filter(|_| begun.is_none()) {
+        let finding = refusal(
+            context,
+            &version_skew::CAUSE,
+            "cannot be upgraded because its kubelet was not installed from a package",
+            seen,
+        );
+        return Err(Box::new(
+            finding.advise(&context.name, format!("Upgrade the kubelet to {to} with the tool that installed it.")),
+        ));
     }
     if to.minor > from.minor + 1 {
         let finding = refusal(
             context,
             &version_skew::CAUSE,
-            "cannot be upgraded: kubeadm skips no minor version",
-            format!("it is at {from}, and the control plane at {to}"),
+            "cannot be upgraded because kubeadm cannot skip a minor version",
+            format!("the kubelet is at {from}, and the control plane is at {to}"),
         );
-        return Err(Box::new(finding.advise("here", "Take it out with joinctl remove, and add it again.")));
+        return Err(Box::new(finding.advise("here", "Remove the node with joinctl remove, and add it again.")));
     }
     if let Some(old) = host
         .packages()
@@ -86,7 +93,7 @@ pub(super) fn due<'a>(
         let finding = refusal(
             context,
             &too_old::CAUSE,
-            &format!("cannot be upgraded: its containerd is too old for {to}"),
+            &format!("cannot be upgraded because its containerd is too old for {to}"),
             format!("containerd is {old}"),
         );
         return Err(Box::new(
@@ -103,7 +110,7 @@ pub(super) fn due<'a>(
     }))
 }
 
-fn origin_doubt(host: &Host) -> Option<String> {
+fn unpackaged_kubelet(host: &Host) -> Option<String> {
     let Some(package) = host.packages().installed("kubelet") else {
         return Some("no kubelet package is installed".to_owned());
     };
@@ -112,13 +119,14 @@ fn origin_doubt(host: &Host) -> Option<String> {
     let replaced = host.packages().program_version("kubelet").filter(|version| *version != package.version);
     elsewhere
         .map(|path| format!("its kubelet is {path}"))
-        .or(replaced.map(|version| format!("the package is {}, and the program is {version}", package.version)))
+        .or(replaced.map(|version| format!("the package is {}, but the kubelet binary is {version}", package.version)))
 }
 
 impl Upgrade<'_> {
-    /// All that can fail for want of a download comes before the drain.
+    /// All that can fail because of a download comes before the drain.
     pub fn begin(&self, plan: &mut Plan) {
-        let (setup, to) = (&self.setup, self.setup.version);
+        let setup = &self.setup;
+        let to = setup.version;
         plan.downloads = offline::allowed_downloads(setup, PackageNeeds::UPGRADE);
         plan.then(packages::repositories(setup, PackageNeeds::UPGRADE));
         plan.then([Step::script(

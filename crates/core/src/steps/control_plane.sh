@@ -10,7 +10,7 @@ need_inputs() { # need_inputs CONTROL-PLANE PATH...
 
 # Undoing a failed join deletes etcd's data, so there must be none from before.
 need_no_etcd_data() { # need_no_etcd_data FOLDER
-  [ ! -e "$1/member" ] || { echo "$1/member holds the data of some etcd: move it away first" && exit 1; }
+  [ ! -e "$1/member" ] || { echo "$1/member holds existing etcd data: move it elsewhere first" && exit 1; }
 }
 
 # The mark lists what is there already, so that undoing the join leaves those files alone.

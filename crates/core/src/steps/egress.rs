@@ -103,12 +103,15 @@ pub(super) fn registry_mirrors(setup: &NodeSetup) -> Result<Option<Step>, String
         setup.host.and_then(|host| host.containerd().settings()?.ok()).filter(|_| !mirrors(setup).is_empty());
     if let Some(settings) = settings {
         if settings.has_inline_mirrors {
-            return Err("it lists mirrors of its own, and --registry-mirror cannot be used beside those".to_owned());
+            return Err(
+                "the config already lists registry mirrors, and --registry-mirror cannot be combined with them"
+                    .to_owned(),
+            );
         }
         if let Some(folder) = settings.other_hosts_folder() {
             return Err(match settings.hosts_folders.len() > 1 && settings.reads_one_folder {
-                true => "its config_path lists several folders, of which this containerd then reads none".to_owned(),
-                false => format!("it keeps its mirrors in {folder}; put this one there, without --registry-mirror"),
+                true => "its config_path lists several folders, and in that case this version of containerd reads none of them".to_owned(),
+                false => format!("containerd reads its mirrors from {folder}; add this mirror there instead of using --registry-mirror"),
             });
         }
     }

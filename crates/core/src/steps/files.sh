@@ -14,7 +14,7 @@ replace() { # replace FILE: with standard input, all at once, keeping the old fi
   backup "$1" || return
   if ! { mkdir -p "${file%/*}" && { [ ! -e "$file" ] || cp -a "$file" "$file.joinctl"; } && cat >"$file.joinctl"; }; then
     rm -f "$file.joinctl"
-    echo "cannot write $1, which is as it was"
+    echo "cannot write $1; the file was not changed"
     return 1
   fi
   # A file that is a mount point cannot be replaced.
@@ -64,7 +64,7 @@ edit() { # edit FILE OLD-SHA256 NEW-SHA256 CHANGES
     }' - "$1" >"$scratch/edited"
   case $(sha256sum <"$scratch/edited") in
     "$3"*) replace "$1" <"$scratch/edited" && rm "$scratch/edited" ;;
-    *) rm "$scratch/edited" && echo "$1 was left as it is: the edit did not give what was planned" && return 1 ;;
+    *) rm "$scratch/edited" && echo "$1 was left as it is: the edit did not produce the planned result" && return 1 ;;
   esac
 }
 

@@ -94,8 +94,8 @@ pub(crate) fn open(setup: &NodeSetup, interface: Option<&str>) -> Option<Step> {
 }
 
 pub(crate) fn notes(cluster: &Cluster) -> Vec<String> {
-    let later = "Its firewall lets in the nodes that exist now. After adding others, run the same command again.";
-    let pods = "Its firewall was not opened to pods: their range is unknown, or takes in the machines' own network. Allow the pod network's interfaces yourself.";
+    let later = "The host's firewall allows only the nodes that exist now. After you add more nodes, run the same command again.";
+    let pods = "The host's firewall was not opened to pods, because the pod range is unknown or includes the machines' own network. Allow the pod network's interfaces yourself.";
     [later].into_iter().chain(cluster.exclusive_pod_ranges().is_empty().then_some(pods)).map(str::to_owned).collect()
 }
 

@@ -75,5 +75,5 @@ pub(crate) fn clear_leftovers(host: &Host) -> Option<Step> {
     let files = LEFTOVERS.into_iter().chain(["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet.key"]);
     commands += &call("back_up_and_remove", files);
     commands += "remove_renewed_certificates\n";
-    Some(Step::script(StepKind::Leftovers, "Clear what an earlier join left", commands))
+    Some(Step::script(StepKind::Leftovers, "Clean up after an earlier join", commands))
 }

@@ -76,7 +76,7 @@ end_pods() {
     for pid in $left; do [ "$signal" = last ] || kill -s "$signal" "$pid" 2>/dev/null || true; done
     sleep 1
   done
-  echo "these processes of its pods do not end: $(echo "$left" | xargs)"
+  echo "these pod processes could not be stopped: $(echo "$left" | xargs)"
   return 1
 }
 

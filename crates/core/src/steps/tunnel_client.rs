@@ -24,9 +24,7 @@ pub(crate) fn obstacle(cluster: &Cluster, tunnel: &Tunnel) -> Option<String> {
     if let Some(mode) = replaced {
         Some(format!("Cilium has kube-proxy-replacement={mode}, and pods would bypass the node's rules"))
     } else if cluster.daemon_sets().iter().all(|set| set.name != "kube-proxy" || set.desired == 0) {
-        Some(
-            "no DaemonSet kube-proxy is seen to run, and whatever replaces it would bypass the node's rules".to_owned(),
-        )
+        Some("no running kube-proxy DaemonSet was found, and its replacement would bypass the node's rules".to_owned())
     } else if targets(cluster, tunnel).is_none() {
         Some(format!(
             "the addresses of the API server and its Service are unknown, or not of the same family as {}",
@@ -84,7 +82,7 @@ pub(crate) fn install(setup: &NodeSetup) -> Option<Step> {
     commands += &files::put(NODE_FILE, &serde_json::to_string(tunnel).ok()?);
     commands += &call("systemctl -q enable", [NODE_UNIT]);
     commands += &call("restart_service", [NODE_UNIT]);
-    Some(Step::script(StepKind::ReturnProxy, format!("Lead the API server's addresses to {listen}"), commands))
+    Some(Step::script(StepKind::ReturnProxy, format!("Redirect the API server's addresses to {listen}"), commands))
 }
 
 /// `pin` is the endpoint's line for /etc/hosts, or empty.

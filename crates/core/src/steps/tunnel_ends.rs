@@ -44,7 +44,7 @@ pub fn make_key(tunnel: &Tunnel) -> Step {
         call("make_key_once", [&key, &tunnel.unit()]),
         call("chown", [DIALLER, &key]),
     ];
-    Step::script(StepKind::TunnelKey, "Make the tunnel's own key", commands.concat())
+    Step::script(StepKind::TunnelKey, "Create the tunnel's SSH key", commands.concat())
 }
 
 pub fn read_key(tunnel: &Tunnel) -> String {
@@ -71,7 +71,7 @@ pub fn admit(tunnel: &Tunnel, proxy: &Host, public_key: &str) -> Option<Step> {
         files::put(&keys_file, &format!("restrict,port-forwarding,permitlisten=\"{listen}\" {key}")),
         open_port(proxy, tunnel),
     ];
-    let title = format!("Let one key listen on {listen}, and do nothing else");
+    let title = format!("Authorize one SSH key that can only listen on {listen}");
     Some(Step::script(StepKind::TunnelProxy, title, commands.concat()))
 }
 

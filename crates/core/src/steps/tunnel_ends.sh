@@ -31,7 +31,7 @@ configure_sshd() { # configure_sshd ACCOUNT SETTINGS-FILE MATCH-BLOCK LINE-THAT-
   put "$settings" "$3"
   if ! after=$(sshd -T) || [ "$after" != "$before" ] || ! sshd -T -C "user=$account,host=localhost,addr=127.0.0.1" | grep -qxF "$4"; then
     if [ -n "$old" ]; then put "$settings" "$old"; else rm -f "$settings"; fi
-    echo "sshd does not take the settings in $settings, so it was not reloaded. Its config has to Include that folder ahead of any Match."
+    echo "sshd does not apply the settings in $settings, so it was not reloaded. The sshd config must Include that folder before any Match block."
     return 1
   fi
   reload_sshd

@@ -137,7 +137,7 @@ fn any_answer_over_ssh_means_running_for_remove_and_for_why() {
         set_ssh(&mut facts, failure.clone());
         assert_eq!(liveness(&mut facts), "running", "{failure}");
         for options in [RemoveOptions::default(), skip_reset()] {
-            assert!(refusal(&facts, &options).contains("is running, and nothing can end its pods"), "{failure}");
+            assert!(refusal(&facts, &options).contains("is running, but joinctl cannot stop its pods"), "{failure}");
         }
         assert!(!blockers(&diagnose(&facts)).contains(&"host.down"), "{failure}");
     }
@@ -220,7 +220,7 @@ fn with_a_login_and_no_kubelet_the_pods_are_evicted_and_the_reset_ends_them() {
         removing.plan.steps().map(|step| step.kind.name()).collect::<Vec<_>>(),
         ["cordon", "evict", "reset", "delete-node"]
     );
-    assert!(refusal(&facts, &skip_reset()).contains("nothing can end its pods"));
+    assert!(refusal(&facts, &skip_reset()).contains("joinctl cannot stop its pods"));
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl std::str::FromStr for NamedLink {
         let is_word =
             |name: &LinkName| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
         let name = LinkName::from(name.trim()).ok().filter(is_word);
-        let name = name.ok_or("a link's name is 1 to 40 letters, digits, dots, dashes and underscores")?;
+        let name = name.ok_or("a link's name must be 1 to 40 letters, digits, dots, dashes and underscores")?;
         let url = if to.contains("://") { to.trim().to_owned() } else { format!("tcp://{}", to.trim()) };
         let is_whole = |url: &url::Url| {
             ["tcp", "http", "https"].contains(&url.scheme())
@@ -57,7 +57,7 @@ impl std::str::FromStr for NamedLink {
                 && url.password().is_none()
         };
         let url = url::Url::parse(&url).ok().filter(is_whole);
-        let url = url.ok_or("after the = comes HOST:PORT, or an http:// or https:// URL without credentials")?;
+        let url = url.ok_or("the part after = must be HOST:PORT, or an http:// or https:// URL without credentials")?;
         Ok(Self { name, url: url.into() })
     }
 }

@@ -43,10 +43,10 @@ pub enum SshFailure {
     #[error("the ProxyCommand ended: {stderr}")]
     ProxyCommand { stderr: String },
     /// `greeting` is the first line that the listener sent. One that stays silent is `NoGreeting`.
-    #[error("the listener does not speak SSH")]
+    #[error("the service on that port is not an SSH server")]
     NotSsh { greeting: String },
     /// TCP opened and nothing came back in time.
-    #[error("the connection opened, and no SSH greeting came")]
+    #[error("the connection opened, but the server sent no SSH greeting")]
     NoGreeting,
     /// Closed or reset before the greeting, as MaxStartups and per-source penalties do.
     /// `output` is sshd's reason, if any.
@@ -74,7 +74,7 @@ pub enum SshFailure {
     #[error("the login was refused")]
     LoginRefused { tried: Vec<String>, skipped: Vec<String>, server_allows: Vec<String> },
     /// The login succeeded and runs no commands: nologin, a forced command, an expired password.
-    #[error("the account runs no commands: {output}")]
+    #[error("the account cannot run commands: {output}")]
     NoShell {
         #[serde(rename = "said")]
         output: String,

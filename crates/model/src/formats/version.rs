@@ -32,7 +32,7 @@ impl std::str::FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let exact = Self::find_in(text).filter(|version| version.to_string() == text.trim_start_matches(['v', 'V']));
-        exact.ok_or_else(|| "write a whole version, such as 1.34.3".to_owned())
+        exact.ok_or_else(|| "write a full version, such as 1.34.3".to_owned())
     }
 }
 

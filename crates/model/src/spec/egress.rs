@@ -145,7 +145,7 @@ impl FromStr for RegistryMirror {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c))
         };
         if !registry.as_ref().is_none_or(is_name) {
-            return Err("a registry is named as in an image, such as docker.io".to_owned());
+            return Err("write the registry as it appears in an image name, such as docker.io".to_owned());
         }
         Ok(Self { registry, url: plain_url(url)? })
     }
@@ -172,11 +172,11 @@ impl ProxyUrl {
         let url = parse_proxy(text)?;
         if url.password().is_some() {
             return Err(
-                "others can read a command line: put the proxy's password in $JOINCTL_PROXY_PASSWORD".to_owned()
+                "other users can read a command line: put the proxy's password in $JOINCTL_PROXY_PASSWORD".to_owned()
             );
         }
         if password.is_none() && !url.username().is_empty() {
-            return Err("it names a user, and $JOINCTL_PROXY_PASSWORD is not set".to_owned());
+            return Err("the proxy URL has a user name, but $JOINCTL_PROXY_PASSWORD is not set".to_owned());
         }
         let encoded: String = url::form_urlencoded::byte_serialize(password.unwrap_or_default().as_bytes()).collect();
         Self::new(&url, &encoded.replace('+', "%20"))

@@ -43,7 +43,7 @@ impl FromStr for Reserved {
                 "cpu" => reserved.cores = amount,
                 "memory" => reserved.memory_bytes = amount,
                 "ephemeral-storage" | "pid" => {}
-                _ => return Err(format!("{resource:?} is none of cpu, memory, ephemeral-storage and pid")),
+                _ => return Err(format!("{resource:?} is not one of cpu, memory, ephemeral-storage or pid")),
             }
         }
         Ok(reserved)

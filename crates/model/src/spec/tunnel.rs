@@ -65,7 +65,7 @@ impl FromStr for SshTarget {
     fn from_str(text: &str) -> Result<Self, String> {
         let is_plain = text.chars().all(|c| c.is_alphanumeric() || "._-+@=:%[]".contains(c));
         if text.is_empty() || text.starts_with('-') || !is_plain {
-            return Err("a host is written [user@]host[:port]".to_owned());
+            return Err("write the host as [user@]host[:port]".to_owned());
         }
         Ok(Self(text.to_owned()))
     }

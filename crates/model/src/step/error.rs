@@ -15,9 +15,9 @@ pub enum StepError {
     ApiUnavailable(String),
     #[error("the SSH connection was lost")]
     ConnectionLost,
-    #[error("another run of joinctl took the host over")]
+    #[error("another run of joinctl took over the host")]
     LockLost,
     /// The plan calls for new facts before it goes on. That is an error only when it keeps happening.
-    #[error("the host kept needing changes")]
+    #[error("the host still needed changes after several attempts")]
     NeedsRefresh,
 }

@@ -136,10 +136,11 @@ impl<'a> Coverage<'a> {
 
     /// What was tried and could not be read, each with the reason.
     pub fn unknown_parts(self) -> Vec<(String, String)> {
-        let hung = self.host.unfinished.iter().map(|name| (name.as_str(), "reading it hung, or gave over 4 MB"));
+        let hung =
+            self.host.unfinished.iter().map(|name| (name.as_str(), "reading it timed out, or returned more than 4 MB"));
         let failed = self.host.failed.iter().map(|(name, reason)| (name.as_str(), reason.as_str()));
         let garbled = Section::ALL.iter().filter(|section| self.is_garbled(**section));
-        let garbled = garbled.map(|section| (section.name(), "what the command printed could not be parsed"));
+        let garbled = garbled.map(|section| (section.name(), "the command's output could not be parsed"));
         let parts = hung.chain(failed).chain(garbled).map(|(name, reason)| (name.replace('_', " "), reason.to_owned()));
         let long = self.host.files.iter().filter(|(_, text)| text.len() >= MAX_FILE_BYTES);
         parts.chain(long.map(|(path, _)| (path.clone(), "only its first 256 KiB were read".to_owned()))).collect()

@@ -80,7 +80,7 @@ impl<'a> Kubelet<'a> {
     /// Why its flags cannot be told, if they cannot.
     pub fn flags_gap(self) -> Option<String> {
         let wrapper = self.summary()?.opaque_wrapper.as_ref().filter(|_| self.process().is_none())?;
-        Some(format!("the kubelet does not run, and its flags are worked out by the script {wrapper}"))
+        Some(format!("the kubelet is not running, and its flags are computed by the script {wrapper}"))
     }
 
     /// Why its settings cannot be told, if they cannot.
