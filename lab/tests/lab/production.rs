@@ -120,15 +120,15 @@ fn sudo_rs_with_a_password_a_wrong_one_and_no_right() {
     host.sh("echo 'ops:open sesame' | chpasswd; echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops");
     host.desk("echo 'open sesame' >$T/right; echo 'open barley' >$T/wrong");
 
-    host.dry_run("").blocked_by("ssh.sudo-denied").says("sudo wants a password");
+    host.dry_run("").blocked_by("ssh.sudo-denied").says("sudo requires a password");
     let refused = host.dry_run("--sudo-password-file $T/wrong");
     refused.never_says("barley").never_says("] Password:");
-    refused.blocked_by("ssh.sudo-denied").says("sudo refuses the password");
+    refused.blocked_by("ssh.sudo-denied").says("sudo rejects the password");
     host.add("--sudo-password-file $T/right -v").ready().never_says("sesame");
 
     host.sh("rm /etc/sudoers.d/ops");
     let denied = host.run("joinctl why $N --sudo-password-file $T/right -o json");
-    denied.says("ssh.sudo-denied").says("sudoers does not allow it").never_says("sesame");
+    denied.says("ssh.sudo-denied").says("sudoers does not allow this user").never_says("sesame");
 }
 
 #[test]

@@ -112,7 +112,7 @@ fn a_machine_of_a_pool_waits_for_no_bootstrap_data() {
         machine.data_name = None;
         machine.is_pooled = true;
     });
-    assert!(said.contains("its provider has not brought one up"), "{said}");
+    assert!(said.contains("its provider has not started one"), "{said}");
 }
 
 #[test]

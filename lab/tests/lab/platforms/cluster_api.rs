@@ -137,7 +137,7 @@ fn hypershift() {
 
     drill.stage(&pool("True"));
     let crash = "scale $N-hc ignition-server 1; unit kubelet '[ $# != 0 ] || sleep 9999'; unit crio 'echo invalid storage driver; exit 1'";
-    drill.fault("crio-exits", crash, "runtime.down").says("crio does not run").never_says("containerd");
+    drill.fault("crio-exits", crash, "runtime.down").says("crio is not running").never_says("containerd");
     drill.run(&format!("joinctl dump --cluster $N/hc -J {} -f $T/all.tar.gz", jump.name));
     drill.stage("tar -xOf $T/all.tar.gz --wildcards '*/crio.log' | grep 'invalid storage driver'; tar -xOf $T/all.tar.gz >$T/all; ! grep 'PRIVATE KEY' $T/all");
 

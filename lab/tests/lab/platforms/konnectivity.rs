@@ -44,7 +44,7 @@ fn a_dead_node_a_blocked_port_and_no_agents_are_told_apart() {
     control_plane.sh("echo destHost >/root/tunnel-mode");
     drill.stage("filter from 'tcp dport 8132 drop'");
     restart();
-    drill.fault("konnectivity-port-filtered", "", "net.filtered agent").says("8132").says("serves no logs");
+    drill.fault("konnectivity-port-filtered", "", "net.filtered agent").says("8132").says("cannot serve logs");
     drill.host.unplug();
     drill.fault("konnectivity-node-dead", "", "host.down");
     control_plane.sh("echo k3s >/root/tunnel-mode");

@@ -71,7 +71,7 @@ fn the_local_api_proxy() {
         .undo("unfilter");
     drill
         .fault("local-api-proxy-down", "node 'systemctl stop nginx'", "net.refused api")
-        .says("its own proxy")
+        .says("its local proxy")
         .undo("restart nginx");
 
     // Each of these names the same two servers, and nginx.conf no longer does.

@@ -15,7 +15,7 @@ fn what_kubeadm_was_told() {
         .undo("forget_boot");
     drill
         .fault("token-mistyped", &join(r"s/(--token \w+\.)\w{4}/\1zzzz/"), "identity.token-invalid")
-        .says("another secret")
+        .says("its secret is different")
         .undo("forget_boot");
     drill.fault("wrong-ca-hash", &join(r"s/sha256:.{8}/sha256:00000000/"), "tls.ca-mismatch").undo("forget_boot");
     drill

@@ -3,11 +3,11 @@ use crate::causes::{Cause, LogWeight};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.certificate-key-expired",
-    title: "The uploaded certificates are gone",
+    title: "The uploaded control plane certificates have expired or were deleted",
     explanation: "A new control plane downloads the cluster's certificates from the kubeadm-certs Secret, which is \
         deleted after two hours. Each upload also has a key of its own.",
     check: "`kubectl -n kube-system get secret kubeadm-certs`",
-    advice: "Upload the certificates again, and join with the key that this prints.",
+    advice: "Upload the certificates again, and join with the key that the command prints.",
     command: Some("kubeadm init phase upload-certs --upload-certs"),
     patterns: &[
         Pattern::new(96, r#"Secret "?kubeadm-certs"? was not found|secrets "kubeadm-certs" (not found|is forbidden)"#),

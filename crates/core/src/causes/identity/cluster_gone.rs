@@ -9,11 +9,11 @@ use crate::platforms::rancher;
 
 pub static CAUSE: Cause = Cause {
     name: "identity.cluster-gone",
-    title: "An agent still calls for a cluster that was deleted",
+    title: "An agent still connects to a cluster that was deleted",
     explanation: "The server no longer knows the cluster or registration that the agent presents. The agent was left \
         running on a machine of a deleted cluster.",
     check: "Find the machine by the address in the error, and look for its cluster in the server's list.",
-    advice: "Remove the agent from that machine, or register the machine afresh.",
+    advice: "Remove the agent from that machine, or register the machine again.",
     recovered_by: &[r"Connected to proxy"],
     patterns: &[
         Pattern::new(
@@ -43,12 +43,13 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
-    let says_so = |line: &&str| explain(line).blockers().next().is_some_and(|finding| finding.is(&CAUSE));
+    let shows_cause = |line: &&str| explain(line).blockers().next().is_some_and(|finding| finding.is(&CAUSE));
     let agents: Vec<_> = context.agents.iter().filter(|agent| rancher::is_ranchers(agent)).collect();
     // Only its last attempt counts.
     let own = agents.iter().find_map(|agent| {
-        let line =
-            agent.last_log_line(&["Failed to connect to proxy", "Connected to proxy", "not found"]).filter(says_so)?;
+        let line = agent
+            .last_log_line(&["Failed to connect to proxy", "Connected to proxy", "not found"])
+            .filter(shows_cause)?;
         Some(format!("{}: {line}", agent.program))
     });
     let rejected = agents
@@ -62,17 +63,17 @@ fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
             .lines()
             .rev()
             .filter(|line| rancher::caller(line).is_some_and(|caller| addresses.contains(&caller)))
-            .find(says_so),
+            .find(shows_cause),
         _ => None,
     };
-    let rest = "runs an agent that calls Rancher for a cluster that it no longer has";
+    let rest = "runs an agent for a cluster that no longer exists in Rancher";
     let finding = match (&own, &rejected, at_server) {
         (Some(_), ..) => context.confirmed(&CAUSE, rest),
         (None, Some(_), _) => context.likely(
             &CAUSE,
             "runs an agent whose token Rancher rejects: its machine or cluster was deleted there, or Rancher was restored",
         ),
-        (None, None, Some(_)) => context.likely(&CAUSE, format!("{rest}: or it is the proxy of a machine that does")),
+        (None, None, Some(_)) => context.likely(&CAUSE, format!("{rest}: or this host is the proxy for a machine that runs one")),
         (None, None, None) => return None,
     };
     Some(

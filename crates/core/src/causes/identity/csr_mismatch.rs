@@ -13,10 +13,10 @@ use crate::platforms::capi::{CapiEvidence, approver};
 pub static CAUSE: Cause = Cause {
     name: "identity.csr-mismatch",
     title: "The certificate request does not match its Machine",
-    explanation: "The approver runs and will not approve the request, because its name or addresses are not those on \
-        record for the machine, or because it came too late.",
+    explanation: "The approver is running but will not approve the request. The name or addresses in the request do \
+        not match the Machine, or the request came too late.",
     check: "Compare the names and addresses in the request with the Machine's `status.addresses`; the approver's log \
-        gives the rule.",
+        names the rule that failed.",
     advice: "Make the host name and addresses agree with the Machine, or widen the approver's allowed names and \
         ranges.",
     patterns: &[
@@ -53,17 +53,18 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    against_its_machine(context).or_else(|| denied(context))
+    machine_mismatch(context).or_else(|| denied(context))
 }
 
-fn against_its_machine(context: &HostContext) -> Option<Finding> {
+fn machine_mismatch(context: &HostContext) -> Option<Finding> {
     let (capi_machine, request) = context.capi_machine().zip(approver::request(context))?;
     let objection = request.objection.filter(|_| request.is_own || !capi_machine.is_young())?;
-    let rest = "has a certificate request that the approver will not grant";
+    let rest = "has a certificate request that the approver will not approve";
     let finding = if request.is_own { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
-    let whose = if request.is_own { "" } else { "; that is no Machine's name, so it may be this one's" };
+    let whose =
+        if request.is_own { "" } else { "; no Machine has that name, so the request may come from this machine" };
     let filed = format!(
-        "{} was filed {} for {}{whose}",
+        "{} was created {} for {}{whose}",
         request.csr.name,
         ago(context.now(), request.csr.created),
         request.node
@@ -74,12 +75,12 @@ fn against_its_machine(context: &HostContext) -> Option<Finding> {
     } else {
         finding.with_controller(capi_machine, ControllerRole::Approver)
     };
-    let advice = "Make the host's name and addresses agree with the Machine, or delete the Machine so that it is made \
-        again. Approve by hand only once you know that the request is this machine's.";
-    Some(of_its_kind(context, finding.advise("here", advice)))
+    let advice = "Make the host's name and addresses agree with the Machine, or delete the Machine so that it is \
+        created again. Approve the request manually only if you know that it comes from this machine.";
+    Some(scope_to_request(context, finding.advise("here", advice)))
 }
 
-/// An approver such as kubelet-csr-approver denies, and says why.
+/// An approver such as kubelet-csr-approver denies the request and gives a reason.
 fn denied(context: &HostContext) -> Option<Finding> {
     let node = context.live_node().filter(|node| kubelet_health::fails(context, &node.name))?;
     let requester = format!("system:node:{}", node.name);
@@ -89,14 +90,14 @@ fn denied(context: &HostContext) -> Option<Finding> {
         .max_by_key(|csr| (csr.created, csr.state != CsrState::Denied))
         .filter(|csr| csr.state == CsrState::Denied)?;
     let finding = context.likely(&CAUSE, "has no serving certificate: its request was denied");
-    Some(of_its_kind(
+    Some(scope_to_request(
         context,
         finding.with_evidence("cluster", format!("{} was denied: {}", csr.name, csr.denial)).fixed_by_add(true),
     ))
 }
 
 /// A node's request is for a serving certificate, which only the kubelet link needs.
-pub(super) fn of_its_kind(context: &HostContext, finding: Finding) -> Finding {
+pub(super) fn scope_to_request(context: &HostContext, finding: Finding) -> Finding {
     match context.live_node() {
         Some(node) => finding.on_link(Link::Kubelet).blocks_if(kubelet_health::fails(context, &node.name)),
         None => finding,

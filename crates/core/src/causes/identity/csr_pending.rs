@@ -16,12 +16,12 @@ use crate::platforms::capi::{CapiEvidence, approver};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.csr-pending",
-    title: "Nobody approves the node's certificate request",
-    explanation: "A client request that stays pending keeps the node from registering. A serving request that does \
-        breaks logs and exec; Kubernetes itself never approves those.",
-    check: "`kubectl get csr`, and the log of whatever should approve them.",
-    advice: "Check that the request is this machine's and approve it. Then repair the approver, or each renewal will \
-        wait too.",
+    title: "The node's certificate signing request (CSR) is not approved",
+    explanation: "A client request that stays pending keeps the node from registering. A serving request that stays \
+        pending breaks logs and exec. Kubernetes itself never approves serving requests.",
+    check: "Run `kubectl get csr`, and read the log of the controller that should approve the requests.",
+    advice: "Check that the request comes from this machine, and approve it. Then fix the approver, or every renewal \
+        will also stay pending.",
     command: Some("kubectl certificate approve NAME"),
     explained_by: &["identity.csr-mismatch"],
     recovered_by: &[r"(is|approved,) issued|Rotating certificates|Certificate expiration is"],
@@ -71,8 +71,8 @@ pub static CAUSE: Cause = Cause {
 
 /// A working approver takes well under a second.
 const APPROVAL_TIMEOUT_SECONDS: i64 = 4;
-/// OpenShift's may first have to wait for the Machine's status.
-const APPROVER_SECONDS: i64 = 30;
+/// OpenShift's approver may first have to wait for the Machine's status.
+const MACHINE_APPROVER_TIMEOUT_SECONDS: i64 = 30;
 
 fn rule(context: &HostContext) -> Option<Finding> {
     if let Some(capi_machine) = context.capi_machine().filter(|capi_machine| capi_machine.has_approver()) {
@@ -89,11 +89,11 @@ fn rule(context: &HostContext) -> Option<Finding> {
         matches!(csr.state, CsrState::Pending | CsrState::Approved)
             && (context.age(csr.created) >= APPROVAL_TIMEOUT_SECONDS
                 || context.live_node().is_some()
-                || is_unbound(cluster))
+                || lacks_auto_approval(cluster))
     });
     let state = csr.map(|csr| {
-        let state = if csr.state == CsrState::Approved { "approved, and not issued" } else { "pending" };
-        format!("{} was filed {}, and is {state}", csr.name, ago(context.now(), csr.created))
+        let state = if csr.state == CsrState::Approved { "approved but not issued" } else { "pending" };
+        format!("{} was created {}, and is {state}", csr.name, ago(context.now(), csr.created))
     });
     match context.live_node() {
         Some(node) => serving(context, node, csr?, state?),
@@ -105,45 +105,45 @@ fn rule(context: &HostContext) -> Option<Finding> {
 fn by_the_machine_approver(context: &HostContext, capi_machine: &CapiMachine) -> Option<Finding> {
     let request = approver::request(context).filter(|request| request.is_own)?;
     let finding = match capi_machine.stopped(ControllerRole::Approver) {
-        Some(_) => context.confirmed(&CAUSE, "waits for a certificate: the machine approver does not run"),
-        None if request.objection.is_none() && context.age(request.csr.created) >= APPROVER_SECONDS => {
-            context.likely(&CAUSE, "waits for a certificate: its request matches the Machine, and is not approved")
+        Some(_) => context.confirmed(&CAUSE, "waits for a certificate: the machine approver is not running"),
+        None if request.objection.is_none() && context.age(request.csr.created) >= MACHINE_APPROVER_TIMEOUT_SECONDS => {
+            context.likely(&CAUSE, "waits for a certificate: its request matches the Machine but is not approved")
         }
         None => return None,
     };
-    let filed = format!("{} was filed {}, and is pending", request.csr.name, ago(context.now(), request.csr.created));
+    let filed = format!("{} was created {}, and is pending", request.csr.name, ago(context.now(), request.csr.created));
     let finding = finding.with_evidence("cluster", filed).with_controller(capi_machine, ControllerRole::Approver);
     let finding = match request.objection {
         Some(_) => finding,
         None => finding.suggest(
             "the cluster",
-            "Until then, check that the request is this machine's, and approve it.",
+            "Until then, check that the request comes from this machine, and approve it.",
             format!("kubectl certificate approve {}", shell::quote(&request.csr.name)),
         ),
     };
-    Some(csr_mismatch::of_its_kind(context, finding))
+    Some(csr_mismatch::scope_to_request(context, finding))
 }
 
-fn is_unbound(cluster: &Cluster) -> bool {
+fn lacks_auto_approval(cluster: &Cluster) -> bool {
     cluster.bootstrap_lacks.iter().flatten().any(|right| *right == BootstrapRight::AutoApproval)
         && !cluster.lacks_config_map("kubeadm-config")
 }
 
 fn client(context: &HostContext, cluster: &Cluster, state: Option<String>) -> Option<Finding> {
-    let is_unbound = is_unbound(cluster);
+    let lacks_auto_approval = lacks_auto_approval(cluster);
     let finding = match &state {
-        Some(_) if !is_unbound && cluster.may_be_restarting() => context
+        Some(_) if !lacks_auto_approval && cluster.may_be_restarting() => context
             .likely(
                 &CAUSE,
-                "has no credentials yet: kube-controller-manager, which approves them, stopped a moment ago",
+                "has no credentials yet: kube-controller-manager, which approves certificates, stopped a moment ago",
             )
             .advise("here", "If the control plane is restarting, wait a minute and try again.")
             .advise("a control plane", "Otherwise, read the log of kube-controller-manager, and start it again.")
             .fixed_by_add(context.facts.intent.failed_step.is_none()),
         Some(_) => context
-            .confirmed(&CAUSE, "has no credentials: nobody approves its request for a certificate")
+            .confirmed(&CAUSE, "has no credentials: its certificate request has not been approved")
             .fixed_by_add(context.facts.intent.failed_step.is_none()),
-        None if is_unbound && context.host.is_some() => context
+        None if lacks_auto_approval && context.host.is_some() => context
             .likely(&CAUSE, "will have to wait for someone to approve its request for a certificate")
             .blocks_if(false),
         None => return None,
@@ -153,7 +153,7 @@ fn client(context: &HostContext, cluster: &Cluster, state: Option<String>) -> Op
         .with_optional_evidence("cluster", restart::controller_silence(context));
     let finding = finding.with_optional_evidence(
         "cluster",
-        is_unbound.then(|| format!("the group {BOOTSTRAP_GROUP} is not approved automatically")),
+        lacks_auto_approval.then(|| format!("the group {BOOTSTRAP_GROUP} is not approved automatically")),
     );
     let step = Step::new(
         StepKind::Grant,
@@ -163,21 +163,21 @@ fn client(context: &HostContext, cluster: &Cluster, state: Option<String>) -> Op
     Some(finding.fix_with(
         "the cluster",
         Grade::Consent,
-        is_unbound.then_some(step),
+        lacks_auto_approval.then_some(step),
         Some("kubeadm init phase bootstrap-token".into()),
     ))
 }
 
 fn serving(context: &HostContext, node: &Node, csr: &Csr, state: String) -> Option<Finding> {
     let finding = context
-        .confirmed(&CAUSE, "has a serving certificate that nobody approves: logs and exec need it")
+        .confirmed(&CAUSE, "has a serving certificate request that is not approved: logs and exec need the certificate")
         .with_evidence("cluster", state);
     let finding =
         finding.on_link(Link::Kubelet).blocks_if(kubelet_health::fails(context, &node.name)).fixed_by_add(true);
     if context.host.is_none() || csr.state != CsrState::Pending {
         return Some(finding.suggest(
             "here",
-            "Check that it names only this machine, and approve it.",
+            "Check that the request names only this machine, and approve it.",
             format!("kubectl certificate approve {}", shell::quote(&csr.name)),
         ));
     }
@@ -185,11 +185,11 @@ fn serving(context: &HostContext, node: &Node, csr: &Csr, state: String) -> Opti
     Some(match serving_csr::objection(&machine, csr) {
         Some(objection) => finding
             .with_evidence("cluster", objection)
-            .advise("here", "Do not approve it until you know why it asks for that."),
+            .advise("here", "Do not approve the request until you know the reason for this mismatch."),
         None => {
             let step = Step::new(
                 StepKind::ServingCertificate,
-                "Approve it, since it names only this machine",
+                "Approve the certificate request, which names only this machine",
                 Action::ApproveServing(machine),
             );
             finding.fix_with(

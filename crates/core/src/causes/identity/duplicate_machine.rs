@@ -10,9 +10,9 @@ pub static CAUSE: Cause = Cause {
     name: "identity.duplicate-machine",
     title: "Two machines share an identity",
     explanation: "A cloned machine kept the original's machine ID, product UUID or MAC address. CNIs, DHCP servers \
-        and installers that rely on these then take the two for one.",
-    check: "Compare /etc/machine-id, /sys/class/dmi/id/product_uuid and `ip link` on both.",
-    advice: "Give the clone a new machine ID and reboot it. A UUID or MAC address is changed in the hypervisor.",
+        and installers that rely on these then treat the two machines as one.",
+    check: "Compare /etc/machine-id, /sys/class/dmi/id/product_uuid and `ip link` on both machines.",
+    advice: "Give the clone a new machine ID and reboot it. Change a duplicate UUID or MAC address in the hypervisor.",
     command: Some("rm -f /etc/machine-id /var/lib/dbus/machine-id && systemd-machine-id-setup"),
     patterns: &[
         Pattern::new(
@@ -43,13 +43,13 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext) -> Option<Finding> {
     let host = context.host?;
-    let is_twin = |node: &&Node| {
+    let has_same_ids = |node: &&Node| {
         let same_uuid = host.identity().product_uuid().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&node.system_uuid));
         (host.identity().machine_id() == Some(&node.machine_id) || same_uuid)
             && host.identity().boot_id() != Some(&node.boot_id)
             && context.node.is_none_or(|own| own.name != node.name)
     };
-    let twin = context.cluster?.nodes().iter().filter(|node| node.is_ready()).find(is_twin)?;
+    let twin = context.cluster?.nodes().iter().filter(|node| node.is_ready()).find(has_same_ids)?;
     let has_its_credentials = context.credentials.as_ref().and_then(Credentials::node_name) == Some(&twin.name);
     let finding = context.confirmed(&CAUSE, format!("is a clone of {}", twin.name)).with_evidence(
         "cluster",

@@ -13,7 +13,8 @@ pub static CAUSE: Cause = Cause {
     explanation: "The cluster already has a Node or an etcd member with this name. Machines made from one image \
         often share a host name.",
     check: "Compare `kubectl get node NAME -o jsonpath='{.status.nodeInfo.machineID}'` with /etc/machine-id.",
-    advice: "Give this machine a name of its own. If the other Node is this machine's former self, delete it first.",
+    advice: "Give this machine a unique name. If the other Node is left over from an earlier install of this machine, \
+        delete it first.",
     recovered_by: &[recovery::REGISTERED],
     patterns: &[
         Pattern::sure(r"a Node with name .* already exists in the cluster"),
@@ -54,7 +55,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     }
     let addresses: Vec<String> = holder.addresses().map(|address| address.to_string()).collect();
     let state = if holder.is_ready() { "Ready" } else { "not Ready" };
-    let finding = context.confirmed(&CAUSE, format!("cannot be the Node {name}: another machine has that name"));
+    let finding = context.confirmed(&CAUSE, format!("cannot join as the Node {name}: another machine has that name"));
     let finding = finding.with_evidence(
         "cluster",
         format!("{name} is {state}, at {}, with machine ID {}", addresses.join(", "), holder.machine_id),
@@ -65,13 +66,16 @@ fn rule(context: &HostContext) -> Option<Finding> {
     );
     // kubeadm lets a new machine take over the Node of one that is not Ready.
     let finding = finding.blocks_if(holder.is_ready() || context.stage != Stage::Attempted || context.is_adding());
-    let finding =
-        finding.suggest("here", "Give it a name of its own.", format!("{} --node-name NAME", context.add_command()));
+    let finding = finding.suggest(
+        "here",
+        "Give this machine a unique node name.",
+        format!("{} --node-name NAME", context.add_command()),
+    );
     Some(match holder.is_ready() {
         true => finding,
         false => finding.suggest(
             "here",
-            "Or, if that machine is gone, remove its Node first.",
+            "Or, if the other machine no longer exists, remove its Node first.",
             format!("joinctl remove {}", shell::quote(&name)),
         ),
     })

@@ -7,8 +7,8 @@ use crate::context::HostContext;
 pub static CAUSE: Cause = Cause {
     name: "identity.name-mismatch",
     title: "The credentials are for another node name",
-    explanation: "The kubelet calls itself by one name while its certificate, or its cloud, knows it by another. The \
-        host name changed after the join, or `--hostname-override` disagrees.",
+    explanation: "The kubelet uses one node name, but its certificate or its cloud provider has a different one. The \
+        host name changed after the join, or `--hostname-override` sets a different name.",
     check: "Compare `hostname` and the kubelet's `--hostname-override` with `openssl x509 -noout -subject -in \
         /var/lib/kubelet/pki/kubelet-client-current.pem`.",
     advice: "Restore the name that the node joined with, or remove the node and join it under the new one.",
@@ -51,12 +51,12 @@ fn rule(context: &HostContext) -> Option<Finding> {
     if let Some(asked) =
         context.facts.intent.node_name.as_ref().filter(|asked| context.is_member() && *asked != certified)
     {
-        let finding =
-            context.confirmed(&CAUSE, format!("is the Node {certified} already, and a Node cannot be renamed"));
+        let finding = context
+            .confirmed(&CAUSE, format!("has already joined as the Node {certified}, and a Node cannot be renamed"));
         return Some(
             finding
                 .with_evidence("here", format!("--node-name is {asked}"))
-                .advise("here", "Leave --node-name out, or remove the node first."),
+                .advise("here", "Omit --node-name, or remove the node first."),
         );
     }
     // A cloud provider or a wrapper may name the node, so the kubelet has to be seen to fail.
@@ -73,7 +73,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     );
     let complaint = complaint.filter(|line| current != certified && line.contains(&current))?;
     let finding = context
-        .confirmed(&CAUSE, format!("now calls itself {current}, and its credentials are for {certified}"))
+        .confirmed(&CAUSE, format!("now uses the node name {current}, but its credentials are for {certified}"))
         .with_evidence(&context.name, complaint);
     Some(flag_fix::with_fix(context, host, finding, ("hostname-override", certified.to_owned())))
 }

@@ -8,10 +8,10 @@ use crate::context::{HostContext, kubelet_health};
 
 pub static CAUSE: Cause = Cause {
     name: "identity.node-deleted",
-    title: "The Node was deleted while its kubelet runs",
-    explanation: "A kubelet registers only when it starts. When its Node is deleted afterwards, it goes on trying to \
-        update an object that is not there.",
-    check: "`kubectl get node NAME`, and the Events or audit log for who deleted it.",
+    title: "The Node was deleted while its kubelet was running",
+    explanation: "A kubelet registers only when it starts. When its Node is deleted afterwards, it keeps trying to \
+        update an object that no longer exists.",
+    check: "Run `kubectl get node NAME`, and check the Events or the audit log to see who deleted it.",
     advice: "Restart the kubelet to register again, or reset the machine if it was meant to leave.",
     command: Some("systemctl restart kubelet"),
     explained_by: &["cloud.controller-conflict", "identity.name-mismatch"],
@@ -69,12 +69,12 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let finding = finding.fixed_by_add(true).fix_with_command(
         &context.name,
         Grade::Consent,
-        "Restart the kubelet, which registers it again",
+        "Restart the kubelet, which registers the Node again",
         "systemctl restart kubelet",
     );
     Some(finding.suggest(
         "here",
-        "Or, if it was meant to go, reset it.",
+        "Or, if the Node was deleted on purpose, reset the machine.",
         format!("joinctl remove {}", shell::quote(&context.name)),
     ))
 }

@@ -10,11 +10,13 @@ use crate::context::{HostContext, Stage};
 pub static CAUSE: Cause = Cause {
     name: "identity.permission-missing",
     title: "The node's identity lacks a permission",
-    explanation: "The API server knows who is calling and does not allow the request: one of kubeadm's role bindings \
+    explanation: "The API server authenticates the caller but does not allow the request: one of kubeadm's role \
+        bindings \
         is gone, anonymous access to cluster-info is off, or a cloud role is not mapped to a Kubernetes user.",
     check: "`kubectl auth can-i VERB RESOURCE --as USER --as-group GROUP`. On EKS, read the access entries or the \
         aws-auth ConfigMap.",
-    advice: "Restore the binding (`kubeadm init phase bootstrap-token` recreates kubeadm's), or map the node's role.",
+    advice: "Restore the binding (`kubeadm init phase bootstrap-token` recreates kubeadm's bindings), or map the \
+        node's role.",
     explained_by: &["identity.name-mismatch", "kubelet.version-skew", "cluster.not-kubeadm"],
     recovered_by: &[recovery::REGISTERED],
     patterns: &[
@@ -65,25 +67,31 @@ fn rule(context: &HostContext) -> Vec<Finding> {
         let finding = Finding::new(
             &CAUSE,
             Confirmed,
-            format!("the user of the context {} lacks rights that this command needs", cluster.context),
+            format!("the user of the context {} lacks permissions that this command needs", cluster.context),
         );
         let mut finding = cluster
             .operator_lacks
             .iter()
-            .fold(finding, |finding, right| finding.with_evidence("cluster", format!("may not {right}")));
+            .fold(finding, |finding, right| finding.with_evidence("cluster", format!("the user may not {right}")));
         finding.relations.fault = "operator".to_owned();
-        findings.push(
-            finding.advise("here", "Use a context that has them. docs/add.md has a role that grants just these."),
-        );
+        findings.push(finding.advise(
+            "here",
+            "Use a context that has these permissions. docs/add.md has a role that grants exactly these.",
+        ));
     }
-    let is_to_join =
+    let needs_to_join =
         matches!(context.stage, Stage::Fresh | Stage::Attempted) && !cluster.lacks_config_map("kubeadm-config");
-    for right in
-        cluster.bootstrap_lacks.iter().flatten().filter(|right| is_to_join && **right != BootstrapRight::AutoApproval)
+    for right in cluster
+        .bootstrap_lacks
+        .iter()
+        .flatten()
+        .filter(|right| needs_to_join && **right != BootstrapRight::AutoApproval)
     {
         let finding = context.confirmed(&CAUSE, format!("cannot join: a bootstrap token may not {}", right.describe()));
-        let finding =
-            finding.with_evidence("cluster", format!("an access review denies it to the group {BOOTSTRAP_GROUP}"));
+        let finding = finding.with_evidence(
+            "cluster",
+            format!("an access review denies this permission to the group {BOOTSTRAP_GROUP}"),
+        );
         let step = right.binding().map(|(name, _)| {
             Step::new(StepKind::Grant, format!("Restore kubeadm's binding {name}"), Action::GrantBootstrap(*right))
         });
@@ -91,7 +99,7 @@ fn rule(context: &HostContext) -> Vec<Finding> {
         let finding = finding.fix_with("the cluster", Grade::Consent, step, None);
         findings.push(finding.suggest(
             "a control plane",
-            "kubeadm can restore its rules.",
+            "Restore kubeadm's RBAC rules.",
             format!("kubeadm init phase {phase}"),
         ));
     }

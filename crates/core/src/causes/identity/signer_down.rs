@@ -13,7 +13,7 @@ pub static CAUSE: Cause = Cause {
         for it. The controller manager is down, or runs without that controller.",
     check: "`kubeadm token list` shows the token, and `kubectl -n kube-public get cm cluster-info -o yaml` has no \
         `jws-kubeconfig-ID` for it.",
-    advice: "Get kube-controller-manager running, with `--controllers=*,bootstrapsigner,tokencleaner`.",
+    advice: "Start kube-controller-manager with `--controllers=*,bootstrapsigner,tokencleaner`.",
     recovered_by: &[recovery::DISCOVERED],
     patterns: &[
         Pattern::new(
@@ -37,7 +37,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .into_iter()
         .find(|attempt| attempt.token.is_some())
         .filter(|attempt| attempt.ca.is_none())?;
-    let ((id, _), cluster) = (attempt.token.as_ref()?, context.cluster?);
+    let (id, _) = attempt.token.as_ref()?;
+    let cluster = context.cluster?;
     let is_good =
         |token: &&Token| token.id == *id && token.signs && token.expires.is_none_or(|expires| expires > context.now());
     let token = cluster.tokens.iter().flatten().find(is_good).filter(|token| context.age(token.created) >= 2)?;
@@ -45,18 +46,16 @@ fn rule(context: &HostContext) -> Option<Finding> {
     if !is_read || cluster.config_map_entry("cluster-info", &format!("jws-kubeconfig-{id}")).is_some() {
         return None;
     }
-    let finding = context.confirmed(&CAUSE, "cannot join: its token is valid, and cluster-info is not signed for it");
+    let finding = context.confirmed(&CAUSE, "cannot join: its token is valid, but cluster-info is not signed for it");
     let finding = finding.with_evidence(
         "cluster",
         format!(
-            "token {id} was made {}, and cluster-info has no jws-kubeconfig-{id}",
+            "token {id} was created {}, and cluster-info has no jws-kubeconfig-{id}",
             ago(context.now(), token.created)
         ),
     );
-    Some(
-        finding.with_optional_evidence("cluster", restart::controller_silence(context)).advise(
-            "a control plane",
-            "Bring kube-controller-manager back, with bootstrapsigner among its --controllers.",
-        ),
-    )
+    Some(finding.with_optional_evidence("cluster", restart::controller_silence(context)).advise(
+        "a control plane",
+        "Start kube-controller-manager again, with bootstrapsigner among its --controllers.",
+    ))
 }

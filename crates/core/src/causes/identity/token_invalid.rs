@@ -11,10 +11,10 @@ use crate::links::{LinkFault, Links};
 pub static CAUSE: Cause = Cause {
     name: "identity.token-invalid",
     title: "The join token is not valid",
-    explanation: "The token has expired, was deleted, is mistyped or belongs to another cluster. kubeadm's last 24 \
-        hours unless told otherwise.",
+    explanation: "The token has expired, was deleted, is mistyped or belongs to another cluster. By default, kubeadm \
+        tokens expire after 24 hours.",
     check: "`kubeadm token list` on a control plane. For k3s or RKE2, compare with the server's token file.",
-    advice: "Make a new token and join with that.",
+    advice: "Create a new token and join with it.",
     command: Some("kubeadm token create --print-join-command"),
     recovered_by: &[recovery::REGISTERED, recovery::DISCOVERED],
     patterns: &[
@@ -83,7 +83,8 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
     let attempt = context.attempts().into_iter().find(|attempt| attempt.token.is_some())?;
-    let ((id, digest), cluster) = (attempt.token.as_ref()?, context.cluster?);
+    let (id, digest) = attempt.token.as_ref()?;
+    let cluster = context.cluster?;
     // The token may be good for the cluster that really answers there.
     if links.broken.iter().any(|broken| broken.link == Link::Api && matches!(broken.kind, LinkFault::CaMismatch { .. }))
     {
@@ -94,7 +95,7 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
         Ok(None) => (Confirmed, format!("there is no token {id}: it has expired, or was deleted or mistyped")),
         Ok(Some(token)) => match token.expires.filter(|expires| *expires <= context.now()) {
             Some(expired) => (Confirmed, format!("token {id} expired {}", ago(context.now(), expired))),
-            None if token.digest != *digest => (Confirmed, format!("token {id} exists, with another secret")),
+            None if token.digest != *digest => (Confirmed, format!("token {id} exists, but its secret is different")),
             None if !token.authenticates => (Confirmed, format!("token {id} may not be used for authentication")),
             None if !token.signs && attempt.ca.is_none() => {
                 (Confirmed, format!("token {id} may not be used for signing"))
@@ -109,7 +110,7 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
     let finding =
         Finding::new(&CAUSE, confidence, format!("{} cannot join: its bootstrap token is not valid", context.name));
     let finding = finding
-        .with_evidence(&context.name, format!("{} uses the one with id {id}", attempt.source))
+        .with_evidence(&context.name, format!("{} uses the token with ID {id}", attempt.source))
         .with_evidence("cluster", seen);
-    Some(finding.suggest("here", "Join it with a new one.", context.add_command()))
+    Some(finding.suggest("here", "Join the host with a new token.", context.add_command()))
 }

@@ -9,9 +9,9 @@ use crate::context::{HostContext, login};
 pub static CAUSE: Cause = Cause {
     name: "join.unfinished",
     title: "The join did not finish",
-    explanation: "A step failed or ran out of time, and no other cause accounts for it.",
+    explanation: "A step failed or timed out, and joinctl found no other cause that explains the failure.",
     check: "Read the step's output, and `journalctl -u kubelet -u containerd` on the host.",
-    advice: "Fix what the output names and run the same command again: it continues where it stopped.",
+    advice: "Fix the error shown in the output, and run the same command again. It continues where it stopped.",
     rule: Rule::One(rule),
     ..Cause::BLANK
 };
@@ -25,9 +25,13 @@ fn rule(context: &HostContext) -> Option<Finding> {
         _ => false,
     };
     let finding = failed
-        .finding(&CAUSE, Confidence::Possible, "joinctl could not tell why")
+        .finding(&CAUSE, Confidence::Possible, "joinctl could not find the cause")
         .with_evidence(failed.dialler, failed.failure.to_string());
     is_unexplained.then(|| {
-        finding.suggest("here", "See how far OpenSSH gets.", format!("ssh -v {} true", shell::quote(&failed.hop.alias)))
+        finding.suggest(
+            "here",
+            "Try the same login with OpenSSH to see where it fails.",
+            format!("ssh -v {} true", shell::quote(&failed.hop.alias)),
+        )
     })
 }

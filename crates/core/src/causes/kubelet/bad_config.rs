@@ -4,10 +4,11 @@ use crate::causes::{Cause, LogWeight, recovery, shared};
 pub static CAUSE: Cause = Cause {
     name: "kubelet.bad-config",
     title: "The kubelet rejects its configuration",
-    explanation: "The kubelet exits at start over a flag that this version has dropped, a label that it may not set, \
+    explanation: "The kubelet exits at startup because of a flag that this version has removed, a label that it may \
+        not set, \
         reservations larger than the machine, or a file that it cannot read.",
-    check: "`journalctl -u kubelet -n 30` names the setting. `systemctl cat kubelet` leads to the files that can \
-        hold it: each EnvironmentFile, and the one that `--config` names.",
+    check: "`journalctl -u kubelet -n 30` names the setting. `systemctl cat kubelet` lists the files that can contain \
+        it: each EnvironmentFile, and the one that `--config` names.",
     advice: "Remove or correct the setting, and restart the kubelet. Set role labels through the API instead.",
     recovered_by: &[recovery::REGISTERED, recovery::KUBELET_HEALTHY],
     patterns: &[

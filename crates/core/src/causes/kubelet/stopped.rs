@@ -11,7 +11,7 @@ use crate::context::{HostContext, Stage, kubelet_health, kubelet_port};
 pub static CAUSE: Cause = Cause {
     name: "kubelet.stopped",
     title: "The kubelet is not running",
-    explanation: "The kubelet's unit is stopped, disabled, masked or missing, so nothing reports for the node or \
+    explanation: "The kubelet's unit is stopped, disabled, masked or missing, so nothing reports the node's status or \
         starts its pods.",
     check: "`systemctl status kubelet`",
     advice: "Start the kubelet and enable it at boot.",
@@ -58,8 +58,8 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    let Some(host) = context.host else { return from_the_cluster(context) };
-    let is_due = matches!(context.stage, Stage::Joined | Stage::Enrolling)
+    let Some(host) = context.host else { return from_cluster_state(context) };
+    let should_run = matches!(context.stage, Stage::Joined | Stage::Enrolling)
         || (host.presence("/etc/kubernetes/bootstrap-kubelet.conf").is_present()
             && host.kubeadm().running_join().is_some_and(|join| join.age > 3));
     if context.pending_first_boot().is_some() {
@@ -72,7 +72,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let is_up = units().any(|unit| unit.is_running() || unit.is_starting());
     let unit = units()
         .min_by_key(|unit| (!unit.is_crashing() && !unit.is_enabled(), may_run_datastore(context, *unit)))
-        .filter(|_| is_due && !is_up)?;
+        .filter(|_| should_run && !is_up)?;
     let name = unit.name().trim_end_matches(".service");
     let of_agent = || Some(context.agent(name)?.last_log_line(&["level=fatal", "level=error"])?.to_owned());
     let exit_message = context
@@ -84,11 +84,10 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let finding = match unit.is_crashing() {
         true => context.likely(&CAUSE, format!("has a {name} that keeps exiting")).symptom_of(&[Root::Any]),
         // A platform's agent starts it for the first time. After that, starting the agent would not bring it back.
-        false => {
-            context.confirmed(&CAUSE, format!("does not run its {name}: the service is stopped")).symptom_of(roots)
-        }
+        false => context.confirmed(&CAUSE, format!("is not running {name}: the service is stopped")).symptom_of(roots),
     };
-    let step = Step::script(StepKind::Start, format!("Start {name}, now and at boot"), call("start_service", [name]));
+    let step =
+        Step::script(StepKind::Start, format!("Start {name} and enable it at boot"), call("start_service", [name]));
     let grade = grade_of_start(context, host, unit);
     let finding = finding
         .with_evidence(&context.name, unit.describe())
@@ -97,7 +96,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     Some(finding.fix_with(&context.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
 }
 
-/// A masked unit was stopped on purpose. So may a datastore have been, for a restore, and these would start it.
+/// A masked unit was stopped on purpose. A datastore may be stopped for a restore, so starting one needs consent too.
 pub(crate) fn grade_of_start(context: &HostContext, host: &Host, unit: Unit) -> Grade {
     let starts_etcd = host.presence(etcd::MANIFEST).may_be_present() && !host.etcd().is_running();
     if unit.is_masked() || may_run_datastore(context, unit) || starts_etcd { Grade::Consent } else { Grade::Safe }
@@ -108,14 +107,14 @@ fn may_run_datastore(context: &HostContext, unit: Unit) -> bool {
     context.platform_programs().any(|program| program.name == name && program.role.may_run_datastore())
 }
 
-fn from_the_cluster(context: &HostContext) -> Option<Finding> {
+fn from_cluster_state(context: &HostContext) -> Option<Finding> {
     if let Some(dial) = kubelet_port::refused_dial(context) {
         return Some(
-            context.likely(&CAUSE, "is up, and its kubelet does not run").with_evidence("here", dial.describe()),
+            context.likely(&CAUSE, "is up, but its kubelet is not running").with_evidence("here", dial.describe()),
         );
     }
     let KubeletReply::Failed(error) = kubelet_health::reply(context, &context.live_node()?.name)? else { return None };
     error
         .contains("connection refused")
-        .then(|| context.likely(&CAUSE, "is up, and its kubelet does not run").with_evidence("cluster", error))
+        .then(|| context.likely(&CAUSE, "is up, but its kubelet is not running").with_evidence("cluster", error))
 }

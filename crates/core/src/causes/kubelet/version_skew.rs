@@ -7,7 +7,7 @@ use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
     name: "kubelet.version-skew",
-    title: "The versions are too far apart",
+    title: "The version skew between the node and the cluster is not supported",
     explanation: "The kubelet may not be newer than the API server, nor more than three minor versions older, and \
         kubeadm must match the cluster's minor version.",
     check: "Compare `kubelet --version` and `kubeadm version` on the node with `kubectl version`.",
@@ -76,7 +76,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let kubelet = on_host.or_else(|| Version::find_in(&context.live_node()?.kubelet_version))?;
     let how = match i64::from(kubelet.minor) - i64::from(server.minor) {
         1.. => "newer than the API server",
-        ..-3 => "more than three minors behind the API server",
+        ..-3 => "more than three minor versions behind the API server",
         _ => return None,
     };
     let finding = context

@@ -8,11 +8,12 @@ use crate::platforms::capi::CapiEvidence;
 
 pub static CAUSE: Cause = Cause {
     name: "machine.no-node",
-    title: "The Machine has a VM and no working Node, for no cause that joinctl found",
-    explanation: "The provider has brought the VM up, and Cluster API has no Node for it. This is a symptom, reported \
-        only in the absence of a cause.",
-    check: "Read the VM's console log, and on the host `journalctl -u kubelet`.",
-    advice: "See what the report lists as unchecked, and run `joinctl why` again with that access.",
+    title: "The Machine has a VM but no working Node, and joinctl found no cause",
+    explanation: "The provider has started the VM, but Cluster API has no Node for it. This is a symptom, reported \
+        only when no cause was found.",
+    check: "Read the VM's console log, and run `journalctl -u kubelet` on the host.",
+    advice: "See what the report lists as unchecked, and run `joinctl why` again with the access that those checks \
+        need.",
     rule: Rule::One(rule),
     ..Cause::BLANK
 };
@@ -23,21 +24,23 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .filter(|capi_machine| capi_machine.has_vm() && !capi_machine.is_young() && !capi_machine.is_deleting())?;
     let machine = capi_machine.machine.as_ref()?;
     let is_listed = context.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
-    let is_unwell = ["NodeHealthy", "NodeReady"].iter().any(|kind| machine.object.holds(kind) == Some(false));
+    let is_unhealthy = ["NodeHealthy", "NodeReady"].iter().any(|kind| machine.object.holds(kind) == Some(false));
     let provider_id = capi_machine.provider_id().unwrap_or_default();
     let (confidence, why) = match (&machine.node, context.node) {
         (None, Some(node)) if node.provider_id != provider_id => (
             Confidence::Likely,
             format!(
-                "the Node {} has the provider ID {:?}, and the Machine {:?}",
+                "the Node {} has the provider ID {:?}, but the Machine has {:?}",
                 node.name, node.provider_id, provider_id
             ),
         ),
-        (None, Some(node)) => (Confidence::Possible, format!("Cluster API has not taken up the Node {}", node.name)),
-        (None, None) => (Confidence::Possible, "joinctl could not tell why".to_owned()),
+        (None, Some(node)) => {
+            (Confidence::Possible, format!("Cluster API has not linked the Machine to the Node {}", node.name))
+        }
+        (None, None) => (Confidence::Possible, "joinctl could not find the cause".to_owned()),
         (Some(name), None) if is_listed => (Confidence::Possible, format!("its Node {name} no longer exists")),
-        (Some(name), None) if is_unwell => {
-            (Confidence::Possible, format!("Cluster API finds the Node {name} unhealthy"))
+        (Some(name), None) if is_unhealthy => {
+            (Confidence::Possible, format!("Cluster API reports that the Node {name} is unhealthy"))
         }
         _ => return None,
     };

@@ -10,10 +10,10 @@ use crate::platforms::capi::CapiEvidence;
 pub static CAUSE: Cause = Cause {
     name: "machine.not-created",
     title: "No Machine was created",
-    explanation: "The Cluster API chain stops before a Machine exists: a template is missing or invalid, a preflight \
-        check holds the MachineSet back, or the controller is paused.",
+    explanation: "Cluster API stops before a Machine exists: a template is missing or invalid, a preflight \
+        check blocks the MachineSet, or the controller is paused.",
     check: "`clusterctl describe cluster NAME --show-conditions all`, and the MachineSet's conditions and Events.",
-    advice: "Mend what the first false condition names.",
+    advice: "Fix the problem that the first False condition reports.",
     recovered_by: &[recovery::NODE_READY],
     patterns: &[
         Pattern::new(
@@ -61,23 +61,23 @@ fn rule(context: &HostContext) -> Option<Finding> {
         _ => (ControllerRole::Core, "Machine"),
     };
     let is_own = |condition: &Condition| condition.kind.starts_with("Valid") || condition.kind == "MachinesCreated";
-    let is_held = |condition: &Condition| condition.kind == "ScalingUp" && condition.message.contains("blocked");
+    let is_blocked = |condition: &Condition| condition.kind == "ScalingUp" && condition.message.contains("blocked");
     // Preflight checks hold a MachineSet back for as long as its control plane starts or is upgraded.
     let failures = owner.complaints(|condition| {
         (is_own(condition) && condition.is_failure() && condition.reason != "PreflightCheckFailed")
-            || (is_held(condition) && condition.message.contains("not exist"))
+            || (is_blocked(condition) && condition.message.contains("not exist"))
     });
     let paused = capi_machine.paused().map(|object| format!("{} is paused", object.title()));
     let (why, is_sure) = match (&paused, capi_machine.stopped(role)) {
         (Some(paused), _) => (paused.clone(), true),
-        (_, Some(controller)) => (format!("the controller {} does not run", controller.name), true),
+        (_, Some(controller)) => (format!("the controller {} is not running", controller.name), true),
         _ if owner
             .conditions
             .iter()
-            .any(|condition| condition.reason == "PreflightCheckFailed" || is_held(condition))
+            .any(|condition| condition.reason == "PreflightCheckFailed" || is_blocked(condition))
             && failures.is_empty() =>
         {
-            return (!capi_machine.is_young()).then(|| held_back(context, capi_machine, owner));
+            return (!capi_machine.is_young()).then(|| blocked_by_preflight(context, capi_machine, owner));
         }
         // A pool's checks fail for a while as its control plane comes up.
         _ if capi_machine.is_young()
@@ -88,11 +88,16 @@ fn rule(context: &HostContext) -> Option<Finding> {
         }
         _ if !failures.is_empty() => (format!("the {} reports a failure", owner.kind), true),
         _ if capi_machine.is_young() => return None,
-        _ if owner.machines == 0 => (format!("the {} has made no {made}", owner.kind), false),
+        _ if owner.machines == 0 => (format!("the {} has created no {made}", owner.kind), false),
         _ => (format!("the {} does not scale up", owner.kind), false),
     };
     let rest = format!("has {} of {} Machines: {why}", owner.machines, owner.replicas);
-    let count = format!("{} wants {}, and is {} old", owner.title(), owner.replicas, duration(capi_machine.age()));
+    let count = format!(
+        "{} has replicas set to {}, and is {} old",
+        owner.title(),
+        owner.replicas,
+        duration(capi_machine.age())
+    );
     let output = if failures.is_empty() {
         owner.complaints(|condition| condition.status == "False" && !condition.message.is_empty())
     } else {
@@ -102,17 +107,21 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let finding =
         finding.with_management_evidence([count].into_iter().chain(output)).with_controller(capi_machine, role);
     Some(match paused {
-        Some(_) => finding.advise("the management cluster", "Unpause it, once whoever paused it is done."),
+        Some(_) => finding.advise(
+            "the management cluster",
+            "Unpause the object when the person or tool that paused it has finished.",
+        ),
         None if finding.fix.is_empty() => finding.advise("the management cluster", CAUSE.advice),
         None => finding,
     })
 }
 
-fn held_back(context: &HostContext, capi_machine: &CapiMachine, owner: &Object) -> Finding {
+fn blocked_by_preflight(context: &HostContext, capi_machine: &CapiMachine, owner: &Object) -> Finding {
     let rest =
-        format!("has {} of {} Machines: preflight checks hold the {} back", owner.machines, owner.replicas, owner.kind);
+        format!("has {} of {} Machines: preflight checks block the {}", owner.machines, owner.replicas, owner.kind);
     let output = owner.complaints(|condition| ["MachinesCreated", "ScalingUp"].contains(&condition.kind.as_str()));
-    let advice = "If the control plane is being upgraded, wait for that. Else mend what the check names.";
+    let advice = "If the control plane is being upgraded, wait for the upgrade to finish. Otherwise, fix the problem \
+        that the check reports.";
     context
         .likely(&CAUSE, rest)
         .with_management_evidence(output)

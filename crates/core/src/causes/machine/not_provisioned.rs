@@ -12,10 +12,11 @@ use crate::platforms::capi::CapiEvidence;
 pub static CAUSE: Cause = Cause {
     name: "machine.not-provisioned",
     title: "The Machine has no running VM",
-    explanation: "A Machine exists and its provider has not brought up a VM: no quota or capacity, a missing image, \
+    explanation: "A Machine exists, but its provider has not started a VM. Common reasons are no quota or capacity, a \
+        missing image, \
         size or subnet, or bootstrap data that is not ready.",
     check: "Read the infrastructure machine's conditions and Events, and the cloud's activity log.",
-    advice: "Mend what the provider's error names, then delete the failed Machine so that it is made again.",
+    advice: "Fix the error that the provider reports, then delete the failed Machine so that it is created again.",
     explained_by: &["cloud.permission-denied", "boot.user-data-invalid"],
     recovered_by: &[recovery::NODE_READY],
     patterns: &[
@@ -86,8 +87,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let Some((id, vm)) = vm::silent(context).filter(|(_, vm)| vm.state == VmState::Failed) else { return finding };
     let own =
         || context.confirmed(&CAUSE, format!("has no running VM: {} could not build or start it", id.cloud.name()));
-    let finding =
-        finding.unwrap_or_else(|| own().advise("here", "Mend what the fault names, and create the VM again."));
+    let finding = finding
+        .unwrap_or_else(|| own().advise("here", "Fix the error that the cloud reports, and create the VM again."));
     Some(
         finding
             .with_evidence(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text))
@@ -95,20 +96,21 @@ fn rule(context: &HostContext) -> Option<Finding> {
     )
 }
 
-/// The first step that is broken: its controller, what is wrong, and whether waiting could still fix it.
+/// The first step that is broken: its controller, what is wrong, and whether the fault is certain.
 fn broken_step(
     capi_machine: &CapiMachine,
     machine: &MachineObject,
-    has_failed: bool,
+    failures: &[String],
 ) -> Option<(ControllerRole, String, bool)> {
     let absent = |object: &Option<Fact<Option<Object>>>, reference: &Option<Reference>| {
         let reference = reference.as_ref().filter(|_| matches!(object, Some(Ok(None))))?;
         Some(format!("its {} {} does not exist", reference.kind, reference.name))
     };
-    let stopped =
-        |role| capi_machine.stopped(role).map(|controller| format!("the controller {} does not run", controller.name));
+    let stopped = |role| {
+        capi_machine.stopped(role).map(|controller| format!("the controller {} is not running", controller.name))
+    };
     let paused = capi_machine.paused().map(|object| format!("{} is paused", object.title()));
-    let failed = has_failed.then(|| "its provider reports a failure".to_owned());
+    let failed = (!failures.is_empty()).then(|| "its provider reports a failure".to_owned());
     if capi_machine.has_vm() {
         return failed.map(|why| (ControllerRole::Provider, why, true));
     }
@@ -124,13 +126,13 @@ fn broken_step(
             let failed = failed.map(|config| format!("its {} reports a failure", config.kind));
             let sure =
                 absent(&capi_machine.bootstrap, &machine.bootstrap).or(failed).or(stopped(ControllerRole::Bootstrap));
-            (ControllerRole::Bootstrap, sure, "its bootstrap data has not been made")
+            (ControllerRole::Bootstrap, sure, "its bootstrap data has not been generated")
         }
         _ => {
             let sure = failed
                 .or(absent(&capi_machine.infrastructure, &machine.infrastructure))
                 .or(stopped(ControllerRole::Provider));
-            (ControllerRole::Provider, sure, "its provider has not brought one up")
+            (ControllerRole::Provider, sure, "its provider has not started one")
         }
     };
     match (sure.or(paused), stopped(ControllerRole::Core)) {
@@ -157,7 +159,7 @@ fn by_cluster_api(context: &HostContext) -> Option<Finding> {
         Some(output) if !output.is_empty() => output,
         _ => machine.object.complaints(|condition| condition.kind == "InfrastructureReady" && condition.is_failure()),
     };
-    let (role, why, is_sure) = broken_step(capi_machine, machine, !failures.is_empty())?;
+    let (role, why, is_sure) = broken_step(capi_machine, machine, &failures)?;
     let rest = format!("has no running VM: {why}");
     // Only a failure message is final. Azure's provider gives the severity Error to errors that it retries too.
     let is_retried = !failures.is_empty() && objects().all(|object| object.failure.is_none());
@@ -177,13 +179,13 @@ fn by_cluster_api(context: &HostContext) -> Option<Finding> {
     let of_cluster = capi_machine.cluster.iter().filter(|_| !is_sure).flat_map(|cluster| {
         cluster.complaints(|condition| condition.kind == "InfrastructureReady" && is_waiting(condition))
     });
-    let state = Some(machine.object.state.as_str()).filter(|state| !state.is_empty()).unwrap_or("without a phase");
+    let state = if machine.object.state.is_empty() { "has no phase" } else { machine.object.state.as_str() };
     let age = format!("the Machine is {} old, and {state}", duration(capi_machine.age()));
     let finding = finding
         .with_management_evidence([age].into_iter().chain(output).chain(of_cluster))
         .with_controller(capi_machine, role);
     let advice = match is_retried {
-        true => "The provider has not given up. If the error lasts, fix what it names.",
+        true => "The provider is still retrying. If the error continues, fix the problem that it reports.",
         false => CAUSE.advice,
     };
     Some(if finding.fix.is_empty() { finding.advise("the management cluster", advice) } else { finding })

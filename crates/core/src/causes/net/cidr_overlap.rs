@@ -48,19 +48,19 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let mut findings = links.each_broken(|broken| {
         let LinkFault::Overlap { device } = &broken.kind else { return None };
         let advice = format!("Move {device} to a range that the network does not use (for Docker: `bip` and `default-address-pools` in daemon.json).");
-        Some(broken.finding(&CAUSE, Confirmed, format!("the range of {device} hides {}", broken.destination())).advise(&context.name, advice))
+        Some(broken.finding(&CAUSE, Confirmed, format!("the range of {device} overlaps with {}", broken.destination())).advise(&context.name, advice))
     });
     findings.extend(cluster_ranges(context));
     findings
 }
 
-/// It bites only when a pod or a Service is given an address that a machine has.
+/// The overlap causes trouble only when a pod or a Service is given an address that a machine has.
 fn cluster_ranges(context: &HostContext) -> Option<Finding> {
-    let (cluster, own) =
-        (context.cluster?, *addresses::sources_toward_api(context).iter().find(|address| !address.is_loopback())?);
+    let cluster = context.cluster?;
+    let own = *addresses::sources_toward_api(context).iter().find(|address| !address.is_loopback())?;
     let ranges = [("pod", cluster.pod_ranges()), ("Service", cluster.service_ranges())];
     let (kind, range) =
         ranges.iter().find_map(|(kind, ranges)| Some((kind, ranges.iter().find(|range| range.contains(&own))?)))?;
     let finding = context.likely(&CAUSE, format!("has an address in the cluster's {kind} range"));
-    Some(finding.with_evidence(&context.name, format!("{own} lies in {range}")).blocks_if(false))
+    Some(finding.with_evidence(&context.name, format!("{own} is in {range}")).blocks_if(false))
 }

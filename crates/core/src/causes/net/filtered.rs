@@ -9,12 +9,12 @@ use crate::links::{BrokenLink, LinkFault, return_proxy};
 
 pub static CAUSE: Cause = Cause {
     name: "net.filtered",
-    title: "Packets are dropped on the way",
+    title: "Packets are dropped on the network path",
     explanation: "A connection gets no answer at all. Most often a security group, a network ACL or a firewall \
         between the two machines drops it.",
-    check: "Dial the port from the failing machine and from a neighbour of the listener (`nc -vz -w5 HOST PORT`), \
-        with `tcpdump -n port PORT` on the listener to see whether anything arrives.",
-    advice: "Allow the port from the dialler's address in each security group, ACL and firewall on the way.",
+    check: "Connect to the port from the failing machine and from a machine near the server (`nc -vz -w5 HOST PORT`). \
+        Run `tcpdump -n port PORT` on the server to see whether any packets arrive.",
+    advice: "Allow the port from the client's address in each security group, ACL and firewall on the network path.",
     explained_by: &[
         "net.host-firewall",
         "net.proxy",
@@ -94,16 +94,16 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::Filtered { by } = &broken.kind else { return None };
     if !broken.blocking_rules.is_empty() {
-        return Some(by_the_cloud(broken));
+        return Some(blocked_by_cloud(broken));
     }
     let Some((machine, stop)) = by else {
         let traffic = match broken.link {
             Link::Overlay if broken.address.is_none() => format!("{} between all nodes, both ways", broken.port),
             _ => format!("{} from {} to {}", broken.port, broken.dialler, broken.destination()),
         };
-        let finding = broken.finding(&CAUSE, Likely, format!("something on the way stops {}", broken.port));
-        let finding =
-            finding.advise("the network", format!("Allow {traffic} in the security group or firewall on the way."));
+        let finding = broken.finding(&CAUSE, Likely, format!("something on the network path blocks {}", broken.port));
+        let finding = finding
+            .advise("the network", format!("Allow {traffic} in the security group or firewall on the network path."));
         return Some(
             return_proxy::advice(context, broken)
                 .into_iter()
@@ -111,21 +111,21 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
         );
     };
     let finding = broken
-        .finding(&CAUSE, Confirmed, format!("the firewall of {machine} stops {}", broken.port))
+        .finding(&CAUSE, Confirmed, format!("the firewall of {machine} blocks {}", broken.port))
         .with_evidence(machine, &stop.quote);
     Some(match &stop.allow {
-        Some(command) => finding.suggest(machine, "Let it through.", command),
-        None => finding.advise(machine, format!("Let {} through that rule.", broken.port)),
+        Some(command) => finding.suggest(machine, "Allow this traffic.", command),
+        None => finding.advise(machine, format!("Change that rule to allow {}.", broken.port)),
     })
 }
 
-fn by_the_cloud(broken: &BrokenLink) -> Finding {
+fn blocked_by_cloud(broken: &BrokenLink) -> Finding {
     let is_sure = broken.is_probed && broken.blocking_rules.iter().any(|(_, blocking_rule)| blocking_rule.is_sure());
     let cloud = broken.blocking_rules.first().map_or("the cloud", |(cloud, _)| cloud.name());
-    let why = format!("the security rules in {cloud} stop {}", broken.port);
+    let why = format!("the security rules in {cloud} block {}", broken.port);
     let finding = broken.finding(&CAUSE, if is_sure { Confirmed } else { Likely }, why);
     broken.blocking_rules.iter().fold(finding, |finding, (_, blocking_rule)| match &blocking_rule.command {
-        Some(command) => finding.suggest("here", "Let just this traffic through.", command),
-        None => finding.advise("the network", format!("Change or add a rule there, so that {} passes.", broken.port)),
+        Some(command) => finding.suggest("here", "Allow only this traffic.", command),
+        None => finding.advise("the network", format!("Change or add a security rule to allow {}.", broken.port)),
     })
 }

@@ -11,7 +11,7 @@ pub static CAUSE: Cause = Cause {
     name: "net.host-firewall",
     title: "The host's own firewall blocks the connection",
     explanation: "A rule of nftables, iptables, firewalld or ufw on one of the two machines drops or rejects the \
-        traffic. firewalld's reject shows as \"no route to host\".",
+        traffic. A reject by firewalld appears as \"no route to host\".",
     check: "On both machines, read `nft list ruleset`, `iptables-save`, `firewall-cmd --list-all` or `ufw status \
         verbose` for that port.",
     advice: "Open the port in the host's firewall, and let it forward the pod and service ranges. Leave the firewall \
@@ -57,7 +57,7 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::HostFirewall { stop, allow, proven } = &broken.kind else { return None };
-    let why = format!("its own firewall {} it", if stop.rejects { "rejects" } else { "drops" });
+    let why = format!("its own firewall {} the traffic", if stop.rejects { "rejects" } else { "drops" });
     let mut finding =
         broken.finding(&CAUSE, if *proven { Confirmed } else { Likely }, why).with_evidence(&context.name, &stop.quote);
     // A manager that was switched on is one fault, however many of its rules are in the way.
@@ -66,19 +66,23 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
         Manager::Firewalld { .. } => "firewalld".to_owned(),
         _ => stop.quote.clone(),
     };
-    let lasting = match stop.manager {
+    let saved_rules = match stop.manager {
         Manager::Nftables => Some("/etc/nftables.conf"),
         Manager::Iptables => Some("the saved iptables rules"),
         _ => None,
     };
     if allow.is_empty() {
         return Some(
-            finding.advise(&context.name, format!("Let {} through, in whatever wrote that rule.", broken.port)),
+            finding.advise(&context.name, format!("Allow {} in the tool that created that rule.", broken.port)),
         );
     }
-    let finding =
-        finding.fix_with_command(&context.name, Grade::Consent, "Let just this traffic through", allow.join(" && "));
-    Some(lasting.into_iter().fold(finding, |finding, file| {
-        finding.advise(&context.name, format!("Add the same to {file}, or it ends with the next boot."))
+    let finding = finding.fix_with_command(
+        &context.name,
+        Grade::Consent,
+        "Allow only this traffic in the firewall",
+        allow.join(" && "),
+    );
+    Some(saved_rules.into_iter().fold(finding, |finding, file| {
+        finding.advise(&context.name, format!("Add the same rule to {file}, or it will be lost at the next reboot."))
     }))
 }

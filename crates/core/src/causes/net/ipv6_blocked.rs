@@ -13,7 +13,7 @@ const APT_SETTING: &str = "Acquire::ForceIPv4 \"true\";";
 
 pub static CAUSE: Cause = Cause {
     name: "net.ipv6-blocked",
-    title: "IPv6 is preferred and does not work",
+    title: "IPv6 is preferred but does not work",
     explanation: "The name has an IPv6 address and the host tries that one, but IPv6 is unrouted, filtered or \
         refused there.",
     check: "Compare `curl -6` with `curl -4` on the same URL.",
@@ -69,7 +69,7 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let finding = broken.finding(
         &CAUSE,
         Confirmed,
-        format!("{} fails over IPv6, which it prefers, and works over IPv4", broken.listener),
+        format!("{} fails over IPv6, which the host prefers, but works over IPv4", broken.listener),
     );
     Some(match broken.program {
         "apt" => {
@@ -81,7 +81,7 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
         }
         _ => finding.advise(
             &context.name,
-            format!("Mend the IPv6 path to {0}, or give {0} only its IPv4 address in /etc/hosts.", broken.listener),
+            format!("Fix the IPv6 path to {0}, or give {0} only its IPv4 address in /etc/hosts.", broken.listener),
         ),
     })
 }

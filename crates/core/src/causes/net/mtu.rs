@@ -11,10 +11,10 @@ use crate::links::{BrokenLink, LinkFault};
 pub static CAUSE: Cause = Cause {
     name: "net.mtu",
     title: "Large packets are lost",
-    explanation: "Connections open and then hang, because some link on the way carries smaller packets than the \
-        interface's MTU and the ICMP that would say so is dropped. Tunnels and VPNs are the usual reason.",
+    explanation: "Connections open and then hang, because a link on the network path has a smaller MTU than the \
+        interface, and the ICMP messages that report this are dropped. Tunnels and VPNs are the usual reason.",
     check: "`ping -M do -s 1472 HOST`, then smaller sizes until one passes; compare with `ip link`.",
-    advice: "Lower the MTU of the interface and of the CNI to what the path carries, or allow ICMP \"fragmentation \
+    advice: "Lower the MTU of the interface and of the CNI to the path MTU, or allow ICMP \"fragmentation \
         needed\".",
     patterns: &[
         Pattern::new(
@@ -57,8 +57,8 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
         .zip(broken.address)
         .and_then(|(network, address)| network.interface(&network.route_to(address)?.device));
     let advice = match broken.link {
-        Link::Overlay => "Lower the pod network's MTU to the path's, less the tunnel's header (50 bytes for VXLAN).",
-        _ => "Give the interface the path's real MTU, or let ICMP \"fragmentation needed\" through on the way.",
+        Link::Overlay => "Lower the pod network's MTU to the path MTU minus the tunnel header (50 bytes for VXLAN).",
+        _ => "Set the interface's MTU to the path MTU, or allow ICMP \"fragmentation needed\" on the network path.",
     };
     let check =
         broken.address.map(|address| format!("Find the largest size that passes: ping -M do -s SIZE {address}"));

@@ -12,9 +12,9 @@ pub static CAUSE: Cause = Cause {
     title: "There is no route to that address",
     explanation: "The machine has no route for the address, or nothing on the local network answers for it. The \
         address may be private to another network, or a gateway may be missing.",
-    check: "`ip route get ADDRESS` and `ip neigh` on the dialler.",
+    check: "Run `ip route get ADDRESS` and `ip neigh` on the machine that opens the connection.",
     advice: "Add the missing route, gateway or peering, or use an address that this machine can reach, through a \
-        jump host if need be.",
+        jump host if necessary.",
     explained_by: &["net.ipv6-blocked", "net.cidr-overlap", "net.host-firewall"],
     patterns: &[
         Pattern::new(76, r"network is unreachable|ENETUNREACH").unless(concat!(
@@ -61,20 +61,28 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let to = broken.destination();
     Some(match certain {
         true if broken.link == Link::Overlay => {
-            broken.finding(&CAUSE, Likely, "it has no way into the pod network").advise(
+            broken.finding(&CAUSE, Likely, "it has no route to the pod network").advise(
                 "the cluster",
-                "Delete the pod network's own pod on this node, so that it sets its devices and routes up again.",
+                "Delete the CNI plugin's pod on this node, so that it creates its devices and routes again.",
             )
         }
         true => broken.finding(&CAUSE, Confirmed, format!("it has no route to {to}")).advise(
             &broken.dialler,
             format!(
                 "Restore the route to {to}{}.",
-                if broken.link == Link::Ssh { ", or go through a machine that has one, with -J" } else { "" }
+                if broken.link == Link::Ssh {
+                    ", or use -J to connect through a jump host that has a route"
+                } else {
+                    ""
+                }
             ),
         ),
         false => broken
-            .finding(&CAUSE, Likely, format!("no machine answers for {to}, or a router on the way has no route to it"))
+            .finding(
+                &CAUSE,
+                Likely,
+                format!("no machine answers for {to}, or a router on the network path has no route to it"),
+            )
             .advise(
                 "the network",
                 format!(

@@ -14,9 +14,10 @@ use crate::steps::ini::Ini;
 
 pub static CAUSE: Cause = Cause {
     name: "net.proxy",
-    title: "An HTTP proxy is in the way",
-    explanation: "The request went to a proxy that is down, refuses it or cannot reach the cluster; or a proxy is \
-        needed and this program has none. The shell, the kubelet, the runtime and the package manager each have \
+    title: "An HTTP proxy blocks the request, or a required proxy is not set",
+    explanation: "The request went to a proxy that is down, rejects the request or cannot reach the cluster. Or a \
+        proxy is required, and this program has none configured. The shell, the kubelet, the runtime and the package \
+        manager each have \
         their own settings.",
     check: "Compare `env | grep -i proxy` with `systemctl show -p Environment kubelet containerd`, and try the URL \
         with `curl --noproxy '*'`.",
@@ -92,13 +93,14 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
-    let (program, on) = (broken.program, &context.name);
+    let program = broken.program;
+    let on = &context.name;
     Some(match &broken.kind {
         LinkFault::ProxyInTheWay { proxy } => {
             let finding = broken.finding(
                 &CAUSE,
                 Confirmed,
-                format!("{program} sends it to the proxy {proxy}, and it works without"),
+                format!("{program} sends the request to the proxy {proxy}, but only a direct connection works"),
             );
             let name = broken.wanted.clone();
             match context.host.and_then(|host| exempt(host, program, &name)) {
@@ -107,7 +109,7 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
             }
         }
         LinkFault::ProxyBroken { proxy } => broken
-            .finding(&CAUSE, Likely, format!("the proxy {proxy}, which {program} uses, does not carry it"))
+            .finding(&CAUSE, Likely, format!("the proxy {proxy}, which {program} uses, does not forward the request"))
             .advise(
                 on,
                 format!(
@@ -115,20 +117,29 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
                     broken.wanted
                 ),
             ),
-        LinkFault::ProxyNeeded { proxy } => {
-            broken.finding(&CAUSE, Confirmed, format!("it needs the proxy {proxy}, and {program} has none")).advise(
+        LinkFault::ProxyNeeded { proxy } => broken
+            .finding(
+                &CAUSE,
+                Confirmed,
+                format!("the connection needs the proxy {proxy}, but {program} has no proxy configured"),
+            )
+            .advise(
                 on,
                 format!(
                     "Set {program} to use {proxy}, and exempt the API server and the node, pod and Service ranges."
                 ),
-            )
-        }
+            ),
         LinkFault::UpgradeLost { certain } => broken
-            .finding(&CAUSE, if *certain { Confirmed } else { Likely }, "something on the way does not pass WebSockets")
+            .finding(
+                &CAUSE,
+                if *certain { Confirmed } else { Likely },
+                "something on the network path does not pass WebSockets",
+            )
             .advise(
                 "the network",
                 format!(
-                    "Let each proxy, load balancer and ingress before {} pass the Upgrade and Connection headers.",
+                    "Configure each proxy, load balancer and ingress in front of {} to pass the Upgrade and \
+                    Connection headers.",
                     broken.wanted
                 ),
             ),
@@ -136,9 +147,11 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     })
 }
 
-/// A file of its own, read last, outranks wherever the service gets NO_PROXY from now.
+/// A separate file that is read last overrides the service's current NO_PROXY, wherever that is set.
 fn exempt(host: &Host, service: &str, name: &str) -> Option<Step> {
-    host.systemd().service(service).filter(|_| !name.contains(['"', '\\', '\n']))?;
+    if host.systemd().service(service).is_none() || name.contains(['"', '\\', '\n']) {
+        return None;
+    }
     let old = host.proxies().env(service).no_proxy;
     let list = if old.is_empty() { name.to_owned() } else { format!("{old},{name}") };
     let file = format!("/etc/default/{service}-no-proxy");

@@ -12,7 +12,8 @@ pub static CAUSE: Cause = Cause {
     title: "Nothing listens on that port",
     explanation: "The machine answered, and refused the connection. The service is stopped, still starting, or bound \
         to another address or port. A firewall that rejects with a reset looks the same.",
-    check: "On the machine that was dialled, `ss -ltnp` shows whether anything listens on that address and port.",
+    check: "On the machine that refused the connection, `ss -ltnp` shows whether anything listens on that address and \
+        port.",
     advice: "Start the service, or correct the address and port that the client uses. Behind a load balancer, check \
         that a back end is healthy.",
     explained_by: &["etcd.down", "etcd.no-quorum", "tunnel.down", "dns.wrong-answer", "net.proxy", "kubelet.stopped"],
@@ -34,17 +35,19 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     if let LinkFault::LocalProxyDown = broken.kind {
-        let why = format!("its own proxy for the API server does not listen on {}", broken.port);
-        let advice = "Get that proxy running. Kubespray's is the static pod nginx-proxy or haproxy; that of k3s and RKE2 is part of their agent.";
+        let why = format!("its local proxy for the API server is not listening on {}", broken.port);
+        let advice = "Start the local proxy. With Kubespray, it is the static pod nginx-proxy or haproxy. With k3s \
+            and RKE2, it is part of the agent.";
         return Some(broken.finding(&CAUSE, Confirmed, why).advise(&context.name, advice));
     }
     let LinkFault::Refused = broken.kind else { return None };
     let advice = match broken.link {
         Link::Ssh => {
-            "Start sshd from the machine's console, or name its port with --ssh-port. If it is still booting, use --wait-for-ssh."
+            "Start sshd from the machine's console, or set its port with --ssh-port. If the machine is still booting, \
+            use --wait-for-ssh."
         }
         Link::Kubelet => {
-            "Let the kubelet listen on the Node's address: look at `address` in its config, and at --address."
+            "Make the kubelet listen on the Node's address. Check `address` in its config, and the --address flag."
         }
         _ => "Start the service there, or correct the address and port.",
     };

@@ -9,10 +9,10 @@ use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "net.wrong-service",
-    title: "Something else answers on that port",
-    explanation: "The port is open and speaks another protocol or belongs to another program: plain HTTP instead of \
+    title: "A different service answers on that port",
+    explanation: "The port is open, but uses another protocol or belongs to another program: plain HTTP instead of \
         TLS, an ingress instead of the API server, or the API server instead of RKE2's supervisor.",
-    check: "`curl -kv https://HOST:PORT/version` shows who answers, and `ss -ltnp` on that machine shows the \
+    check: "`curl -kv https://HOST:PORT/version` shows which service answers, and `ss -ltnp` on that machine shows the \
         program.",
     advice: "Correct the scheme, address or port, or the load balancer's back end.",
     patterns: &[
@@ -71,7 +71,7 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let LinkFault::WrongService { certain } = broken.kind else { return None };
-    let why = format!("something else answers on {} at {}", broken.port, broken.destination());
-    let advice = "Correct the address or port. If a load balancer or a forward stands there, check where it leads.";
+    let why = format!("a different service answers on {} at {}", broken.port, broken.destination());
+    let advice = "Correct the address or port. If a load balancer or a port forward listens there, check its target.";
     Some(broken.finding(&CAUSE, if certain { Confirmed } else { Likely }, why).advise(&broken.listener, advice))
 }

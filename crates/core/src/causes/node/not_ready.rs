@@ -6,11 +6,12 @@ use crate::context::{HostContext, kubelet_health, restart};
 
 pub static CAUSE: Cause = Cause {
     name: "node.not-ready",
-    title: "The Node is not working, for no cause that joinctl found",
-    explanation: "The Node is not Ready, or has stopped renewing its Lease, and nothing that was looked at accounts \
-        for it. This is a symptom, reported only in the absence of a cause.",
+    title: "The Node is not working, and joinctl found no cause",
+    explanation: "The Node is not Ready, or has stopped renewing its Lease, and none of joinctl's checks explains \
+        why. This is a symptom, reported only when no cause was found.",
     check: "On the host, read `journalctl -u kubelet -u containerd`.",
-    advice: "See what the report lists as unchecked, and run `joinctl why` again with that access.",
+    advice: "See what the report lists as unchecked, and run `joinctl why` again with the access that those checks \
+        need.",
     rule: Rule::One(rule),
     ..Cause::BLANK
 };
@@ -27,12 +28,12 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let lease = node
         .lease_renewed
         .filter(|_| context.lease_is_stale(node))
-        .map(|renewed| format!("it last renewed its Lease {}", ago(context.now(), renewed)));
+        .map(|renewed| format!("the Node last renewed its Lease {}", ago(context.now(), renewed)));
     let answers = kubelet_health::answers(context, &node.name).then_some("its kubelet answers the API server");
     let finding = Finding::new(
         &CAUSE,
         Confidence::Possible,
-        format!("the Node {} is not working: joinctl could not tell why", node.name),
+        format!("{} is not working as a Node: joinctl could not find the cause", context.name),
     );
     Some(
         finding

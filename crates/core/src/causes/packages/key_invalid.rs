@@ -12,9 +12,11 @@ pub static CAUSE: Cause = Cause {
     name: "packages.key-invalid",
     title: "The repository's signing key is not valid",
     explanation: "The key on the machine is missing, expired or no longer the one that signs the repository.",
-    check: "`gpg --show-keys /etc/apt/keyrings/*.gpg`, or `rpm -qi gpg-pubkey`, shows each key's end date.",
-    advice: "Download the repository's current key, readable by all. An old minor at pkgs.k8s.io may serve an expired \
-        copy: take the key from the newest minor, where it has the same fingerprint. rpm never updates a key, so remove \
+    check: "`gpg --show-keys /etc/apt/keyrings/*.gpg`, or `rpm -qi gpg-pubkey`, shows each key's expiry date.",
+    advice: "Download the repository's current key, and make it readable by all users. An old minor version at \
+        pkgs.k8s.io may serve an expired \
+        copy: take the key from the newest minor version, where it has the same fingerprint. rpm never updates a key, \
+        so remove \
         the old one first with `rpm -e gpg-pubkey-ID`. Do not turn signature checks off.",
     explained_by: &["packages.signature-rejected"],
     recovered_by: &[recovery::INSTALLED],
@@ -57,19 +59,19 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
-    unrenewed(context, explain).or_else(|| refused_by_apt(context, explain))
+    expired_upstream(context, explain).or_else(|| refused_by_apt(context, explain))
 }
 
 fn is_about_key(output: &str, explain: ExplainLog) -> bool {
     explain(output).blockers().any(|finding| finding.is(&CAUSE))
 }
 
-/// The step has fetched the key already, so that is no advice.
-fn unrenewed(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
+/// The step has fetched the key already, so fetching it again would not help.
+fn expired_upstream(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
     let output = context.facts.intent.failed_step.as_deref()?;
     let line = output.lines().find(|line| line.contains("no newer minor there has a renewed copy"))?;
-    let advice = "Have the mirror serve a current minor's key too. Or take that key from pkgs.k8s.io, and put it in the \
-        source's keyring, or import it with rpm: joinctl keeps a valid key.";
+    let advice = "Make the mirror also serve the key of a current minor version. Or download that key from \
+        pkgs.k8s.io, and put it in the source's keyring or import it with rpm. joinctl does not replace a valid key.";
     let finding = context.confirmed(&CAUSE, "cannot install Kubernetes: the repository's signing key has expired");
     is_about_key(output, explain)
         .then(|| finding.on_link(Link::Packages).with_evidence(&context.name, line).advise(&context.name, advice))
@@ -94,7 +96,7 @@ fn refused_by_apt(context: &HostContext, explain: ExplainLog) -> Option<Finding>
         .as_deref()
         .filter(|_| source.url.starts_with("https://"))
         .and_then(|keyring| packages::refresh_key(&key_url, keyring));
-    let title = format!("Fetch the key again from {key_url}, or from a newer minor if it has expired there");
+    let title = format!("Fetch the key again from {key_url}, or from a newer minor version if it has expired there");
     let step = commands.map(|commands| Step::script(StepKind::Key, title, commands));
     // `add` fetches the key again itself.
     Some(finding.with_optional_evidence(&context.name, message).blocks_if(context.stage == Stage::Attempted).fix_with(

@@ -10,7 +10,7 @@ pub static CAUSE: Cause = Cause {
     name: "packages.locked",
     title: "Another process holds the package lock",
     explanation: "The package manager is busy, most often with the automatic updates or cloud-init of a machine that \
-        has just booted; or an earlier run was interrupted.",
+        has just booted. Or an earlier run was interrupted.",
     check: "`fuser -v /var/lib/dpkg/lock-frontend /var/lib/apt/lists/lock`, or `pgrep -a 'dnf|yum'`.",
     advice: "Wait for the other run to finish, then try again. Do not delete the lock file.",
     command: Some("cloud-init status --wait"),
@@ -55,13 +55,13 @@ fn rule(context: &HostContext) -> Option<Finding> {
             .iter()
             .any(|words| host.section(Section::BootLog).is_some_and(|log| log.contains(words)));
     let finding = context
-        .confirmed(&CAUSE, format!("cannot install packages: {} holds the lock", lock.program))
+        .confirmed(&CAUSE, format!("cannot install packages: {} holds the package lock", lock.program))
         .blocks_if(was_refused);
     let finding =
         finding.with_evidence(&context.name, format!("{} (process {}) holds {}", lock.program, lock.pid, lock.file));
     Some(finding.suggest(
         "here",
-        "Let it finish, and never delete the lock. `add` waits for it.",
+        "Wait for that process to finish, and do not delete the lock file. `joinctl add` waits for the lock.",
         context.add_command(),
     ))
 }

@@ -10,7 +10,7 @@ use crate::links::{LinkFault, Links, checks};
 
 pub static CAUSE: Cause = Cause {
     name: "packages.repo-gone",
-    title: "The repository or the package is gone",
+    title: "The repository or the package no longer exists",
     explanation: "The repository no longer exists at that address, or does not carry that version. apt.kubernetes.io \
         and packages.cloud.google.com were shut down; pkgs.k8s.io has one repository for each minor version.",
     check: "`apt-cache policy kubelet` or `dnf repolist -v`, and fetch the repository's URL with curl.",
@@ -65,10 +65,12 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
-    let advice = "Each minor has its own repository, at https://pkgs.k8s.io/core:/stable:/v1.NN/. Use the cluster's.";
+    let advice = "Each minor version has its own repository, at https://pkgs.k8s.io/core:/stable:/v1.NN/. Use the one \
+        for the cluster's version.";
     let mut findings = links.each_broken(|broken| {
-        matches!(broken.kind, LinkFault::Gone)
-            .then(|| broken.finding(&CAUSE, Confirmed, "there is none at that address").advise(&context.name, advice))
+        matches!(broken.kind, LinkFault::Gone).then(|| {
+            broken.finding(&CAUSE, Confirmed, "there is no repository at that address").advise(&context.name, advice)
+        })
     });
     let host = context.host.filter(|host| checks::lacks_kubernetes(context, host) && !context.is_adding());
     findings.extend(host.iter().flat_map(|host| host.packages().sources()).filter(repos::Source::is_retired).map(

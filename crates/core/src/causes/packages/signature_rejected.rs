@@ -7,11 +7,13 @@ pub static CAUSE: Cause = Cause {
     name: "packages.signature-rejected",
     title: "apt no longer accepts the kind of signature that the repository has",
     explanation: "From February 2026, Debian 13's apt refuses signatures in OpenPGP's version 3 format, which \
-        pkgs.k8s.io used to make. A minor that has had no release since it changed keeps its old signature. The key is \
+        pkgs.k8s.io used in the past. A minor version that has had no release since the format changed keeps its old \
+        signature. The key is \
         not at fault, and fetching it again does not help.",
-    check: "`apt-get update` says \"Signature Packet v3 is not considered secure\".",
-    advice: "Use a minor that still gets releases, or a mirror that signs the repository itself (--package-repo), or a \
-        system whose apt takes that format: Debian 12 or Ubuntu. Do not turn signature checks off.",
+    check: "`apt-get update` prints \"Signature Packet v3 is not considered secure\".",
+    advice: "Use a minor version that still gets releases, or a mirror that signs the repository itself \
+        (--package-repo), or a \
+        system whose apt accepts that format: Debian 12 or Ubuntu. Do not turn signature checks off.",
     recovered_by: &[recovery::INSTALLED],
     // For a year before, apt went on, and said the same in a note.
     patterns: &[Pattern::sure(r"Signature Packet v3 is not considered secure")

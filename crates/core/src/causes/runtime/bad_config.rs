@@ -11,10 +11,11 @@ pub static CAUSE: Cause = Cause {
     name: "runtime.bad-config",
     title: "The runtime rejects its configuration",
     explanation: "containerd, CRI-O or Docker cannot parse its configuration, or the file has a setting that this \
-        version no longer takes. containerd may go on running without its CRI plugin.",
+        version no longer accepts. containerd may keep running without its CRI plugin.",
     check: "`containerd config dump` or `dockerd --validate`, and the first lines of the runtime's journal.",
-    advice: "Correct the setting that the error names, and restart the runtime. Keep the rest of the file: with another \
-        `root`, containerd loses sight of the containers that still run.",
+    advice: "Correct the setting that the error names, and restart the runtime. Keep the rest of the file: with \
+        another \
+        `root`, containerd loses track of the containers that are still running.",
     recovered_by: &[recovery::RUNTIME_UP],
     patterns: &[
         Pattern::new(
@@ -80,7 +81,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let rest = if is_up {
         "has a containerd config that will not load at the next restart"
     } else {
-        "has no container runtime: containerd refuses its config"
+        "has no container runtime: containerd rejects its config"
     };
     let config = host.file(CONFIG).unwrap_or_default();
     let line = containerd::faulty_line(config, &output);

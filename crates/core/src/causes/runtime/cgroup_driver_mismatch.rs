@@ -63,8 +63,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
     }
     // Under cgroup v1, a systemd kubelet and a cgroupfs runtime get along until the machine is short of memory.
     let blocks = runtime_uses_systemd || host.kernel().has_cgroup_v2();
-    let finding =
-        context.confirmed(&CAUSE, "has two cgroup drivers: the kubelet and containerd disagree").blocks_if(blocks);
+    let finding = context
+        .confirmed(&CAUSE, "has a cgroup driver mismatch: the kubelet and containerd use different drivers")
+        .blocks_if(blocks);
     let finding = finding.with_evidence(
         &context.name,
         format!("the kubelet has cgroupDriver: {driver}, and containerd has SystemdCgroup = {runtime_uses_systemd}"),

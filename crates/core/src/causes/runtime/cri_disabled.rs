@@ -9,7 +9,7 @@ use crate::steps::runtime;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.cri-disabled",
-    title: "containerd's CRI plugin is off",
+    title: "containerd's CRI plugin is disabled",
     explanation: "containerd runs, but without the service that the kubelet talks to. Docker's containerd.io package \
         ships a configuration that disables it.",
     check: "`grep disabled_plugins /etc/containerd/config.toml; ctr plugins ls | grep cri`",
@@ -42,8 +42,11 @@ fn rule(context: &HostContext) -> Option<Finding> {
         matches!(container_runtime::containerd_settings(context), Some(Ok(settings)) if settings.cri_disabled);
     let seen = match host.containerd().cri_state() {
         Some("ok") => return None,
-        _ if is_listed => format!("{} lists it in disabled_plugins", containerd::CONFIG),
-        Some("absent") => "containerd runs without it, and has not been restarted since its config changed".to_owned(),
+        _ if is_listed => format!("{} lists the CRI plugin in disabled_plugins", containerd::CONFIG),
+        Some("absent") => {
+            "containerd is running without the CRI plugin, and has not been restarted since its config changed"
+                .to_owned()
+        }
         Some(_) => context
             .log_line("containerd", &["failed to load plugin"])
             .unwrap_or_else(|| "the plugin failed to load".to_owned()),
@@ -52,7 +55,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let wanted = node_setup::of(context).map(|setup| runtime::wanted(&setup)).unwrap_or_default();
     let step = runtime::reconfigure(host, &wanted).ok().flatten().map(Step::then_restart_kubelet);
     let finding = context
-        .confirmed(&CAUSE, "has no runtime for the kubelet: containerd's CRI plugin is off")
+        .confirmed(&CAUSE, "has no runtime for the kubelet: containerd's CRI plugin is disabled")
         .with_evidence(&context.name, seen);
     let roots: &[Root] = if is_listed {
         &[]

@@ -12,10 +12,10 @@ pub static CAUSE: Cause = Cause {
     name: "runtime.down",
     title: "The container runtime is not running",
     explanation: "Nothing answers on the runtime's socket. containerd, CRI-O or Docker is stopped, has crashed or is \
-        not installed; or the kubelet is set to another socket.",
+        not installed. Or the kubelet is configured with a different socket.",
     check: "`systemctl status containerd crio docker`, and `crictl info`.",
-    advice: "Start the runtime, and read its journal if it does not stay up. Check that the kubelet names its \
-        socket.",
+    advice: "Start the runtime, and read its journal if it does not stay up. Check that the kubelet is configured \
+        with the runtime's socket.",
     command: Some("systemctl enable --now containerd"),
     explained_by: &[
         "runtime.bad-config",
@@ -78,7 +78,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .filter(|_| context.pending_first_boot().is_none())?;
     let name = container_runtime::in_use(context)?.service();
     let finding = context
-        .confirmed(&CAUSE, format!("has no container runtime: {name} does not run"))
+        .confirmed(&CAUSE, format!("has no container runtime: {name} is not running"))
         .fixed_by_add(name == "containerd");
     let finding = finding.symptom_of(&[
         Root::Cause(&causes::runtime::bad_config::CAUSE),
@@ -89,10 +89,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
         return (!host.has_tool(name)).then(|| {
             let finding = finding.with_evidence(&context.name, format!("{name} is not installed"));
             match container_runtime::is_containerd(context) {
-                true => finding.suggest("here", "Install it.", context.add_command()),
-                false => {
-                    finding.advise(&context.name, "Install CRI-O, or point the kubelet at the runtime that it has.")
-                }
+                true => finding.suggest("here", "Install containerd.", context.add_command()),
+                false => finding
+                    .advise(&context.name, "Install CRI-O, or point the kubelet at the runtime that is installed."),
             }
         });
     };
@@ -104,7 +103,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
         && host.presence("/run/containerd/containerd.sock").is_present()
     {
         let finding = context
-            .likely(&CAUSE, "has no container runtime: containerd runs, and does not answer")
+            .likely(&CAUSE, "has no container runtime: containerd is running but does not respond")
             .with_evidence(&context.name, format!("ctr plugins ls failed. {output}"));
         return Some(finding.fixed_by_add(true).fix_with_command(
             &context.name,
@@ -115,8 +114,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
     }
     let exit_message =
         unit.is_crashing().then(|| host.systemd().last_run_log(name).lines().last().map(str::to_owned)).flatten();
-    let step = Step::script(StepKind::Start, format!("Start {name}, now and at boot"), call("start_service", [name]))
-        .then_restart_kubelet();
+    let step =
+        Step::script(StepKind::Start, format!("Start {name} and enable it at boot"), call("start_service", [name]))
+            .then_restart_kubelet();
     let grade = grade_of_start(context, host, unit);
     let finding =
         finding.with_evidence(&context.name, unit.describe()).with_optional_evidence(&context.name, exit_message);

@@ -11,7 +11,8 @@ use crate::steps::runtime;
 pub static CAUSE: Cause = Cause {
     name: "runtime.image-pull",
     title: "An image cannot be pulled",
-    explanation: "The registry does not have that name, tag or architecture, wants credentials, or limits the rate. \
+    explanation: "The registry does not have that name, tag or architecture, requires credentials, or applies a rate \
+        limit. \
         Without the sandbox image no pod starts at all.",
     check: "`crictl pull IMAGE` on the node.",
     advice: "Correct the image's name or the registry's credentials, or set up a mirror that the node can reach.",
@@ -72,7 +73,7 @@ pub static CAUSE: Cause = Cause {
     ..Cause::BLANK
 };
 
-const WAYS_THERE: &[Root] = &[
+const ROOTS: &[Root] = &[
     Root::Link(Link::Registry),
     Root::Family(CauseFamily::Dns),
     Root::Cause(&causes::host::disk_full::CAUSE),
@@ -106,10 +107,10 @@ fn rule(context: &HostContext) -> Vec<Finding> {
         let finding = context.likely(&CAUSE, format!("cannot pull {}", waiting.image)).blocks_if(is_needed);
         findings.push(finding.with_evidence("cluster", format!("pod {}: {}", pod.full_name(), waiting.message)));
     }
-    let has_new_way = context.request().spec.egress != Egress::default();
+    let has_egress_override = context.request().spec.egress != Egress::default();
     findings
         .into_iter()
-        .map(|finding| finding.on_link(Link::Registry).symptom_of(WAYS_THERE).fixed_by_add(has_new_way))
+        .map(|finding| finding.on_link(Link::Registry).symptom_of(ROOTS).fixed_by_add(has_egress_override))
         .collect()
 }
 

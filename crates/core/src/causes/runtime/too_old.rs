@@ -9,8 +9,8 @@ use crate::steps::packages;
 pub static CAUSE: Cause = Cause {
     name: "runtime.too-old",
     title: "The runtime is too old for this kubelet",
-    explanation: "The kubelet needs CRI v1 from 1.26, which means containerd 1.6 or later, and containerd 2.0 from \
-        1.38. Docker alone has not been enough since 1.24.",
+    explanation: "From Kubernetes 1.26, the kubelet needs CRI v1, which means containerd 1.6 or later. From 1.38, it \
+        needs containerd 2.0. Docker alone has not been enough since 1.24.",
     check: "`containerd --version; crictl version`",
     advice: "Install a runtime version that this Kubernetes release supports.",
     recovered_by: &[recovery::RUNTIME_UP],
@@ -64,15 +64,15 @@ fn rule(context: &HostContext) -> Option<Finding> {
     // The kubelet speaks only CRI v1 from 1.26, and containerd has that from 1.6.
     let lacks_cri = kubelet.minor >= 26 && installed < Version::new(1, 6, 0);
     // The end of containerd 1 has been put off twice, so a kubelet that runs on it outranks the date.
-    let is_cut_off = packages::oldest_containerd(kubelet).major > installed.major && host.listener(10250).is_none();
-    if !lacks_cri && !is_cut_off {
+    let is_unsupported = packages::oldest_containerd(kubelet).major > installed.major && host.listener(10250).is_none();
+    if !lacks_cri && !is_unsupported {
         return None;
     }
     let is_replaced = node_setup::package_needs(context)
         .is_some_and(|needs| needs.containerd != packages::ContainerdSource::Installed);
     let finding = context
         .confirmed(&CAUSE, format!("has containerd {installed}, too old for Kubernetes {kubelet}"))
-        .with_evidence(&context.name, format!("containerd --version says {installed}"));
+        .with_evidence(&context.name, format!("containerd --version reports {installed}"));
     let finding = finding
         .advise(&context.name, format!("Upgrade containerd to {} or later.", packages::oldest_containerd(kubelet)));
     (!is_replaced || context.stage != Stage::Fresh).then(|| finding.fixed_by_add(is_replaced))

@@ -14,8 +14,10 @@ pub static CAUSE: Cause = Cause {
     title: "kube-proxy does not route Services on the node",
     explanation: "kube-proxy turns a Service's address into the address of a pod. Without it, the Node is Ready and \
         its pods reach neither DNS nor the API server.",
-    check: "Run `kubectl -n kube-system get pods -l k8s-app=kube-proxy -o wide`, and read the log of this node's.",
-    advice: "Mend what its log names. If it has no pod here, check its DaemonSet's nodeSelector and tolerations.",
+    check: "Run `kubectl -n kube-system get pods -l k8s-app=kube-proxy -o wide`, and read the log of the pod on this \
+        node.",
+    advice: "Fix the error in kube-proxy's log. If it has no pod on this node, check its DaemonSet's nodeSelector and \
+        tolerations.",
     rule: Rule::OneWithLinks(rule),
     ..Cause::BLANK
 };
@@ -38,7 +40,7 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
     let untranslated = links.broken.iter().find(|broken| matches!(broken.kind, LinkFault::Untranslated));
     let finding = match (pod, untranslated) {
         (Some(pod), _) if pod.restarts > 0 && !pod.ready && context.age(node.created) > 15 => context
-            .likely(&CAUSE, "does not route Services: kube-proxy does not run")
+            .likely(&CAUSE, "does not route Services: kube-proxy is not running")
             .on_link(Link::Service)
             .with_evidence("cluster", format!("{} is not ready, after {} restarts", pod.full_name(), pod.restarts)),
         (Some(pod), Some(broken)) => {
@@ -46,7 +48,7 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
                 Action::DeletePod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() };
             let step = Step::new(StepKind::RestartProxy, "Restart kube-proxy, which writes its rules again", restart);
             let by_hand = format!("kubectl -n {} delete pod {}", shell::quote(&pod.namespace), shell::quote(&pod.name));
-            broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for it").fix_with(
+            broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for the Service").fix_with(
                 "the cluster",
                 Grade::Consent,
                 Some(step),

@@ -10,7 +10,7 @@ use crate::context::{HostContext, login};
 pub static CAUSE: Cause = Cause {
     name: "ssh.forwarding-denied",
     title: "The jump host forbids forwarding",
-    explanation: "sshd on the way does not allow the TCP or socket forwarding that was asked for.",
+    explanation: "The SSH server on a jump host does not allow the TCP or socket forwarding that the client requested.",
     check: "On that host, `sshd -T | grep -iE 'forwarding|permitopen'`, and look for `restrict` or \
         `no-port-forwarding` in authorized_keys.",
     advice: "Set `AllowTcpForwarding yes` for this user, and list the destination in `PermitOpen`.",
@@ -45,7 +45,8 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let failed = login::failed_hop(context)
         .filter(|failed| *failed.failure == SshFailure::Dial(DialFailure::ForwardingDenied))?;
-    let (jump, to) = (failed.dialler, format!("{}:{}", failed.hop.hostname, failed.hop.port));
+    let jump = failed.dialler;
+    let to = format!("{}:{}", failed.hop.hostname, failed.hop.port);
     let finding = failed.finding(&CAUSE, Confirmed, format!("{jump} forbids forwarding"));
     let finding =
         finding.with_evidence(jump, format!("sshd would not forward to {to}, and no relay could run in a shell there"));

@@ -9,9 +9,9 @@ use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.host-key-changed",
-    title: "The host's key is not the one on record",
-    explanation: "known_hosts holds another key for this name or address. The machine was rebuilt or the address \
-        reused; or someone is in the middle.",
+    title: "The host key does not match the one in known_hosts",
+    explanation: "known_hosts has a different key for this name or address. The machine was rebuilt or its address \
+        was reused, or someone is intercepting the connection.",
     check: "On the machine's console, `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub`; compare it with the key \
         offered.",
     advice: "If the console shows the offered key, remove the old entry and connect again.",
@@ -49,8 +49,9 @@ fn rule(context: &HostContext) -> Option<Finding> {
         SshFailure::HostKeyChanged { name, key, stored, file, line } => {
             let finding = failed
                 .finding(&CAUSE, Confirmed, "its host key has changed")
-                .with_evidence(alias, format!("it shows {key}"));
-            let advice = "If it was installed afresh, check the new key at its console, and forget the old one. If not, something is in the way.";
+                .with_evidence(alias, format!("the host presents {key}"));
+            let advice = "If the machine was reinstalled, check the new key on its console, and remove the old key. \
+                If not, something may be intercepting the connection.";
             let command = format!("ssh-keygen -R {} -f {}", shell::quote(name), shell::quote(file));
             Some(
                 finding

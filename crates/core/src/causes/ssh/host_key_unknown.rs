@@ -8,8 +8,9 @@ use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.host-key-unknown",
-    title: "The host's key is not on record",
-    explanation: "known_hosts has no key for this host, and nobody could be asked whether to trust the one offered.",
+    title: "The host key is not in known_hosts",
+    explanation: "known_hosts has no key for this host, and there was no way to ask the user whether to trust the \
+        offered key.",
     check: "`ssh-keygen -F HOST` finds nothing.",
     advice: "Compare the fingerprint with the one on the machine's console, then add the key to known_hosts.",
     explained_by: &["ssh.host-key-changed"],
@@ -42,6 +43,6 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let SshFailure::HostKeyUnknown { name, key } = failed.failure else { return None };
     let finding = failed
         .finding(&CAUSE, Confirmed, "its host key is not known")
-        .with_evidence("here", format!("known_hosts has nothing for {name}, which shows {key}"));
+        .with_evidence("here", format!("known_hosts has no entry for {name}, which presents {key}"));
     Some(finding.advise("here", "Check the key. Then accept it on a terminal, or pass --accept-new-host-keys."))
 }

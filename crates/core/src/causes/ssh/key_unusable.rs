@@ -9,9 +9,9 @@ use crate::context::{HostContext, login};
 pub static CAUSE: Cause = Cause {
     name: "ssh.key-unusable",
     title: "The private key cannot be used",
-    explanation: "The key file on this side is missing, readable by others, encrypted with no way to ask for the \
+    explanation: "The local key file is missing, readable by others, encrypted with no way to ask for the \
         passphrase, or not a private key at all.",
-    check: "`ssh-keygen -y -f KEY` prints the public half of a usable key.",
+    check: "`ssh-keygen -y -f KEY` prints the public key if the private key is usable.",
     advice: "Give the path of the private key, make it mode 0600, and load an encrypted key into ssh-agent.",
     command: Some("ssh-add KEY"),
     patterns: &[
@@ -85,8 +85,8 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let failed = login::failed_hop(context)?;
     let SshFailure::KeyUnusable { path, reason } = failed.failure else { return None };
-    let advice =
-        "Name the private key with --ssh-key. For an encrypted one, add it to the agent, or use --ssh-passphrase-file.";
+    let advice = "Pass the private key with --ssh-key. If the key is encrypted, add it to ssh-agent, or use \
+        --ssh-passphrase-file.";
     Some(
         failed
             .finding(&CAUSE, Confirmed, "the key cannot be used")

@@ -76,13 +76,14 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext) -> Option<Finding> {
     let failed = login::failed_hop(context)?;
-    let (alias, user) = (&failed.hop.alias, &failed.hop.user);
+    let alias = &failed.hop.alias;
+    let user = &failed.hop.user;
     match failed.failure {
         SshFailure::LoginRefused { tried, skipped, server_allows } => {
             let offered = if tried.is_empty() {
                 "there was no key or password to offer".to_owned()
             } else {
-                format!("as {user}, it refused all that was offered")
+                format!("the server rejected every credential offered for {user}")
             };
             let lines = tried
                 .iter()
@@ -90,16 +91,17 @@ fn rule(context: &HostContext) -> Option<Finding> {
                 .chain(skipped.iter().map(|key| format!("could not use {key}")));
             let finding = failed
                 .finding(&CAUSE, Confirmed, format!("it refuses the user {user}"))
-                .with_evidence(alias, format!("{offered}; it accepts {}", server_allows.join(", ")));
-            let advice = "Name the image's user (ubuntu, debian, ec2-user, azureuser, core or root) with --ssh-username, and its key with --ssh-key.";
+                .with_evidence(alias, format!("{offered}; the server accepts {}", server_allows.join(", ")));
+            let advice = "Set the image's user (ubuntu, debian, ec2-user, azureuser, core or root) with \
+                --ssh-username, and its key with --ssh-key.";
             let finding = lines.fold(finding, |finding, line| finding.with_evidence("here", line));
-            Some(with_the_clouds_word(context, &failed, Some(tried), finding, advice))
+            Some(with_cloud_login_details(context, &failed, Some(tried), finding, advice))
         }
         SshFailure::NoShell { output } => {
             let finding = failed
                 .finding(&CAUSE, Confirmed, format!("the account {user} may not run commands"))
-                .with_evidence(alias, format!("it said: {output}"));
-            Some(with_the_clouds_word(
+                .with_evidence(alias, format!("the host printed: {output}"));
+            Some(with_cloud_login_details(
                 context,
                 &failed,
                 None,
@@ -126,13 +128,13 @@ fn is_set_up_by_ignition(context: &HostContext) -> bool {
 fn ignition_advice(context: &HostContext) -> String {
     let key = match context.capi_machine().and_then(|capi_machine| capi_machine.hosted.as_ref()) {
         Some(hosted) => format!("the one in the Secret {}/{}", hosted.namespace, hosted.ssh_key_name),
-        None => "the one that the cluster was made with".to_owned(),
+        None => "the one that the cluster was created with".to_owned(),
     };
     format!("Log in as core, and give --ssh-key the private key for {key}. Ignition sets both, at first boot.")
 }
 
 /// The cloud knows which key the VM was given, and often for which user. `tried` is `None` when a key got in.
-fn with_the_clouds_word(
+fn with_cloud_login_details(
     context: &HostContext,
     failed: &FailedHop,
     tried: Option<&[String]>,
@@ -145,7 +147,7 @@ fn with_the_clouds_word(
     let Some((id, vm)) = vm::own(context).filter(|_| failed.is_host) else { return finding.advise("here", otherwise) };
     let on_console = vm::console(context).and_then(|log| {
         let user = log.lines().rfind(|line| line.contains("Authorized keys from"))?.split_once(" for user ")?.1;
-        Some((user.trim().trim_end_matches('+').to_owned(), "cloud-init says so on the console".to_owned()))
+        Some((user.trim().trim_end_matches('+').to_owned(), "cloud-init logged this on the console".to_owned()))
     });
     if let Some((user, source)) = on_console.or(vm.user.clone()).filter(|(user, _)| *user != failed.hop.user) {
         finding = finding.with_evidence(id.cloud.name(), format!("its key is for the user {user}: {source}")).advise(
@@ -160,12 +162,14 @@ fn with_the_clouds_word(
             finding = finding
                 .with_evidence(
                     id.cloud.name(),
-                    format!("it was made with the key pair {name}; the one of that name ({print}) was not tried"),
+                    format!(
+                        "the VM was created with the key pair {name}; the key with that name ({print}) was not tried"
+                    ),
                 )
                 .advise("here", format!("Give the private key of {name} with --ssh-key."));
         }
         Some(_) if tried.is_some() => {
-            finding = finding.with_evidence(id.cloud.name(), "the key that it was made with was tried")
+            finding = finding.with_evidence(id.cloud.name(), "the key that the VM was created with was tried")
         }
         _ => {}
     }

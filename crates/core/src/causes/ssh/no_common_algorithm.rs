@@ -11,7 +11,7 @@ pub static CAUSE: Cause = Cause {
     title: "Client and server share no algorithm",
     explanation: "One side offers only ciphers, key exchanges or signatures that the other has turned off. RSA with \
         SHA-1 is the common case: OpenSSH refuses it from 8.8.",
-    check: "`ssh -vv HOST` prints both offers; `sshd -T` on the host lists what it accepts.",
+    check: "`ssh -vv HOST` prints the algorithms of both sides; `sshd -T` on the host lists what it accepts.",
     advice: "Use an Ed25519 or ECDSA key, or update the older side.",
     patterns: &[
         Pattern::new(
@@ -50,8 +50,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let failed = login::failed_hop(context)?;
     let SshFailure::NoCommonAlgorithm { kind, ours, theirs } = failed.failure else { return None };
     let finding = failed
-        .finding(&CAUSE, Confirmed, format!("they share no {kind} algorithm"))
-        .with_evidence(&failed.hop.alias, format!("it offers {}", theirs.join(", ")));
+        .finding(&CAUSE, Confirmed, format!("the client and server share no {kind} algorithm"))
+        .with_evidence(&failed.hop.alias, format!("the server offers {}", theirs.join(", ")));
     Some(
         finding
             .with_evidence("here", format!("joinctl offers {}", ours.join(", ")))

@@ -9,7 +9,7 @@ pub static CAUSE: Cause = Cause {
     name: "ssh.shell-noise",
     title: "A login script's output breaks the session",
     explanation: "A shell start-up file prints text in sessions that have no terminal. scp, sftp, rsync and Ansible \
-        take it for their own protocol.",
+        misread that text as part of their protocol.",
     check: "`ssh HOST true | wc -c` must print 0.",
     advice: "Print only in interactive shells: begin ~/.bashrc with `case $- in *i*) ;; *) return ;; esac`.",
     patterns: &[
@@ -53,7 +53,7 @@ pub static CAUSE: Cause = Cause {
 
 fn rule(context: &HostContext) -> Option<Finding> {
     let hop = context.facts.ssh.as_ref()?.hops.last().filter(|_| !context.is_adding())?;
-    let finding =
-        context.confirmed(&CAUSE, "prints text at each login: joinctl copes, and scp, sftp and Ansible may not");
+    let finding = context
+        .confirmed(&CAUSE, "prints text at each login: joinctl ignores it, but it can break scp, sftp and Ansible");
     Some(finding.on_link(Link::Ssh).blocks_if(false).with_evidence(&hop.alias, hop.shell_noise.as_ref()?))
 }

@@ -10,7 +10,7 @@ use crate::context::{HostContext, login};
 pub static CAUSE: Cause = Cause {
     name: "ssh.sudo-denied",
     title: "The login user cannot become root",
-    explanation: "The login works, but sudo wants a password or a terminal, or does not allow this user.",
+    explanation: "The login works, but sudo requires a password or a terminal, or does not allow this user.",
     check: "`ssh USER@HOST sudo -n true`",
     advice: "Give the user a NOPASSWD rule in /etc/sudoers.d, without `requiretty`, or log in as root.",
     patterns: &[
@@ -56,15 +56,16 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let failed = login::failed_hop(context)?;
     let SshFailure::SudoDenied { why, output } = failed.failure else { return None };
-    let (alias, user) = (&failed.hop.alias, &failed.hop.user);
+    let alias = &failed.hop.alias;
+    let user = &failed.hop.user;
     let password = "Give the password on a terminal, with --sudo-password-file, or in JOINCTL_SUDO_PASSWORD.";
     let (reason, advice) = match why {
         SudoProblem::NotInstalled => ("sudo is not installed", "Log in as root, or install sudo."),
-        SudoProblem::PasswordNeeded => ("sudo wants a password", password),
-        SudoProblem::PasswordWrong => ("sudo refuses the password", password),
-        SudoProblem::NeedsTerminal => ("sudo insists on a terminal", "Turn requiretty off for this user in sudoers."),
+        SudoProblem::PasswordNeeded => ("sudo requires a password", password),
+        SudoProblem::PasswordWrong => ("sudo rejects the password", password),
+        SudoProblem::NeedsTerminal => ("sudo requires a terminal", "Turn requiretty off for this user in sudoers."),
         SudoProblem::NotAllowed => {
-            ("sudoers does not allow it", "Log in as root or as a user who may use sudo, with --ssh-username.")
+            ("sudoers does not allow this user", "Log in as root or as a user who may use sudo, with --ssh-username.")
         }
     };
     let finding = Finding::new(&CAUSE, Confirmed, format!("{user} cannot become root on {alias}: {reason}"));

@@ -8,8 +8,9 @@ use crate::context::{HostContext, login};
 
 pub static CAUSE: Cause = Cause {
     name: "ssh.throttled",
-    title: "sshd turns new connections away",
-    explanation: "Too many logins were under way at once (MaxStartups), or this address is serving a penalty for \
+    title: "sshd rejects new connections",
+    explanation: "Too many logins were in progress at once (MaxStartups), or this address is temporarily blocked \
+        because of \
         earlier failures (PerSourcePenalties, fail2ban).",
     check: "On the host, `journalctl -u ssh -u sshd | grep -iE 'maxstartups|penalty'`.",
     advice: "Connect to fewer hosts at once through this one, raise `MaxStartups`, or exempt the address in \
@@ -41,17 +42,17 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     let failed = login::failed_hop(context)?;
     let SshFailure::ClosedEarly { output } = failed.failure else { return None };
-    let is_sshds = ["MaxStartups", "Not allowed at this time"].iter().any(|words| output.contains(words));
+    let is_from_sshd = ["MaxStartups", "Not allowed at this time"].iter().any(|words| output.contains(words));
     let seen = if output.is_empty() {
-        "it closed the connection before its greeting".to_owned()
+        "the server closed the connection before it sent its SSH banner".to_owned()
     } else {
-        format!("before its greeting, it said: {output}")
+        format!("before its SSH banner, the server sent: {output}")
     };
     let finding = failed
-        .finding(&CAUSE, if is_sshds { Confirmed } else { Likely }, "it turns new connections away")
+        .finding(&CAUSE, if is_from_sshd { Confirmed } else { Likely }, "the SSH server rejects new connections")
         .with_evidence(&failed.hop.alias, seen);
     Some(finding.advise(
         &failed.hop.alias,
-        "Wait a few minutes. Look at MaxStartups and PerSourcePenalties in sshd_config, and at fail2ban.",
+        "Wait a few minutes. Check MaxStartups and PerSourcePenalties in sshd_config, and check fail2ban.",
     ))
 }

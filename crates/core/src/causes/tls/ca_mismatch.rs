@@ -10,12 +10,12 @@ use crate::links::{LinkFault, Links};
 
 pub static CAUSE: Cause = Cause {
     name: "tls.ca-mismatch",
-    title: "The CA is not the server's",
+    title: "The trusted CA did not sign the server's certificate",
     explanation: "The client trusts, or has pinned, a CA other than the one that signed the server's certificate. \
         The join command or kubeconfig may come from another cluster, or from this one before it was rebuilt.",
     check: "Compare the CA that the client holds with the issuer in `openssl s_client -connect HOST:PORT \
         -showcerts`.",
-    advice: "Get the CA or its hash afresh from the cluster that you mean to join; `kubeadm token create \
+    advice: "Get the CA or its hash again from the cluster that you mean to join; `kubeadm token create \
         --print-join-command` prints the hash. Do not turn verification off.",
     explained_by: &["tls.intercepted"],
     patterns: &[
@@ -57,8 +57,8 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
     let mut findings = links.each_broken(|broken| {
         if let LinkFault::PinMismatch = broken.kind {
-            let advice = "Take the registration command or the token afresh from the server that it is meant to join.";
-            let finding = broken.finding(&CAUSE, Confirmed, "the CA checksum that it was given is not that server's");
+            let advice = "Get a new registration command or token from the server that this host should join.";
+            let finding = broken.finding(&CAUSE, Confirmed, "its CA checksum does not match the server's CA");
             return Some(finding.advise(&context.name, advice));
         }
         let LinkFault::CaMismatch { certain } = broken.kind else { return None };
@@ -77,10 +77,17 @@ fn wrong_pin(context: &HostContext) -> Option<Finding> {
     let right = certs::pins(&context.cluster?.ca()?);
     let pin = right.first().filter(|_| !attempt.pins.iter().any(|pin| right.contains(pin)))?;
     let finding = context
-        .confirmed(&CAUSE, "was told to trust another CA: its join pins a hash that is not the cluster's")
+        .confirmed(
+            &CAUSE,
+            "is configured to trust a different CA: its join pins a hash that does not match the cluster's CA",
+        )
         .on_link(Link::Api);
     let finding = finding
         .with_evidence(&context.name, format!("{} pins {}", attempt.source, attempt.pins.join(", ")))
         .with_evidence("cluster", format!("the CA is {pin}"));
-    Some(finding.suggest("here", "If this is the cluster that it was meant for, join it again.", context.add_command()))
+    Some(finding.suggest(
+        "here",
+        "If this is the cluster that the host should join, join it again.",
+        context.add_command(),
+    ))
 }

@@ -12,10 +12,11 @@ use crate::links::{LinkFault, Links};
 pub static CAUSE: Cause = Cause {
     name: "tls.cert-expired",
     title: "A certificate has expired",
-    explanation: "A server's or a client's certificate is past its end date. kubeadm's last a year, and a node that \
-        was off while its own lapsed cannot renew it. A clock that runs far ahead looks the same.",
+    explanation: "A server's or a client's certificate is past its expiry date. kubeadm's certificates are valid for \
+        one year, and a node that was off when its certificate expired cannot renew it. A clock that is far ahead \
+        causes the same error.",
     check: "`date -u`, then `kubeadm certs check-expiration` or `openssl x509 -noout -enddate -in FILE`.",
-    advice: "Renew the certificate and restart what uses it. A kubelet whose client certificate has lapsed needs a \
+    advice: "Renew the certificate and restart what uses it. A kubelet whose client certificate has expired needs a \
         new bootstrap token.",
     explained_by: &["host.clock-skew"],
     patterns: &[
@@ -60,7 +61,7 @@ fn rule(context: &HostContext, links: &Links) -> Vec<Finding> {
                 "Renew the certificates, and restart the control plane's pods.",
                 "kubeadm certs renew all",
             ),
-            _ => finding.advise(&broken.listener, "Its owner has to renew it."),
+            _ => finding.advise(&broken.listener, "Ask the owner of this server to renew the certificate."),
         })
     });
     findings.extend(own_certificate(context));
@@ -77,5 +78,9 @@ fn own_certificate(context: &HostContext) -> Option<Finding> {
         format!("{} expired {}", certificate.subject, ago(context.now(), certificate.not_after)),
     );
     let name = shell::quote(&context.name);
-    Some(finding.suggest("here", "Give it new credentials.", format!("joinctl remove {name} && joinctl add {name}")))
+    Some(finding.suggest(
+        "here",
+        "Remove the node and add it again, so that it gets new credentials.",
+        format!("joinctl remove {name} && joinctl add {name}"),
+    ))
 }

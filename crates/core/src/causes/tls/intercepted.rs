@@ -9,7 +9,7 @@ use crate::links::{BrokenLink, LinkFault};
 
 pub static CAUSE: Cause = Cause {
     name: "tls.intercepted",
-    title: "Something on the way replaces the certificate",
+    title: "Something on the network path replaces the certificate",
     explanation: "A proxy or firewall that inspects TLS answers with a certificate from its own CA, which this \
         machine does not trust.",
     check: "`openssl s_client -connect HOST:443 </dev/null | grep issuer`, here and from another network.",
@@ -49,7 +49,7 @@ fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let finding = broken.finding(
         &CAUSE,
         if *certain { Confirmed } else { Likely },
-        format!("something on the way answers with a certificate from {issuer}"),
+        format!("something on the network path answers with a certificate from {issuer}"),
     );
     Some(finding.advise("the network", format!("Exempt {} from TLS inspection{trust}.", broken.wanted)))
 }

@@ -10,10 +10,10 @@ use crate::links::{BrokenLink, LinkFault};
 pub static CAUSE: Cause = Cause {
     name: "tls.name-mismatch",
     title: "The certificate is not valid for that name",
-    explanation: "The server's certificate does not list the name or address that the client dialled. A load \
+    explanation: "The server's certificate does not list the name or address that the client connected to. A load \
         balancer, a public address or a renamed host is the usual reason.",
     check: "`openssl s_client -connect HOST:PORT </dev/null | openssl x509 -noout -ext subjectAltName`",
-    advice: "Dial a name that the certificate lists, or reissue it with the missing one (`certSANs` for kubeadm, \
+    advice: "Connect to a name that the certificate lists, or reissue it with the missing one (`certSANs` for kubeadm, \
         `tls-san` for k3s and RKE2).",
     patterns: &[
         Pattern::new(
@@ -47,9 +47,10 @@ fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
     let name = &broken.wanted;
     let advice = match broken.link {
         Link::Api => format!(
-            "Dial a name that the certificate has, or add {name} to apiServer.certSANs and issue the certificate again."
+            "Connect to a name that the certificate has, or add {name} to apiServer.certSANs and issue the \
+            certificate again."
         ),
-        _ => format!("Check that {name} leads to the right server."),
+        _ => format!("Check that {name} points to the right server."),
     };
-    Some(broken.finding(&CAUSE, Confirmed, format!("the certificate is not for {name}")).advise(name, advice))
+    Some(broken.finding(&CAUSE, Confirmed, format!("the certificate is not valid for {name}")).advise(name, advice))
 }

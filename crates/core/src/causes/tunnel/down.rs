@@ -13,7 +13,7 @@ pub static CAUSE: Cause = Cause {
     explanation: "The proxy machine answers, but nothing listens on the forwarded port. The SSH session that carries \
         the tunnel has ended, or its port is bound to loopback only.",
     check: "On the proxy, `ss -ltn 'sport = :37140'` and `sshd -T | grep gatewayports`.",
-    advice: "Restart the tunnel from its dialling side, and allow `GatewayPorts` on the proxy.",
+    advice: "Restart the tunnel from the machine that opens the SSH connection, and allow `GatewayPorts` on the proxy.",
     patterns: &[
         Pattern::new(
             88,
@@ -44,12 +44,14 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
         let platform = context.agents.first().map_or("platform's", |agent| agent.platform);
         let advice = format!(
             "Let the {platform} server log in to this proxy on port 22, and set GatewayPorts in its sshd_config. \
-            --vantage SERVER probes that way."
+            --vantage SERVER checks the connection from that server."
         );
         return Some(finding.advise(&broken.listener, advice));
     };
     Some(match (fix, &tunnel.ends) {
-        (Some(command), _) => finding.fix_with_command(&context.name, Grade::Safe, "Load its rules again", command),
+        (Some(command), _) => {
+            finding.fix_with_command(&context.name, Grade::Safe, "Reload the tunnel's rules", command)
+        }
         (None, Some(ends)) => {
             let up = format!(
                 "joinctl tunnel up {} --from {} --port {}",
@@ -57,7 +59,7 @@ fn rule(context: &HostContext, broken: &BrokenLink) -> Option<Finding> {
                 quote(&ends.from),
                 tunnel.listen.port()
             );
-            finding.suggest("here", "Check each leg, and set the tunnel up again.", up)
+            finding.suggest("here", "Check each connection in the tunnel, and set the tunnel up again.", up)
         }
         (None, None) => finding,
     })

@@ -12,10 +12,11 @@ use crate::platforms::{konnectivity, rancher};
 pub static CAUSE: Cause = Cause {
     name: "tunnel.no-agent",
     title: "The control plane has no tunnel to the node",
-    explanation: "The API server reaches nodes through agents that dial in (konnectivity, or the tunnel of k3s and \
+    explanation: "The API server reaches nodes through agents that connect to it (konnectivity, or the tunnel of k3s \
+        and \
         RKE2), and none is connected for this request. Logs, exec and webhooks fail.",
-    check: "Look at the agent's pods, and read their logs on the node under /var/log/pods.",
-    advice: "Get the agents running, and let them reach every server's agent port (8132 or 8091).",
+    check: "Check the agent's pods, and read their logs on the node under /var/log/pods.",
+    advice: "Start the agents, and allow them to reach every server's agent port (8132 or 8091).",
     patterns: &[
         Pattern::new(
             70,
@@ -46,8 +47,11 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
     let node = context.live_node()?;
     let finding = match kind {
         TunnelError::ServerDown => context
-            .likely(&CAUSE, "serves no logs: the API server cannot reach its own tunnel server")
-            .advise("the control plane", "Get the tunnel's server running beside the API server. No node is at fault."),
+            .likely(&CAUSE, "cannot serve logs or exec: the API server cannot reach its own tunnel server")
+            .advise(
+                "the control plane",
+                "Start the tunnel server that runs beside the API server. No node is at fault.",
+            ),
         _ if rancher::has_built_in_tunnel(node) => of_built_in_tunnel(context),
         _ => of_konnectivity(context, links, node, kind),
     };
@@ -61,7 +65,7 @@ fn of_built_in_tunnel(context: &HostContext) -> Finding {
     let advice = "Let its agent open a WebSocket to every server's own address, on TCP 6443 for k3s and 9345 for RKE2. \
         The agent's journal names the server that it cannot reach.";
     context
-        .likely(&CAUSE, "serves no logs: its agent has no tunnel to the server that was asked")
+        .likely(&CAUSE, "cannot serve logs or exec: its agent has no tunnel to the server that got the request")
         .with_optional_evidence(&context.name, output)
         .advise(&context.name, advice)
 }
@@ -69,20 +73,20 @@ fn of_built_in_tunnel(context: &HostContext) -> Finding {
 fn of_konnectivity(context: &HostContext, links: &Links, node: &Node, kind: TunnelError) -> Finding {
     let Some(agents) = konnectivity::agents(context) else {
         return context
-            .likely(&CAUSE, "serves no logs: the API server's tunnel has no way to it")
+            .likely(&CAUSE, "cannot serve logs or exec: the API server's tunnel cannot reach the node")
             .advise("the cluster", CAUSE.advice);
     };
     let running: Vec<&Pod> =
         agents.iter().copied().filter(|pod| pod.phase == "Running" && pod.waiting.is_empty()).collect();
     let (why, advice) = reason(links, node, kind, &running);
-    let rest = format!("serves no logs: {why}");
+    let rest = format!("cannot serve logs or exec: {why}");
     let is_sure = running.is_empty() && !agents.is_empty();
     let finding = if is_sure { context.confirmed(&CAUSE, rest) } else { context.likely(&CAUSE, rest) };
     let waiting =
         agents.iter().find_map(|pod| Some(format!("{} is in {}", pod.full_name(), pod.waiting.first()?.reason)));
     let log = context.host.and(context.agent(konnectivity::APP));
     finding
-        .with_evidence("cluster", format!("of {} konnectivity-agent pods, {} run", agents.len(), running.len()))
+        .with_evidence("cluster", format!("{} of {} konnectivity-agent pods are running", running.len(), agents.len()))
         .with_optional_evidence("cluster", waiting)
         .with_optional_evidence(
             &context.name,
@@ -98,28 +102,29 @@ fn reason(links: &Links, node: &Node, kind: TunnelError, running: &[&Pod]) -> (S
     match (own, running.first()) {
         (_, None) if kind == TunnelError::NoAgent => (
             "no Konnectivity agent runs anywhere in the cluster".to_owned(),
-            "Get the konnectivity-agent pods running: look at their DaemonSet or Deployment, and at its Events."
-                .to_owned(),
+            "Start the konnectivity-agent pods. Check their DaemonSet or Deployment, and its Events.".to_owned(),
         ),
-        (_, None) => ("the API server's tunnel has no way to it".to_owned(), CAUSE.advice.to_owned()),
+        (_, None) => ("the API server's tunnel cannot reach the node".to_owned(), CAUSE.advice.to_owned()),
         _ if kind == TunnelError::BadGateway => (
-            "a Konnectivity agent took the request, and could not connect to its kubelet".to_owned(),
+            "a Konnectivity agent received the request, but could not connect to the node's kubelet".to_owned(),
             "Check that the kubelet runs, and allow its port from the nodes and pods of the agents.".to_owned(),
         ),
         (None, Some(other)) => {
             let by_host = "If the server has --proxy-strategies=destHost, let the agent's pod run on this node too.";
             let advice = format!("Allow TCP to {server} from the agents' nodes, such as {}.", other.node);
             (
-                "Konnectivity agents run on other nodes, and the server has none that it would use".to_owned(),
+                "Konnectivity agents run on other nodes, but the server has no agent that it can use for this \
+                node"
+                    .to_owned(),
                 if other.is_node_bound() { format!("{advice} {by_host}") } else { advice },
             )
         }
         (Some(_), _) if !links.works(Link::Agent) => (
-            format!("its Konnectivity agent runs, and may not reach {server}"),
-            format!("Allow TCP to {server} from the nodes. With SSH to the node, joinctl probes it."),
+            format!("its Konnectivity agent is running, but might be unable to reach {server}"),
+            format!("Allow TCP to {server} from the nodes. With SSH to the node, joinctl can test this connection."),
         ),
         (Some(_), _) => (
-            "its Konnectivity agent runs, and the server does not take it".to_owned(),
+            "its Konnectivity agent is running, but the server does not accept it".to_owned(),
             "Check the agent's token and CA, and that it connects to every control plane.".to_owned(),
         ),
     }

@@ -36,7 +36,7 @@ fn each_error_of_konnectivity_gets_its_own_reason() {
         (refusal("500: 500 Internal Server Error").as_str(), "agents run on other nodes"),
         ("No agent available", "agents run on other nodes"),
         ("EOF", "agents run on other nodes"),
-        (&refusal("504: 504 Gateway Timeout"), "could not connect to its kubelet"),
+        (&refusal("504: 504 Gateway Timeout"), "could not connect to the node's kubelet"),
         ("dial tcp 127.0.0.1:8090: connect: connection refused", "its own tunnel server"),
     ] {
         let (blockers, said) = changed("joined", |facts| {

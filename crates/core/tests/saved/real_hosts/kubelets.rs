@@ -192,7 +192,7 @@ fn old_facts_of_a_node_whose_kubeconfig_was_missed_still_show_a_node() {
 #[test]
 fn the_runtime_is_the_one_that_is_installed() {
     let report = diagnose(&crate::facts("crio-exits"));
-    assert!(report.findings[0].summary.ends_with("crio does not run"), "{report:#?}");
+    assert!(report.findings[0].summary.ends_with("crio is not running"), "{report:#?}");
 }
 
 #[test]
