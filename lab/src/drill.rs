@@ -208,19 +208,19 @@ impl Fault<'_> {
         fixes.iter().filter_map(|fix| fix["command"].as_str()).collect::<Vec<_>>().join("\n")
     }
 
-    /// Once mended, a fault is none, whatever the logs still say.
+    /// Once fixed, a fault is none, whatever the logs still say.
     #[track_caller]
     pub fn undo(self, script: &str) {
         self.drill.stage(script);
         self.drill.expect(&format!("{}, undone", self.name), "", &self.expected);
     }
 
-    /// `--fix` mends it, and says so.
+    /// `--fix` fixes it, and says so.
     #[track_caller]
     pub fn fix(self) {
         let fixed = self.drill.host.run(&format!("joinctl why {} --fix --yes -o json", self.drill.arguments));
         assert!(is_right(&fixed, "") && !fixed.step_names().is_empty(), "{} was not fixed\n{fixed}", self.name);
-        fixed.says("Mended");
+        fixed.says("Fixed, as");
         self.undo("");
     }
 }

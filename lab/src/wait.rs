@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Less than the four minutes after which kubeadm gives up, so a run that only sits those out fails its test.
-const PATIENCE: Duration = Duration::from_secs(200);
+const TIMEOUT: Duration = Duration::from_secs(200);
 
 thread_local! {
     static SLOWDOWN: Cell<u32> = const { Cell::new(1) };
@@ -39,7 +39,7 @@ pub fn wait_for<T>(what: &str, look: impl FnMut() -> Result<T, String>) -> T {
 
 #[track_caller]
 pub(crate) fn poll<T>(what: &str, pause: Duration, mut look: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = deadline_after(PATIENCE);
+    let deadline = deadline_after(TIMEOUT);
     loop {
         match look() {
             Ok(found) => return found,

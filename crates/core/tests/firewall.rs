@@ -50,14 +50,14 @@ fn kube_proxy() -> Firewall {
 
 #[track_caller]
 fn stopped(firewall: &Firewall, packet: &Packet) -> Stop {
-    match firewall.judge(packet) {
+    match firewall.evaluate(packet) {
         Verdict::Stopped(stop) => stop,
         other => panic!("{other:?}"),
     }
 }
 
 fn is_unsure(firewall: &Firewall, packet: &Packet) -> bool {
-    matches!(firewall.judge(packet), Verdict::Unsure(_))
+    matches!(firewall.evaluate(packet), Verdict::Unsure(_))
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn stock_rules_pass_ordinary_traffic() {
             Packet { dnat: true, ..packet(Forward, Tcp, "10.244.1.5", "192.0.2.10", 6443) },
             between_pods("cni0", "flannel.1"),
         ] {
-            assert_eq!(firewall.judge(&packet), Verdict::Passes, "{packet:?}");
-            assert_eq!(firewall.judge(&packet.answer()), Verdict::Passes, "the answer to {packet:?}");
+            assert_eq!(firewall.evaluate(&packet), Verdict::Passes, "{packet:?}");
+            assert_eq!(firewall.evaluate(&packet.answer()), Verdict::Passes, "the answer to {packet:?}");
         }
     }
 }
@@ -99,10 +99,10 @@ fn stock_rules_stop_what_they_really_stop() {
 #[test]
 fn calico_is_followed_through_its_marks_and_unsure_at_its_ipsets() {
     let calico = legacy(CALICO);
-    assert_eq!(calico.judge(&between_pods("cali1", "tunl0")), Verdict::Passes);
+    assert_eq!(calico.evaluate(&between_pods("cali1", "tunl0")), Verdict::Passes);
     assert!(is_unsure(&calico, &inbound(Other(4), 0)));
     assert!(is_unsure(&calico, &inbound(Tcp, 10250)));
-    assert_eq!(calico.judge(&Packet { in_interface: Some("eth0".into()), ..inbound(Tcp, 10250) }), Verdict::Passes);
+    assert_eq!(calico.evaluate(&Packet { in_interface: Some("eth0".into()), ..inbound(Tcp, 10250) }), Verdict::Passes);
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn firewalld_names_the_zone() {
     assert_eq!(from("192.0.2.2").allow.unwrap(), format!("firewall-cmd {change} && firewall-cmd --permanent {change}"));
     assert!(from("192.0.2.66").allow.unwrap().contains("priority=-32768"));
     assert!(stopped(&firewalld, &between_pods("cni0", "eth1")).allow.unwrap().contains("--policy=joinctl-forward"));
-    assert_eq!(firewalld.judge(&inbound(Tcp, 30080)), Verdict::Passes);
+    assert_eq!(firewalld.evaluate(&inbound(Tcp, 30080)), Verdict::Passes);
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn an_uncertain_match_is_unsure_unless_both_branches_agree() {
     for doubt in ["-m set --match-set a src", "-m limit --limit 1/sec", "-i eth0", "-p tcp -m tcp --sport 40000"] {
         assert!(is_unsure(&input_rules("ACCEPT", &format!("-A INPUT {doubt} -j DROP")), &packet), "{doubt}");
         assert!(is_unsure(&input_rules("DROP", &format!("-A INPUT {doubt} -j ACCEPT")), &packet), "{doubt}");
-        assert_eq!(input_rules("ACCEPT", &format!("-A INPUT {doubt} -j ACCEPT")).judge(&packet), Verdict::Passes);
+        assert_eq!(input_rules("ACCEPT", &format!("-A INPUT {doubt} -j ACCEPT")).evaluate(&packet), Verdict::Passes);
         assert!(stopped(&input_rules("DROP", &format!("-A INPUT {doubt} -j DROP")), &packet).quote.contains("policy"));
     }
     assert!(is_unsure(&input_rules("DROP", "-A INPUT -j NFQUEUE --queue-num 1"), &packet));
@@ -189,7 +189,7 @@ fn a_concatenation_may_hold_ranges() {
     ]});
     let firewall = nft(&ruleset.to_string(), "");
     assert!(stopped(&firewall, &inbound(Tcp, 90)).quote.starts_with("nft: table inet t, chain c, handle 2: "));
-    assert_eq!([inbound(Tcp, 91), inbound(Udp, 90)].map(|p| firewall.judge(&p)), [Verdict::Passes, Verdict::Passes]);
+    assert_eq!([inbound(Tcp, 91), inbound(Udp, 90)].map(|p| firewall.evaluate(&p)), [Verdict::Passes, Verdict::Passes]);
 }
 
 #[test]
@@ -231,7 +231,7 @@ proptest! {
             ip6tables_legacy: "",
         });
         for packet in [inbound(Udp, 8472), packet(Out, Tcp, "192.0.2.1", "10.96.0.1", 443).answer()] {
-            if let Verdict::Stopped(stop) | Verdict::Unsure(stop) = firewall.judge(&packet) {
+            if let Verdict::Stopped(stop) | Verdict::Unsure(stop) = firewall.evaluate(&packet) {
                 prop_assert!(!stop.quote.is_empty());
                 prop_assert!(!stop.allow.unwrap_or_default().contains(['$', '`', '"', '\\', '\n']));
             }
@@ -240,6 +240,6 @@ proptest! {
 
     #[test]
     fn a_cut_dump_never_passes_what_the_whole_one_stops(length in 100..UFW.len() - 2) {
-        prop_assert_ne!(legacy(&UFW[..length]).judge(&inbound(Tcp, 179)), Verdict::Passes);
+        prop_assert_ne!(legacy(&UFW[..length]).evaluate(&inbound(Tcp, 179)), Verdict::Passes);
     }
 }

@@ -51,7 +51,7 @@ pub fn resolve_all(roles: &Roles, variables: &Arc<Variables>) -> (Vec<Host>, Vec
     let mut positions = vec![None; tree.hosts.len()];
     for (id, entry) in tree.hosts.values().enumerate() {
         let is_bastion = roles.bastions.contains(&id);
-        let is_node = roles.nodes.contains(&id) || !roles.has_kubernetes_groups || entry.is_listed_plainly;
+        let is_node = roles.nodes.contains(&id) || !roles.has_kubernetes_groups || entry.is_from_host_list;
         // Among other hosts, localhost is usually the workstation that runs the playbooks.
         let is_workstation = LOOPBACK_NAMES.contains(&entry.name.as_str()) && tree.hosts.len() > 1;
         let is_unrelated = !roles.is_in_cluster(id) && (!is_node || is_workstation);
@@ -68,13 +68,13 @@ pub fn resolve_all(roles: &Roles, variables: &Arc<Variables>) -> (Vec<Host>, Vec
             is_control_plane: roles.control_plane.contains(&id),
             is_node,
             is_etcd: roles.etcd.contains(&id),
-            is_listed_plainly: entry.is_listed_plainly,
+            is_from_host_list: entry.is_from_host_list,
             origin: entry.location.to_string(),
             ..Host::default()
         };
         let bastion = bastion.as_ref().filter(|_| !is_bastion);
-        host.login_fault = connection.and_then(|connection| settings.read_login(connection, bastion, &mut host)).err();
-        host.node_fault = settings.read_node(&mut host).err();
+        host.login_error = connection.and_then(|connection| settings.read_login(connection, bastion, &mut host)).err();
+        host.node_error = settings.read_node(&mut host).err();
         settings.note_encrypted_files(&mut host);
         positions[id] = Some(hosts.len());
         hosts.push(host);

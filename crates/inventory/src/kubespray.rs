@@ -36,7 +36,7 @@ impl Roles {
                 }
             }
         }
-        let named_bastion = tree.hosts.get_index_of("bastion").filter(|host| !tree.hosts[*host].is_listed_plainly);
+        let named_bastion = tree.hosts.get_index_of("bastion").filter(|host| !tree.hosts[*host].is_from_host_list);
         Ok(Self {
             control_plane: tree.hosts_under("kube_control_plane"),
             nodes: tree.hosts_under("kube_node"),

@@ -56,15 +56,15 @@ pub struct Host {
     pub is_node: bool,
     pub is_etcd: bool,
     /// `name` is then only a way to reach the machine, and not a Node's name.
-    pub is_listed_plainly: bool,
+    pub is_from_host_list: bool,
     /// Where it is first named, as `FILE:LINE`.
     pub origin: String,
     /// `ansible_connection=local`: the machine that joinctl runs on.
     pub is_local: bool,
     /// Why the host's connection settings are unknown. If this is set, do not connect to the host.
-    pub login_fault: Option<Error>,
+    pub login_error: Option<Error>,
     /// What is wrong with `ip`, `node_labels` or `node_taints`.
-    pub node_fault: Option<Error>,
+    pub node_error: Option<Error>,
     /// The files and values that could change its settings, and need a vault password that was not given.
     pub unread: Vec<String>,
     /// The host's address, port or jump host is among the encrypted values.
@@ -73,7 +73,7 @@ pub struct Host {
 
 impl Host {
     pub fn fault(&self) -> Option<&Error> {
-        self.login_fault.as_ref().or(self.node_fault.as_ref())
+        self.login_error.as_ref().or(self.node_error.as_ref())
     }
 }
 

@@ -32,7 +32,7 @@ pub struct HostEntry {
     /// they lose to `group_vars`. Here they lose too, but do not spread to the group's other hosts.
     pub group_name_variables: Vec<Arc<Map>>,
     pub groups: IndexSet<GroupId>,
-    pub is_listed_plainly: bool,
+    pub is_from_host_list: bool,
     /// Why the variables written next to its name cannot be read.
     pub error: Option<Error>,
     listed_user: Option<String>,
@@ -117,7 +117,7 @@ impl Tree {
     ) -> Result<(), Error> {
         let (id, is_new) = self.ensure_host(name, name, location)?;
         let host = &mut self.hosts[id];
-        host.is_listed_plainly = false;
+        host.is_from_host_list = false;
         // Ansible takes `host:port` only where the host is first named.
         if is_new && let Some(port) = port {
             host.variables.push(one_variable("ansible_port", &port.to_string(), location));
@@ -174,7 +174,7 @@ impl Tree {
             variables: Vec::new(),
             group_name_variables: Vec::new(),
             groups: IndexSet::new(),
-            is_listed_plainly: true,
+            is_from_host_list: true,
             error: None,
             listed_user: None,
         };

@@ -80,7 +80,7 @@ fn an_expired_key_is_fixed_in_the_hosts_own_keyring_and_a_valid_one_stays() {
     host.sh(&format!("echo '{source}' >/etc/apt/sources.list.d/own.list"));
     drill.stage("at_boot 'apt-get update && apt-get install -y kubeadm && kubeadm join'");
     host.until("grep EXPKEYSIG /var/log/cloud-init-output.log");
-    host.run("joinctl why $N --fix --yes -o json").says("Mended");
+    host.run("joinctl why $N --fix --yes -o json").says("Fixed, as");
     let keys = repository.keys(host, &format!("cat {keyring}"));
     assert!([RENEWED, "valid other@example.test"].iter().all(|key| keys.contains(&(*key).to_owned())), "{keys:?}");
 
@@ -142,7 +142,7 @@ fn no_fix_drops_a_setting_of_containerd_and_no_output_shows_one() {
     assert_eq!(host.sh(&format!("cat {CONFIG}")), format!("{good}\nx = \"unclosed"));
 
     host.sh(&format!("sed -i '$d; /^version/p' {CONFIG}"));
-    host.run("joinctl why $N --fix --yes -v -o json").says("Mended").never_says("/var/data");
+    host.run("joinctl why $N --fix --yes -v -o json").says("Fixed, as").never_says("/var/data");
     assert_eq!(host.sh(&format!("cat {CONFIG}")), good);
     assert_eq!(host.sh(running), pods);
 }

@@ -69,7 +69,7 @@ fn a_node_joins_through_it_and_works_after_every_machine_restarts() {
     [proxy, from, &node].into_iter().for_each(Host::reboot);
     tunnel.await_answer();
     node.assert_works();
-    proxy.run("joinctl tunnel status $N").exits(0).says("carries to the API server").never_says("✗");
+    proxy.run("joinctl tunnel status $N").exits(0).says("reaches the API server").never_says("✗");
 
     proxy.run("joinctl tunnel down $N").exits(2).says(&node.name);
     node.run("joinctl remove $N --yes").exits(0);

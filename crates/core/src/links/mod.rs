@@ -236,7 +236,7 @@ impl Links {
 /// The rule that stops a connection's first packet or its answer, and the packet that it stops.
 fn stopped(host: &Host, packet: &Packet, has_answer: bool) -> Option<Stop> {
     let packets = [Some(packet.clone()), has_answer.then(|| packet.answer())];
-    packets.iter().flatten().find_map(|packet| match host.firewall().judge(packet) {
+    packets.iter().flatten().find_map(|packet| match host.firewall().evaluate(packet) {
         Verdict::Stopped(stop) => Some(stop),
         _ => None,
     })
@@ -260,7 +260,7 @@ pub(crate) fn arriving_rule(
 
 /// A rule that may stop it, depending on something that the dumps do not show.
 fn doubtful(host: &Host, packet: &Packet) -> Option<String> {
-    match host.firewall().judge(packet) {
+    match host.firewall().evaluate(packet) {
         Verdict::Unsure(stop) if stop.manager != Manager::Kubernetes => {
             Some(format!("this firewall rule may also match: {}", stop.quote))
         }

@@ -27,7 +27,7 @@ fn server_log(context: &HostContext) -> Option<Probe> {
     let server = context.management_server()?;
     let may_call = context.seen.is_none() || context.agents.iter().any(|agent| server.is_called_by(agent));
     let runs_server = context.facts.cluster.as_ref().is_ok_and(|cluster| cluster.runs_management_server == Some(true));
-    (may_call && runs_server && !context.facts.is_arriving).then_some(Probe::ServerLog)
+    (may_call && runs_server && !context.facts.is_host_pending).then_some(Probe::ServerLog)
 }
 
 pub fn probes(context: &HostContext, links: &Links) -> Vec<Probe> {

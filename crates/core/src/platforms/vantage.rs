@@ -41,7 +41,7 @@ fn own_ssh(context: &HostContext) -> Option<(String, u16)> {
 }
 
 fn dials(context: &HostContext, links: &Links) -> Vec<Dial> {
-    let Some((own, port)) = own_ssh(context).filter(|_| !context.facts.is_arriving) else { return Vec::new() };
+    let Some((own, port)) = own_ssh(context).filter(|_| !context.facts.is_host_pending) else { return Vec::new() };
     let mut dials = vec![Dial { link: Link::Ssh, listener: context.name.clone(), host: own, port, blocks: true }];
     for platform in ALL {
         (platform.links.vantage_dials)(context, links, &mut dials);
@@ -89,12 +89,12 @@ pub fn assess(context: &HostContext, links: &mut Links) {
             links.unchecked.push((Link::Ssh, format!("from {vantage}: the host's address is not known")));
         }
         for dial in dials(context, links) {
-            judge(context, vantage, &dial, links);
+            evaluate(context, vantage, &dial, links);
         }
     }
 }
 
-fn judge(context: &HostContext, vantage: &str, dial: &Dial, links: &mut Links) {
+fn evaluate(context: &HostContext, vantage: &str, dial: &Dial, links: &mut Links) {
     let probe = dial_probe(vantage, &dial.host, dial.port);
     let Some(leg) = context.last_leg(&probe) else {
         let reason = match context.facts.result_of(&probe) {

@@ -34,7 +34,7 @@ fn flows() -> Vec<(&'static str, Packet)> {
 /// The rule that stops the packet or its answer, once the kernel has been seen to agree.
 fn verified_stop(net: &Net, packet: &Packet, rules: &str) -> Option<Stop> {
     let firewall = net.firewall();
-    let stop = [packet, &packet.answer()].into_iter().find_map(|packet| match firewall.judge(packet) {
+    let stop = [packet, &packet.answer()].into_iter().find_map(|packet| match firewall.evaluate(packet) {
         Verdict::Passes => None,
         Verdict::Stopped(stop) => Some(stop),
         Verdict::Unsure(stop) => panic!("unsure of {packet:?}: {stop:?}\n{rules}"),
@@ -189,10 +189,10 @@ fn filters_see_the_address_after_dnat() {
     let firewall = net.firewall();
     assert!(firewall.nat_rules_for(service, 443)[0].ends_with("dnat to 192.0.2.2:6443"));
     assert!(firewall.nat_rules_for(service, 444).is_empty());
-    let Verdict::Stopped(stop) = firewall.judge(&packet) else { panic!("not stopped") };
+    let Verdict::Stopped(stop) = firewall.evaluate(&packet) else { panic!("not stopped") };
     let backend = "192.0.2.2:6443".parse().unwrap();
     assert!(!net.exchange_via(&packet, backend, false));
     net.host.sh(&stop.allow.unwrap());
-    assert_eq!(net.firewall().judge(&packet), Verdict::Passes);
+    assert_eq!(net.firewall().evaluate(&packet), Verdict::Passes);
     assert!(net.exchange_via(&packet, backend, true));
 }

@@ -100,7 +100,7 @@ impl Net {
     }
 
     pub fn exchange_via(&self, packet: &Packet, backend: SocketAddr, should_pass: bool) -> bool {
-        let patience = Duration::from_millis(if should_pass { 10_000 } else { 50 });
+        let time_limit = Duration::from_millis(if should_pass { 10_000 } else { 50 });
         let (dialler, listener) = match packet.direction {
             Direction::In => (&self.left, &self.host),
             Direction::Out if packet.destination.is_loopback() => (&self.host, &self.host),
@@ -110,12 +110,12 @@ impl Net {
         let address = SocketAddr::new(packet.destination, packet.destination_port.unwrap());
         if packet.protocol == Protocol::Tcp {
             let _server = listener.inside(|| TcpListener::bind(backend).unwrap());
-            return dialler.inside(|| TcpStream::connect_timeout(&address, patience).is_ok());
+            return dialler.inside(|| TcpStream::connect_timeout(&address, time_limit).is_ok());
         }
         let server = listener.inside(|| UdpSocket::bind(backend).unwrap());
         let client = dialler.inside(|| UdpSocket::bind((packet.source, 0)).unwrap());
         let send = |from: &UdpSocket, to: &UdpSocket| {
-            to.set_read_timeout(Some(patience)).unwrap();
+            to.set_read_timeout(Some(time_limit)).unwrap();
             from.send_to(b"?", to.local_addr().unwrap()).is_ok() && to.recv(&mut [0]).is_ok()
         };
         send(&client, &server) && send(&server, &client)

@@ -212,9 +212,9 @@ fn an_upgrade_keeps_the_skew_rules() {
 
 #[test]
 fn a_control_plane_outwaits_the_denial_that_its_kubelet_remembers() {
-    let patience = |facts: &Facts| {
+    let time_limit = |facts: &Facts| {
         plan(facts).steps().find_map(|step| match step.action {
-            Action::Verify { timeout: patience, .. } => Some(patience.as_secs()),
+            Action::Verify { timeout: time_limit, .. } => Some(time_limit.as_secs()),
             _ => None,
         })
     };
@@ -225,7 +225,7 @@ fn a_control_plane_outwaits_the_denial_that_its_kubelet_remembers() {
     let name = facts.target.clone();
     let mut edit = |change: &dyn Fn(&mut Node)| {
         crate::cluster(&mut facts).nodes.iter_mut().flatten().filter(|node| node.name == name).for_each(change);
-        patience(&facts)
+        time_limit(&facts)
     };
     assert_eq!(edit(&|node| node.kubelet_version = "v1.34.3".into()), Some(6));
     assert_eq!(

@@ -27,7 +27,7 @@ fn changed(name: &str, change: impl FnOnce(&mut Facts)) -> (String, String) {
 }
 
 #[cfg(test)]
-fn lineage(facts: &mut Facts) -> &mut CapiMachine {
+fn capi_machine(facts: &mut Facts) -> &mut CapiMachine {
     Arc::make_mut(facts.capi_machine.as_mut().unwrap())
 }
 
@@ -45,7 +45,10 @@ fn each_rule_of_the_approver_is_named() {
     let rules: [(Change, &str); 3] = [
         (|facts| pending(facts, |csr| csr.created += 3 * 3600), "within 2 h"),
         (|facts| pending(facts, |csr| csr.usages.push("server auth".to_owned())), "the usages must be"),
-        (|facts| lineage(facts).machine.as_mut().unwrap().node = Some("earlier".to_owned()), "its nodeRef is earlier"),
+        (
+            |facts| capi_machine(facts).machine.as_mut().unwrap().node = Some("earlier".to_owned()),
+            "its nodeRef is earlier",
+        ),
     ];
     for (change, rule) in rules {
         let (blockers, said) = changed("approver-stopped", change);
@@ -56,29 +59,29 @@ fn each_rule_of_the_approver_is_named() {
 #[test]
 fn a_request_is_not_held_against_the_wrong_machine_or_too_soon() {
     let host = |facts: &mut Facts| facts.host.as_ref().unwrap().identity().hostname();
-    let of_another = |facts: &mut Facts| lineage(facts).other_names = vec![format!("{}.corp.test", host(facts))];
+    let of_another = |facts: &mut Facts| capi_machine(facts).other_names = vec![format!("{}.corp.test", host(facts))];
     assert_eq!(changed("csr-for-another-name", of_another).0, "");
-    let not_copied = |facts: &mut Facts| lineage(facts).machine.as_mut().unwrap().object.addresses.clear();
+    let not_copied = |facts: &mut Facts| capi_machine(facts).machine.as_mut().unwrap().object.addresses.clear();
     assert_eq!(changed("csr-for-another-name", not_copied).0, "");
 }
 
 #[test]
 fn what_a_healthy_start_looks_like_is_no_fault() {
     let starting =
-        |facts: &mut Facts| lineage(facts).controllers.iter_mut().for_each(|controller| controller.wanted = 1);
+        |facts: &mut Facts| capi_machine(facts).controllers.iter_mut().for_each(|controller| controller.wanted = 1);
     assert_eq!(changed("provider-stopped-v1beta2", starting).0, "");
     let held = |age: i64| {
         move |facts: &mut Facts| {
-            let lineage = lineage(facts);
-            let set = lineage.owners.last_mut().unwrap();
+            let capi = capi_machine(facts);
+            let set = capi.owners.last_mut().unwrap();
             (set.conditions, set.first_seen) =
-                (vec![condition("MachinesCreated", "False", "PreflightCheckFailed")], lineage.now - age);
+                (vec![condition("MachinesCreated", "False", "PreflightCheckFailed")], capi.now - age);
         }
     };
     assert_eq!(changed("template-missing-v1beta1", held(60)).0, "");
     assert_eq!(changed("template-missing-v1beta1", held(6000)).0, "machine.not-created Likely");
     let booting = |facts: &mut Facts| {
-        let vm = lineage(facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
+        let vm = capi_machine(facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
         vm.conditions = vec![
             condition("VMProvisioned", "True", ""),
             condition("BootstrapExecSucceeded", "False", "BootstrapFailed"),
@@ -99,7 +102,7 @@ fn a_denied_request_gives_its_reason() {
 #[test]
 fn only_a_failure_message_says_that_a_provider_has_given_up() {
     let (blockers, said) = changed("provider-slow-v1beta2", |facts| {
-        let vm = lineage(facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
+        let vm = capi_machine(facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
         vm.conditions = vec![Condition { severity: "Error".to_owned(), ..condition("VMRunning", "False", "Failed") }];
     });
     assert!(blockers == "machine.not-provisioned Likely" && !said.contains("delete the failed Machine"), "{said}");
@@ -108,7 +111,7 @@ fn only_a_failure_message_says_that_a_provider_has_given_up() {
 #[test]
 fn a_machine_of_a_pool_waits_for_no_bootstrap_data() {
     let (_, said) = changed("provider-slow-v1beta2", |facts| {
-        let machine = lineage(facts).machine.as_mut().unwrap();
+        let machine = capi_machine(facts).machine.as_mut().unwrap();
         machine.data_name = None;
         machine.is_pooled = true;
     });
@@ -118,8 +121,8 @@ fn a_machine_of_a_pool_waits_for_no_bootstrap_data() {
 #[test]
 fn a_hypershift_machine_has_twenty_minutes_to_start() {
     let (blockers, said) = changed("ignition-not-fetched", |facts| {
-        let lineage = lineage(facts);
-        lineage.machine.as_mut().unwrap().object.first_seen = lineage.now - 900;
+        let capi = capi_machine(facts);
+        capi.machine.as_mut().unwrap().object.first_seen = capi.now - 900;
     });
     assert!(blockers.is_empty() && said.contains("20 min to start"), "{said}");
 }

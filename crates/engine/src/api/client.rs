@@ -1,4 +1,4 @@
-//! What every call gets: a timeout, a limit on calls at a time, and patience with a server that is starting or busy.
+//! What every call gets: a timeout, a limit on calls at a time, and retries for a server that is starting or busy.
 
 use std::sync::OnceLock;
 use std::time::Duration;

@@ -9,7 +9,7 @@ use futures::stream::{self, StreamExt};
 use joinctl_core::platforms::capi::{self, Lists, Workload};
 use joinctl_model::facts::Fact;
 use joinctl_model::facts::capi::{CapiMachine, Object, Reference};
-use joinctl_reach::HeldKey;
+use joinctl_reach::InMemoryKey;
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -116,10 +116,13 @@ impl ManagementCluster {
     }
 
     /// HyperShift keeps the private key only if it made the pair itself.
-    pub async fn ssh_key(&self, workload: &Workload) -> Option<HeldKey> {
+    pub async fn ssh_key(&self, workload: &Workload) -> Option<InMemoryKey> {
         let hosted = workload.hosted.as_ref()?;
         let text = self.secret_text(&hosted.namespace, &hosted.ssh_key_name, "id_rsa").await.ok()?;
-        Some(HeldKey { origin: format!("the Secret {}/{}", hosted.namespace, hosted.ssh_key_name), text: text.into() })
+        Some(InMemoryKey {
+            origin: format!("the Secret {}/{}", hosted.namespace, hosted.ssh_key_name),
+            text: text.into(),
+        })
     }
 
     async fn follow(&self, namespace: &str, reference: Option<&Reference>) -> Option<Fact<Option<Object>>> {

@@ -80,7 +80,7 @@ impl<'a> HostCollector<'a> {
         let mut facts = Facts::new(&self.host.name, clock::now(), intent.clone(), cluster);
         facts.ssh = matches!(transport, Transport::Ssh { .. }).then(SshAttempt::default);
         facts.capi_machine = self.host.capi_machine.clone();
-        facts.is_arriving = true;
+        facts.is_host_pending = true;
         // A booting machine's login may take minutes, and what was probed meanwhile would be stale by then.
         if read.is_none() && matches!(transport, Transport::Ssh { boot_timeout: Some(_), .. }) {
             read = Some((&mut reading).await);
@@ -99,7 +99,7 @@ impl<'a> HostCollector<'a> {
                 }
             }
             tokio::select! {
-                done = &mut reading, if facts.is_arriving => read = Some(done),
+                done = &mut reading, if facts.is_host_pending => read = Some(done),
                 Some(result) = running.next() => facts.probe_results.push(result),
                 else => return facts,
             }
@@ -112,7 +112,7 @@ impl<'a> HostCollector<'a> {
         facts.bastion = connection.bastion.clone();
         facts.host = read.host;
         facts.now = read.time;
-        facts.is_arriving = false;
+        facts.is_host_pending = false;
     }
 
     async fn log_in_and_read(&self, cluster: ClusterRead, intent: &Intent) -> HostRead {

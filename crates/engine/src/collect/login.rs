@@ -133,10 +133,10 @@ fn dial_failure(login: &Login) -> Option<&DialFailure> {
 
 async fn log_in(connector: &Connector, host: &HostRef, cluster: ClusterRead) -> Login {
     let at = |address: String| Target { host: address, ..host.target.clone() };
-    let mut login = connector.login_by(&host.target, &host.overrides).await;
+    let mut login = connector.login_with(&host.target, &host.overrides).await;
     let Some(failure) = dial_failure(&login) else { return login };
     if let Some(address) = &host.fallback {
-        let second = connector.login_by(&at(address.clone()), &host.overrides).await;
+        let second = connector.login_with(&at(address.clone()), &host.overrides).await;
         return if dial_failure(&second).is_none() { second } else { login };
     }
     if !matches!(failure, DialFailure::NameUnknown | DialFailure::ResolverSilent) {
@@ -147,7 +147,7 @@ async fn log_in(connector: &Connector, host: &HostRef, cluster: ClusterRead) -> 
     // From outside, a node's external address is the likelier one.
     for address in [node.external_ips.first(), node.internal_ips.first()] {
         let Some(address) = address else { continue };
-        login = connector.login_by(&at(address.to_string()), &host.overrides).await;
+        login = connector.login_with(&at(address.to_string()), &host.overrides).await;
         if dial_failure(&login).is_none() {
             break;
         }

@@ -149,7 +149,7 @@ impl HostCollector<'_> {
         };
         let mut reason = String::new();
         for route in routes {
-            let login = timeout(limit, connector.login_by(&route.target, &route.overrides)).await;
+            let login = timeout(limit, connector.login_with(&route.target, &route.overrides)).await;
             let login = login.map_err(|_| "SSH to it timed out".to_owned())?;
             if let Some(session) = login.session {
                 return Ok(PeerLogin::Ssh(session));

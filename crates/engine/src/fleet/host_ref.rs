@@ -66,7 +66,7 @@ impl HostRef {
     /// `given`, with what the inventory says where that is silent. As in Kubespray, a host's name there is its Node's.
     pub fn node_spec(&self, given: &NodeSpec, role: Option<Role>) -> Result<NodeSpec, Error> {
         let mut spec = NodeSpec { role: role.unwrap_or_default(), ..given.clone() };
-        let Some(entry) = self.entry.as_ref().filter(|entry| !entry.is_listed_plainly) else { return Ok(spec) };
+        let Some(entry) = self.entry.as_ref().filter(|entry| !entry.is_from_host_list) else { return Ok(spec) };
         if entry.is_local && spec.egress.offline {
             let reason = format!("{} is this machine, so --offline has no other machine to download on", entry.name);
             return Err(Error::Invalid(reason));

@@ -120,7 +120,7 @@ fn target_of(entry: &InventoryEntry) -> Target {
 }
 
 fn check_login(entry: &InventoryEntry) -> anyhow::Result<()> {
-    if let Some(fault) = &entry.login_fault {
+    if let Some(fault) = &entry.login_error {
         return Err(fault.clone().into());
     }
     target_of(entry).to_string().parse::<Target>().with_context(|| entry.origin.clone()).map(drop)
@@ -140,7 +140,7 @@ fn check_for_change(entry: &InventoryEntry) -> anyhow::Result<()> {
 fn check(chosen: &[&InventoryEntry], access: Access, progress: &dyn Progress) -> anyhow::Result<()> {
     for entry in chosen {
         check_login(entry)?;
-        if let Some(fault) = &entry.node_fault {
+        if let Some(fault) = &entry.node_error {
             return Err(fault.clone().into());
         }
     }

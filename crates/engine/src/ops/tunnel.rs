@@ -13,7 +13,7 @@ use joinctl_model::facts::host::Host;
 use joinctl_model::facts::{Facts, Intent, Purpose};
 use joinctl_model::report::{HostReport, Status, StepReport, StepState};
 use joinctl_model::spec::Tunnel;
-use joinctl_model::spec::tunnel::{Ends, RECORDS, USUAL_PORT};
+use joinctl_model::spec::tunnel::{DEFAULT_PORT, Ends, RECORDS};
 use joinctl_model::step::{Plan, Step, StepError};
 use joinctl_reach::{Exec, Local, Target, Vantage};
 use tokio::time::{Instant, sleep};
@@ -55,7 +55,7 @@ impl TunnelConfig {
         Ok(TunnelRequest {
             proxy: self.proxy.to_string().parse()?,
             from: self.from.to_string().parse()?,
-            port: self.port.unwrap_or(USUAL_PORT),
+            port: self.port.unwrap_or(DEFAULT_PORT),
             address: self.address,
             sshd: self.sshd.as_ref().map(|sshd| tunnel::host_port(&sshd.host, sshd.port.unwrap_or(22))).transpose()?,
         })
@@ -65,7 +65,7 @@ impl TunnelConfig {
 /// The tunnel on `proxy`, for nodes to use. One of which the cluster has no record is taken at its word.
 pub(super) async fn for_nodes(cluster: &Cluster, Target { host, port, .. }: &Target) -> Result<Tunnel, Error> {
     let known =
-        recorded(cluster, Some(host), *port).into_iter().min_by_key(|tunnel| tunnel.listen.port() != USUAL_PORT);
+        recorded(cluster, Some(host), *port).into_iter().min_by_key(|tunnel| tunnel.listen.port() != DEFAULT_PORT);
     if let Some(known) = known {
         return Ok(known);
     }
@@ -74,7 +74,7 @@ pub(super) async fn for_nodes(cluster: &Cluster, Target { host, port, .. }: &Tar
             "the cluster has no record of a tunnel on {host}, and the name does not resolve here; give its address"
         )));
     };
-    Ok(Tunnel { listen: SocketAddr::new(address, port.unwrap_or(USUAL_PORT)), ends: None })
+    Ok(Tunnel { listen: SocketAddr::new(address, port.unwrap_or(DEFAULT_PORT)), ends: None })
 }
 
 /// Sets a tunnel up, or repairs it. It is safe to repeat.

@@ -43,7 +43,7 @@ fn a_plain_list_keeps_two_ports_of_one_address_apart() {
         (Some("admin"), "192.0.2.7", Some(2201)),
     ];
     assert_eq!(found, expected);
-    assert!(hosts.iter().all(|host| host.is_node && host.is_listed_plainly));
+    assert!(hosts.iter().all(|host| host.is_node && host.is_from_host_list));
 }
 
 #[test]

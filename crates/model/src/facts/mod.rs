@@ -50,7 +50,7 @@ pub struct Facts {
     pub bastion: Option<Bastion>,
     /// The login is still under way, so that nothing follows yet from the host being unknown.
     #[serde(skip)]
-    pub is_arriving: bool,
+    pub is_host_pending: bool,
 }
 
 impl Facts {
@@ -66,7 +66,7 @@ impl Facts {
             probe_results: Vec::new(),
             capi_machine: None,
             bastion: None,
-            is_arriving: false,
+            is_host_pending: false,
         }
     }
 

@@ -155,7 +155,7 @@ impl Firewall {
     }
 
     /// Judges one packet, following any DNAT on its way. A connection also needs its [`Packet::answer`] to pass.
-    pub fn judge(&self, packet: &Packet) -> Verdict {
+    pub fn evaluate(&self, packet: &Packet) -> Verdict {
         let packet = packet.canonical();
         let mut traversal = Traversal::new(&self.tables, &packet);
         let passed = !traversal.traverse(self.initial_states(&packet)).is_empty();

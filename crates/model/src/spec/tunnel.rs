@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::text::text_newtype;
 use crate::formats::urls;
 
-pub const USUAL_PORT: u16 = 37140;
+pub const DEFAULT_PORT: u16 = 37140;
 /// In kube-system, with an entry for each tunnel.
 pub const RECORDS: &str = "joinctl-tunnels";
 /// On the Node of a machine that uses one, for when the machine cannot be read.

@@ -112,10 +112,10 @@ impl Connector {
     }
 
     pub async fn login(&self, target: &Target) -> Login {
-        self.login_by(target, &HostOverrides::default()).await
+        self.login_with(target, &HostOverrides::default()).await
     }
 
-    pub async fn login_by(&self, target: &Target, overrides: &HostOverrides) -> Login {
+    pub async fn login_with(&self, target: &Target, overrides: &HostOverrides) -> Login {
         let mut login = Login { attempt: SshAttempt::default(), session: None, jumps: Vec::new() };
         let outcome = match self.router.route(target, overrides).await {
             Ok((jumps, destination)) => Box::pin(self.connect_chain(&jumps, &destination, &mut login)).await,

@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::HeldKey;
+use super::InMemoryKey;
 use super::host_key::describe;
 use super::key_file::{self, EncryptedKey, Secret, with_suffix};
 use super::settings::HostSettings;
@@ -81,7 +81,7 @@ impl Identities {
         let named: Vec<_> = named.iter().cloned().map(expand_home).collect();
         let mut keys: Vec<_> =
             named.iter().filter_map(|path| found.load_key(path, KeySource::Explicit, &agent_keys)).collect();
-        keys.extend(settings.held_key.as_ref().and_then(|key| found.take_key(key)));
+        keys.extend(settings.in_memory_key.as_ref().and_then(|key| found.take_key(key)));
         let files = settings.identity_files.iter().filter(|path| !named.contains(path));
         let files =
             files.filter(|path| settings.identities_chosen || path.exists() || with_suffix(path, ".pub").exists());
@@ -172,7 +172,7 @@ impl Identities {
         Some(Identity { origin, source, public: file.public, certificate: None, signing })
     }
 
-    fn take_key(&mut self, HeldKey { origin, text }: &HeldKey) -> Option<Identity> {
+    fn take_key(&mut self, InMemoryKey { origin, text }: &InMemoryKey) -> Option<Identity> {
         let key = decode_secret_key(text.expose_secret(), None);
         let key = key
             .map_err(|_| self.skip(origin, KeySource::Configured, "it is not a private key without a passphrase"))

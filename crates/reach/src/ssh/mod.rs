@@ -34,6 +34,6 @@ mod tokens;
 mod transport;
 
 pub use connector::{Connector, Login};
-pub use options::{Display, HeldKey, HostOverrides, Prompter, SshOptions};
+pub use options::{Display, HostOverrides, InMemoryKey, Prompter, SshOptions};
 pub use remote_forward::RemoteForward;
 pub use session::Session;

@@ -34,14 +34,14 @@ pub struct HostOverrides {
     /// Offered to its jump hosts too.
     pub keys: Vec<PathBuf>,
     /// Offered after `keys`, to its jump hosts too.
-    pub held_key: Option<HeldKey>,
+    pub in_memory_key: Option<InMemoryKey>,
     /// A local port that leads to its sshd, to dial in place of its name and of any proxy.
     pub socket: Option<SocketAddr>,
 }
 
 /// A private key that is held in memory, not in a file.
 #[derive(Clone, Debug)]
-pub struct HeldKey {
+pub struct InMemoryKey {
     /// The key's name in messages.
     pub origin: String,
     pub text: SecretString,

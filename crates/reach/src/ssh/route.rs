@@ -72,12 +72,12 @@ impl Router {
             jumps.splice(..0, found);
         }
         let with_keys = |hop: Arc<HostSettings>| {
-            if overrides.keys.is_empty() && overrides.held_key.is_none() {
+            if overrides.keys.is_empty() && overrides.in_memory_key.is_none() {
                 hop
             } else {
                 Arc::new(HostSettings {
                     given_keys: overrides.keys.clone(),
-                    held_key: overrides.held_key.clone(),
+                    in_memory_key: overrides.in_memory_key.clone(),
                     ..(*hop).clone()
                 })
             }

@@ -43,7 +43,7 @@ pub struct HostSettings {
     pub proxy_passes_descriptor: bool,
     /// From outside ssh_config, and offered first.
     pub given_keys: Vec<PathBuf>,
-    pub held_key: Option<super::HeldKey>,
+    pub in_memory_key: Option<super::InMemoryKey>,
     pub given_socket: Option<std::net::SocketAddr>,
     pub identity_files: Vec<PathBuf>,
     /// False when `identity_files` are OpenSSH's defaults.
@@ -172,7 +172,7 @@ impl HostSettings {
             proxy_command: printed.text("proxycommand"),
             proxy_passes_descriptor: printed.is_on("proxyusefdpass"),
             given_keys: Vec::new(),
-            held_key: None,
+            in_memory_key: None,
             given_socket: None,
             identity_files: Vec::new(),
             identities_chosen: false,

@@ -57,7 +57,7 @@ fn from_vm_state(context: &HostContext) -> Option<Finding> {
     let name = shell::quote(&id.id);
     let region = id.region_flag();
     let finding = match (vm.state, id.cloud) {
-        (VmState::Stopped, kind) => context.confirmed(&CAUSE, "is down: its VM is not running").suggest(
+        (VmState::Stopped, kind) => context.confirmed(&CAUSE, "is switched off: its VM is not running").suggest(
             "here",
             "Start the VM, unless it was stopped on purpose.",
             match kind {

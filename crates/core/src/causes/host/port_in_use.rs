@@ -64,7 +64,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
         |listener: &Listener| !is_kubelet(&listener.program) && !listener.program.starts_with("systemd-socket");
     let listener = ports.chain(control_plane_ports).filter_map(|port| host.listener(port)).find(is_foreign)?;
     let program = if listener.program.is_empty() { "another program" } else { &listener.program };
-    let finding = context.confirmed(&CAUSE, format!("cannot be a node: {program} is using port {}", listener.port));
+    let finding = context
+        .confirmed(&CAUSE, format!("has a port in use that a node needs: {program} is using port {}", listener.port));
     Some(
         finding
             .with_evidence(&context.name, format!("{program} listens on {}:{}", listener.address, listener.port))

@@ -87,7 +87,8 @@ fn rule(context: &HostContext) -> Vec<Finding> {
         .flatten()
         .filter(|right| needs_to_join && **right != BootstrapRight::AutoApproval)
     {
-        let finding = context.confirmed(&CAUSE, format!("cannot join: a bootstrap token may not {}", right.describe()));
+        let finding = context
+            .confirmed(&CAUSE, format!("cannot join the cluster: a bootstrap token may not {}", right.describe()));
         let finding = finding.with_evidence(
             "cluster",
             format!("an access review denies this permission to the group {BOOTSTRAP_GROUP}"),

@@ -46,7 +46,8 @@ fn rule(context: &HostContext) -> Option<Finding> {
     if !is_read || cluster.config_map_entry("cluster-info", &format!("jws-kubeconfig-{id}")).is_some() {
         return None;
     }
-    let finding = context.confirmed(&CAUSE, "cannot join: its token is valid, but cluster-info is not signed for it");
+    let finding =
+        context.confirmed(&CAUSE, "cannot join the cluster: its token is valid, but cluster-info is not signed for it");
     let finding = finding.with_evidence(
         "cluster",
         format!(

@@ -107,8 +107,11 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
         }
         Err(_) => return None,
     };
-    let finding =
-        Finding::new(&CAUSE, confidence, format!("{} cannot join: its bootstrap token is not valid", context.name));
+    let finding = Finding::new(
+        &CAUSE,
+        confidence,
+        format!("{} cannot join the cluster: its bootstrap token is not valid", context.name),
+    );
     let finding = finding
         .with_evidence(&context.name, format!("{} uses the token with ID {id}", attempt.source))
         .with_evidence("cluster", seen);

@@ -196,7 +196,7 @@ fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
 /// A cloud's command line takes seconds, so it is asked only when something is wrong.
 pub(crate) fn probes(context: &HostContext, links: &Links) -> Vec<Probe> {
     let intent = &context.facts.intent;
-    if intent.purpose != Purpose::Diagnose || intent.cloud_use == CloudUse::Never || context.facts.is_arriving {
+    if intent.purpose != Purpose::Diagnose || intent.cloud_use == CloudUse::Never || context.facts.is_host_pending {
         return Vec::new();
     }
     let is_unreachable = context.stage == Stage::Unseen && !context.has_ready_node();

@@ -134,7 +134,7 @@ impl Connection {
     fn blocking_rule(&self, id: &VmId, vm: &Vm, rule_set: &RuleSet, is_dialled: bool) -> Option<BlockingRule> {
         let title = &rule_set.title;
         let traffic = self.describe();
-        let rule = match self.judge(vm, rule_set) {
+        let rule = match self.evaluate(vm, rule_set) {
             RuleOutcome::Passes => return None,
             RuleOutcome::DependsOn(rule) => {
                 let text = format!("in {title}, {traffic} depends on whether this rule matches: {}", rule.text);
@@ -150,7 +150,10 @@ impl Connection {
             Remote::Unknown => rule_set.exempt.is_empty(),
         };
         let stops_everyone = rule_set.exempt.is_empty()
-            && matches!(Self { remote: Remote::Unknown, ..self.clone() }.judge(vm, rule_set), RuleOutcome::Dropped(_));
+            && matches!(
+                Self { remote: Remote::Unknown, ..self.clone() }.evaluate(vm, rule_set),
+                RuleOutcome::Dropped(_)
+            );
         Some(BlockingRule {
             text: match rule {
                 Some(rule) => format!("in {title}, {traffic} is denied by {}", rule.text),
@@ -161,7 +164,7 @@ impl Connection {
         })
     }
 
-    fn judge<'a>(&self, vm: &Vm, rule_set: &'a RuleSet) -> RuleOutcome<'a> {
+    fn evaluate<'a>(&self, vm: &Vm, rule_set: &'a RuleSet) -> RuleOutcome<'a> {
         let mut doubts: Vec<&SecurityRule> = Vec::new();
         let decisive = rule_set.rules.iter().find(|rule| {
             let fit = self.fit(vm, rule_set, rule);

@@ -253,12 +253,12 @@ fn second_control_plane() -> Facts {
 }
 
 fn creations() -> Vec<Golden> {
-    let wishes = CreateOptions {
+    let options = CreateOptions {
         version: Some("1.34.3".parse().unwrap()),
         endpoint: Some("api.cluster.test:6443".to_owned()),
         ..CreateOptions::default()
     };
-    let blueprint = Blueprint::new(wishes).unwrap();
+    let blueprint = Blueprint::new(options).unwrap();
     let request = crate::request(NodeSpec { role: Role::ControlPlane, ..NodeSpec::default() });
     let mut fresh = crate::facts("fresh");
     fresh.intent = Intent::to_add(request);

@@ -74,8 +74,8 @@ fn action(action: &Action) -> String {
     match action {
         Action::Script(commands) => format!("--- run on the host\n{commands}"),
         Action::Join(commands) => format!("--- run on the host, with a token\n{commands}"),
-        Action::JoinControlPlane { commands, cert_source: donor, fetch } => {
-            format!("--- run on {donor}\n{fetch}--- run on the host, with that output and a token\n{commands}")
+        Action::JoinControlPlane { commands, cert_source, fetch } => {
+            format!("--- run on {cert_source}\n{fetch}--- run on the host, with that output and a token\n{commands}")
         }
         Action::OnPeer { node, commands } => format!("--- run on {node}\n{commands}"),
         Action::Refresh => "collect the facts and plan again".to_owned(),
@@ -89,8 +89,8 @@ fn action(action: &Action) -> String {
         Action::Record(machine) => format!("record {}", json!(machine)),
         Action::AwaitReady => "wait until the Node is Ready".to_owned(),
         Action::ApproveServing(machine) => format!("approve a serving certificate for {}", json!(machine)),
-        Action::Verify { image, reads_log, timeout: patience } => {
-            format!("start a pod from {image}\nread its log: {reads_log}\nretry the log for {} s", patience.as_secs())
+        Action::Verify { image, reads_log, timeout: time_limit } => {
+            format!("start a pod from {image}\nread its log: {reads_log}\nretry the log for {} s", time_limit.as_secs())
         }
         Action::Cordon { node_uid } => format!("cordon {node_uid}"),
         Action::CordonControlPlane(departure) => format!(

@@ -9,7 +9,7 @@ use joinctl_model::facts::cloud::{Vm, VmId, VmState};
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::facts::{CloudUse, Facts};
 
-use super::{changed, lineage};
+use super::{capi_machine, changed};
 
 #[cfg(test)]
 fn id(text: &str) -> VmId {
@@ -71,7 +71,7 @@ fn a_vm_that_is_off_counts_only_if_it_is_this_nodes() {
 #[test]
 fn a_machines_vm_is_known_before_its_provider_is_done() {
     let mut facts = crate::facts("provider-slow-v1beta2");
-    let infrastructure = lineage(&mut facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
+    let infrastructure = capi_machine(&mut facts).infrastructure.iter_mut().flatten().flatten().next().unwrap();
     infrastructure.provider_id = OWN.to_owned();
     assert_eq!(joinctl_core::context::vm::own_id(&HostContext::new(&facts)), Some(id(OWN)));
 }
@@ -80,7 +80,7 @@ fn a_machines_vm_is_known_before_its_provider_is_done() {
 fn a_hypershift_node_is_entered_as_core_whatever_its_cloud_says() {
     let (_, said) = changed("openstack-wrong-user", |facts| {
         facts.capi_machine = crate::facts("machine-without-node-v1beta1").capi_machine;
-        lineage(facts).hosted = Some(Hosted { ssh_key_name: "own-key".to_owned(), ..Hosted::default() });
+        capi_machine(facts).hosted = Some(Hosted { ssh_key_name: "own-key".to_owned(), ..Hosted::default() });
     });
     assert!(said.contains("Log in as core") && said.contains("own-key") && !said.contains("as ubuntu"), "{said}");
 }

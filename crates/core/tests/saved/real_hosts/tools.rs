@@ -99,7 +99,7 @@ fn rules_that_were_not_listed_let_nothing_pass_for_sure() {
         let printed: Vec<(&str, &str)> = failing.iter().copied().zip(marks.iter().map(String::as_str)).collect();
         let mut facts = crate::facts("joined");
         print_sections(&mut facts, &printed);
-        let passes = host(&mut facts).firewall().judge(&packet) == Verdict::Passes;
+        let passes = host(&mut facts).firewall().evaluate(&packet) == Verdict::Passes;
         assert_eq!(unchecked(&facts).contains("its firewall"), !passes, "{failing:?}");
         passes
     };

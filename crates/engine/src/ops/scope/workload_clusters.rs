@@ -105,9 +105,9 @@ async fn open(
         machines.retain(|machine| named.iter().any(|host| host.name == machine.name()));
     }
     let machines = management.complete(workload, machines).await;
-    let held_key = if machines.is_empty() && named.is_empty() { None } else { management.ssh_key(workload).await };
+    let in_memory_key = if machines.is_empty() && named.is_empty() { None } else { management.ssh_key(workload).await };
     let mut hosts = hosts(scope, workload, machines);
-    hosts.iter_mut().for_each(|host| host.overrides.held_key.clone_from(&held_key));
+    hosts.iter_mut().for_each(|host| host.overrides.in_memory_key.clone_from(&in_memory_key));
     let title = &workload.title;
     let gap = unhealthy
         .err()

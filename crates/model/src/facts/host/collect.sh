@@ -1,7 +1,7 @@
 #!/bin/sh
 # Everything that joinctl reads from a host, in one round trip. It writes nothing, and prints no key or token.
 # $scope is "host", "platforms" for that and platforms.sh, or "peer" for the network, the firewall and etcd alone.
-# $patience is the seconds that each section gets. script.rs sets these, and the lists of paths and units.
+# $time_limit is the seconds that each section gets. script.rs sets these, and the lists of paths and units.
 # shellcheck disable=SC2317,SC2329,SC2154 # the sections are called by name, and the caller sets the variables
 
 newline='
@@ -11,11 +11,11 @@ has() { command -v "$1" >/dev/null 2>&1; }
 # Silence must never read as absence. So a command that hangs marks its section, and one that fails marks $part, which is
 # the section's name unless less than the whole section depends on the command. Standard error is never parsed.
 limited() { # Rust's coreutils report a timeout as 125
-  timeout -k 1 "$patience" "$@"
+  timeout -k 1 "$time_limit" "$@"
   case $? in 124 | 125 | 137) echo @@joinctl-slow >&3 ;; esac
 }
 attempt() { # the same, and leaves the exit status in $status and standard error in $said
-  { said=$(timeout -k 1 "$patience" "$@" 2>&1 >&4); } 4>&1
+  { said=$(timeout -k 1 "$time_limit" "$@" 2>&1 >&4); } 4>&1
   status=$?
   case $status in 124 | 125 | 137) echo @@joinctl-slow >&3 ;; *) return "$status" ;; esac
 }
@@ -49,7 +49,7 @@ arguments() { tr '\0' ' ' <"/proc/$1/cmdline"; }
 # A stage of one pipeline: all stages work at once, and each prints after the one before it.
 # The reader has the deadline, because a process stuck in the kernel cannot be killed.
 section() {
-  text=$( ({ part=$1; "read_$1"; printf '\n@@joinctl-end\n'; } </dev/null 2>/dev/null 3>&1 &) | timeout "$patience.5" head -c 4000000)
+  text=$( ({ part=$1; "read_$1"; printf '\n@@joinctl-end\n'; } </dev/null 2>/dev/null 3>&1 &) | timeout "$time_limit.5" head -c 4000000)
   cat
   printf '\n@@joinctl %s\n%s\n' "$1" "$text"
 }
@@ -273,7 +273,7 @@ read_etcd() {
   pid=$(etcd_pid)
   etcd_settings "$pid"
   [ -n "$pid" ] || return
-  ask() { echo "$1=$(etcd_ctl "$pid" --dial-timeout 1s --command-timeout "$((patience - 1))s" -w json "$2" "$3" 2>/dev/null)"; }
+  ask() { echo "$1=$(etcd_ctl "$pid" --dial-timeout 1s --command-timeout "$((time_limit - 1))s" -w json "$2" "$3" 2>/dev/null)"; }
   ask status endpoint status &
   ask members member list
   wait

@@ -52,7 +52,7 @@ pub fn assemble(scope: Scope, timeout_seconds: u64, additions: &Additions) -> St
     };
     let variables = [
         ("scope", scope_name.to_owned()),
-        ("patience", timeout_seconds.to_string()),
+        ("time_limit", timeout_seconds.to_string()),
         ("looked_for", looked_for::record(scope, &paths, &additions.kubelets)),
         ("wanted_files", wanted(Lookup::Text)),
         ("wanted_files_if_readable", wanted(Lookup::TextIfReadable)),
