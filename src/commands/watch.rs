@@ -15,7 +15,7 @@ use crate::flags::cluster::ClusterFlags;
 use crate::flags::fleet::{FleetFlags, VaultFlags};
 use crate::flags::ssh::SshFlags;
 use crate::interrupt;
-use crate::terminal::{self, Verbosity};
+use crate::terminal::Verbosity;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,7 +71,7 @@ pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<()> {
     let controller = Controller::new(cx.clone(), config).await?;
     let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     let means = if uses_ssh { "with SSH" } else { "from the API server alone" };
-    terminal::say(format!("Watching {means}. {}", where_pages_are(args, listener.local_addr()?)));
+    tracing::info!("Watching {means}. {}", where_pages_are(args, listener.local_addr()?));
     interrupt::cancel_on_signal(&cx.cancel)?;
     Ok(controller.run(listener).await?)
 }

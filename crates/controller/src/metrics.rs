@@ -104,6 +104,7 @@ mod tests {
             r#"joinctl_fixes_total{result="applied"} 1"#,
             r#"joinctl_fixes_total{result="failed"} 0"#,
             "joinctl_join_duration_seconds_count 1",
+            "# TYPE joinctl_diagnoses_total counter",
             "joinctl_leader 1",
             "joinctl_api_up 0",
             "joinctl_diagnoses_total 0",

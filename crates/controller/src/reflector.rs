@@ -12,10 +12,11 @@ use joinctl_engine::clock::now;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Event as EventObject, Node};
+use kube::api::ListParams;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::shared::Shared;
 
@@ -28,6 +29,7 @@ const WATCH_SECONDS: u32 = 70;
 const LEASE_WATCH_SECONDS: u32 = 8;
 /// A watch that has not failed by then works. One that may only list fails at once, and must still back off.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 const MAX_BACKOFF_WHEN_FORBIDDEN: Duration = Duration::from_secs(60);
@@ -113,7 +115,8 @@ async fn follow<K: Cached>(
     config: watcher::Config,
     backoff: &mut Option<Duration>,
 ) -> ApiError {
-    let mut events = watcher(api, config).boxed();
+    let mut events = watcher(api.clone(), config).boxed();
+    let mut last_answer = Instant::now();
     let mut listed = Some(HashSet::new());
     loop {
         let limit = if listed.is_some() { PAGE_TIMEOUT } else { STABLE_AFTER };
@@ -124,9 +127,18 @@ async fn follow<K: Cached>(
             Err(_) if listed.is_some() => return ApiError::Timeout(limit),
             Err(_) => {
                 note_recovery::<K>(backoff);
+                // The watcher retries a request that gets no answer without any error, so silence proves nothing.
+                if last_answer.elapsed() > MAX_SILENCE {
+                    match timeout(PAGE_TIMEOUT, api.list_metadata(&ListParams::default().limit(1))).await {
+                        Ok(Ok(_)) => last_answer = Instant::now(),
+                        Ok(Err(error)) => return error.into(),
+                        Err(_) => return ApiError::Timeout(PAGE_TIMEOUT),
+                    }
+                }
                 continue;
             }
         };
+        last_answer = Instant::now();
         match event {
             Event::Init => listed = Some(HashSet::new()),
             Event::InitApply(object) => {

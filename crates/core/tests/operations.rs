@@ -145,17 +145,17 @@ fn an_answer_covers_only_the_node_the_state_and_the_losses_that_were_shown() {
 }
 
 #[test]
-fn agreement_in_advance_loses_nothing() {
+fn an_unattended_removal_still_needs_a_yes_and_loses_nothing() {
     let next =
-        |losses| RemovalState::new("w1", RemoveOptions::default(), Agreement::InAdvance).next(&removal("a", losses));
-    assert!(matches!(next(Vec::new()), Next::Run));
+        |losses| RemovalState::new("w1", RemoveOptions::default(), Agreement::Unattended).next(&removal("a", losses));
+    assert!(matches!(next(Vec::new()), Next::Ask));
     assert!(matches!(next(vec![bare_pod("a")]), Next::Stop(outcome) if outcome.kind == OutcomeKind::Refused));
 }
 
 #[test]
 fn a_removal_that_stops_says_whether_the_node_can_be_kept() {
     for (last, advice) in [(StepKind::Evict, "kubectl uncordon w1"), (StepKind::Reset, "no longer works")] {
-        let mut state = RemovalState::new("w1", RemoveOptions::default(), Agreement::InAdvance);
+        let mut state = RemovalState::new("w1", RemoveOptions::default(), Agreement::Unattended);
         let steps = vec![step(StepKind::Cordon, StepState::Done), step(last, StepState::Failed)];
         state.record(&removal("a", Vec::new()), steps, Vec::new());
         let stopped = Outcome::from_error("w1", state.steps(), &StepError::Interrupted).with_node(Some("w1".into()));

@@ -15,8 +15,8 @@ const MAX_RETRIES: usize = 3;
 pub enum Agreement {
     /// The operator is asked, and the answer covers the losses that the question lists.
     Asked,
-    /// It was given in advance, and covers only the losses that the flags name.
-    InAdvance,
+    /// A program answers, and its answer covers no loss beyond those that the flags name.
+    Unattended,
 }
 
 #[derive(Debug)]
@@ -64,6 +64,10 @@ impl RemovalState {
         &self.options
     }
 
+    pub fn agreement(&self) -> Agreement {
+        self.agreement
+    }
+
     pub fn steps(&self) -> &[StepReport] {
         &self.steps
     }
@@ -90,11 +94,12 @@ impl RemovalState {
         }
         let unagreed = self.options.consent.missing_for(&removal.plan.losses);
         let is_unchanged = earlier.is_some_and(|earlier| earlier.is_off == removal.is_off);
-        match self.agreement {
-            Agreement::InAdvance if unagreed.is_empty() => Next::Run,
-            Agreement::InAdvance => stop(refuse_drain(&self.host, unagreed)),
-            Agreement::Asked if unagreed.is_empty() && is_unchanged => Next::Run,
-            Agreement::Asked => Next::Ask,
+        if self.agreement == Agreement::Unattended && !unagreed.is_empty() {
+            stop(refuse_drain(&self.host, unagreed))
+        } else if unagreed.is_empty() && is_unchanged {
+            Next::Run
+        } else {
+            Next::Ask
         }
     }
 

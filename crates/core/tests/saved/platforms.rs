@@ -124,7 +124,7 @@ fn a_hypershift_machine_has_twenty_minutes_to_start() {
         let capi = capi_machine(facts);
         capi.machine.as_mut().unwrap().object.first_seen = capi.now - 900;
     });
-    assert!(blockers.is_empty() && said.contains("20 min to start"), "{said}");
+    assert!(blockers.is_empty() && said.contains("startup timeout is 20 min"), "{said}");
 }
 
 #[test]

@@ -58,7 +58,9 @@ async fn relay(nodes: Api<PartialObjectMeta<Node>>, changes: broadcast::Sender<C
             Ok(Event::InitDone) => drop(changes.send(Change::Any)),
             Ok(Event::Apply(node) | Event::Delete(node)) => drop(changes.send(Change::Node(node.name_any()))),
             // Without the right to watch, the waits poll.
-            Err(watcher::Error::WatchError(status)) if status.is_forbidden() => return drop(changes.send(Change::Any)),
+            Err(watcher::Error::WatchStartFailed(kube::Error::Api(status))) if status.is_forbidden() => {
+                return drop(changes.send(Change::Any));
+            }
             Err(_) => {
                 drop(changes.send(Change::Any));
                 sleep(RETRY_INTERVAL).await;

@@ -68,7 +68,7 @@ struct Run<'a> {
 impl Run<'_> {
     async fn remove(&self, host: &HostRef) -> Outcome {
         let is_asked = self.collector.context().confirm.is_interactive();
-        let agreement = if is_asked { Agreement::Asked } else { Agreement::InAdvance };
+        let agreement = if is_asked { Agreement::Asked } else { Agreement::Unattended };
         let mut removal = HostRemoval {
             run: self,
             host: self.collector.host(host),
@@ -115,8 +115,10 @@ impl HostRemoval<'_> {
                             .with_node(removal.report.node);
                     }
                     self.state.agree(&removal);
-                    // The question may have waited for hours, so the plan is made again.
-                    continue;
+                    // A person's answer may have taken hours, so the plan is made again.
+                    if self.state.agreement() == Agreement::Asked {
+                        continue;
+                    }
                 }
             }
             let (ran, result) = runner::run(&self.host, &facts, &removal.plan, config.drain_timeout).await;

@@ -56,7 +56,7 @@ fn what_could_not_be_read_is_never_none() {
         ("listeners", "usage: ss\n", "could not be parsed"),
         ("listeners", "@@joinctl-failed listeners ss failed with status 1\n", "ss failed"),
         ("units", "@@joinctl-failed units systemctl failed with status 1: no bus\n", "no bus"),
-        ("agents", "@@joinctl-slow\n", "hung"),
+        ("agents", "@@joinctl-slow\n", "timed out"),
         ("kubelet_unit", "@@joinctl-failed kubelet_unit head failed with status 1\n", "head failed"),
     ] {
         let mut facts = crate::facts("fresh");
