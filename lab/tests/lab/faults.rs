@@ -13,7 +13,7 @@ pub fn break_kubelet(host: &Host) {
     override_kubelet(host, "ExecStart=\nExecStart=/usr/bin/kubelet --no-such-flag");
 }
 
-pub fn mend_kubelet(host: &Host) {
+pub fn repair_kubelet(host: &Host) {
     host.sh(&format!("rm {DROP_IN}; systemctl daemon-reload"));
 }
 

@@ -2,7 +2,7 @@
 
 use joinctl_lab::{Host, lab_folder};
 
-use crate::faults::{break_kubelet, mend_kubelet};
+use crate::faults::{break_kubelet, repair_kubelet};
 
 const VERIFICATION_EVENTS: &str = r#"kubectl get event -n kube-system -o json | jq -r '.items[]
     | select(.source.host == env.N and (.involvedObject.name | startswith("joinctl-verify-"))) | .reason'"#;
@@ -62,6 +62,6 @@ fn a_kubelet_that_cannot_start_stops_the_join_early_and_a_later_run_finishes() {
     // The harness gives up long before this timeout, and before kubeadm's own.
     host.add("--wait-timeout 10m").blocked_by("kubelet.bad-config").says("no-such-flag");
     host.assert_nothing_left();
-    mend_kubelet(&host);
+    repair_kubelet(&host);
     host.assert_joins("");
 }

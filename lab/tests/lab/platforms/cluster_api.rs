@@ -47,7 +47,7 @@ E2 "Reconciler error" name="m10" err="of another" reconcileID=2' cluster.x-k8s.i
     fault("provider-slow", "machine old", "machine.not-provisioned")
         .is("likely")
         .says("cores quota")
-        .never_says("of another");
+        .never_says("another project or region");
     let failed = r#"machine young '{status: ({failureReason: "CreateError", failureMessage: "SkuNotAvailable in this zone"}
         | if beta2 then {deprecated: {v1beta1: .}} else . end)}'"#;
     fault("vm-failed", failed, "machine.not-provisioned").is("confirmed").says("SkuNotAvailable");

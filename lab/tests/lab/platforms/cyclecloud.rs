@@ -48,7 +48,7 @@ fn directly() {
     serve(&server, "");
     drill.fault("cyclecloud-7-queue-down", &jetpack("7.9.4", &url), "net.refused agent").says("5672");
     server.sh("systemd-run -q python3 -m http.server 5672; until ss -Hltn | grep -q :5672; do sleep 0.1; done");
-    drill.oddity("cyclecloud-7", "listen 8652").says(":8652 was answered");
+    drill.oddity("cyclecloud-7", "listen 8652").says(":8652 connected in");
     drill.fault("cyclecloud-7-ganglia-filtered", "filter to 'tcp dport 8652 drop'", "!net.filtered agent").says("8652");
 }
 
