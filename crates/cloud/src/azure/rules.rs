@@ -21,6 +21,14 @@ pub struct Network {
     memberships: Vec<String>,
 }
 
+/// The end of a connection that a rule's address prefix describes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Local,
+    RemoteSource,
+    RemoteDestination,
+}
+
 impl Network {
     pub fn new(network: Option<&Value>, routes: Option<Fact<Value>>, memberships: Vec<String>) -> Self {
         let Some(network) = network.map(|network| &network["properties"]) else {
@@ -47,17 +55,18 @@ impl Network {
         }
     }
 
-    fn parties(&self, prefix: &str, is_local: bool, is_inbound: bool) -> Vec<RulePeer> {
+    fn peers(&self, prefix: &str, side: Side) -> Vec<RulePeer> {
         if let Ok(range) = prefix.parse().or_else(|_| prefix.parse::<IpAddr>().map(IpNet::from)) {
             return vec![RulePeer::Range(range)];
         }
         match prefix.to_lowercase().as_str() {
             "*" | "any" => vec![RulePeer::Any],
-            "virtualnetwork" if is_local => vec![RulePeer::Any],
+            "virtualnetwork" if side == Side::Local => vec![RulePeer::Any],
             "virtualnetwork" => {
                 // Forced tunnelling makes a gateway the way out to everything.
-                let more =
-                    self.has_gateway.then_some(if is_inbound { RulePeer::SomePrivate } else { RulePeer::Unlisted });
+                let behind_gateway =
+                    if side == Side::RemoteSource { RulePeer::SomePrivate } else { RulePeer::Unlisted };
+                let more = self.has_gateway.then_some(behind_gateway);
                 self.ranges.iter().copied().map(RulePeer::Range).chain(self.routed.clone()).chain(more).collect()
             }
             "internet" => vec![RulePeer::Internet],
@@ -89,10 +98,11 @@ fn rule(named: &Value, network: &Network) -> SecurityRule {
     let is_member = groups(near).iter().any(|group| network.memberships.contains(&text(&group["id"]).to_lowercase()));
     let local: Vec<RulePeer> = prefixes(near)
         .into_iter()
-        .flat_map(|prefix| network.parties(prefix, true, is_inbound))
+        .flat_map(|prefix| network.peers(prefix, Side::Local))
         .chain(is_member.then_some(RulePeer::Any))
         .collect();
-    let remote = prefixes(far).into_iter().flat_map(|prefix| network.parties(prefix, false, is_inbound));
+    let remote_side = if is_inbound { Side::RemoteSource } else { Side::RemoteDestination };
+    let remote = prefixes(far).into_iter().flat_map(|prefix| network.peers(prefix, remote_side));
     let whom =
         if groups(far).is_empty() { prefixes(far).join(", ") } else { "an application security group".to_owned() };
     SecurityRule {

@@ -75,7 +75,7 @@ pub fn node_ip(context: &HostContext, host: &Host) -> Result<Option<IpAddr>, Str
 
 /// The host's own addresses from which it dials the API server.
 pub fn sources_toward_api(context: &HostContext) -> Vec<IpAddr> {
-    let names = checks::api(context).into_iter().filter_map(|check| check.dialled_name(false));
+    let names = checks::api(context).into_iter().filter_map(|check| check.dialled_name());
     names
         .chain(context.planned_cluster().and_then(Cluster::endpoint_host))
         .flat_map(|name| context.routes(ProbeOrigin::Host, &name))

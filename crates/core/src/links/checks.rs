@@ -63,8 +63,8 @@ impl Check {
         name == "localhost" || name.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
     }
 
-    pub fn dialled_name(&self, through_proxy: bool) -> Option<String> {
-        let url = self.link_probe.proxy.as_ref().filter(|_| through_proxy).unwrap_or(&self.link_probe.url);
+    pub fn dialled_name(&self) -> Option<String> {
+        let url = &self.link_probe.url;
         self.link_probe.via.map(|via| via.ip().to_string()).or_else(|| urls::host_of(&Url::parse(url).ok()?))
     }
 }

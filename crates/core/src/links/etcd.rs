@@ -11,7 +11,7 @@ use joinctl_model::firewall::{Direction, Packet, Port, Protocol, Stop};
 use joinctl_model::link::Link;
 
 use super::{
-    BrokenLink, LinkFault, Links, addresses, checks, describe_dial, outbound, stopped, tcp_probe, unspecified,
+    BrokenLink, Flow, LinkFault, Links, addresses, checks, describe_dial, outbound, stopped, tcp_probe, unspecified,
 };
 use crate::context::control_plane::{self, ControlPlanePeer};
 use crate::context::{HostContext, Stage, etcd_members};
@@ -207,7 +207,7 @@ fn rule_of(
         },
     };
     let was_rejected = matches!(failure, DialFailure::Refused | DialFailure::HostUnreachable);
-    stopped(host, &packet, true).filter(|stop| stop.rejects || !was_rejected)
+    stopped(host, &packet, Flow::RoundTrip).filter(|stop| stop.rejects || !was_rejected)
 }
 
 fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure) -> Option<BrokenLink> {
@@ -230,7 +230,7 @@ fn broken(context: &HostContext, host: &Host, dial: &Dial, failure: &DialFailure
     let own_rule = rule_of(host, own_direction, from, *to, failure);
     let its_rule = peer.host.and_then(|other| rule_of(other, its_direction, from, *to, failure));
     broken.kind = match (own_rule, its_rule, failure, bound) {
-        (Some(stop), ..) => LinkFault::by_firewall(stop, true),
+        (Some(stop), ..) => LinkFault::by_firewall(stop),
         (_, Some(stop), ..) => LinkFault::Filtered { by: Some((peer.name.clone(), stop)) },
         (_, _, DialFailure::Refused, Some(bound))
             if !["*", "0.0.0.0", "[::]"].contains(&bound.address.as_str())

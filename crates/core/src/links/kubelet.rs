@@ -9,7 +9,9 @@ use joinctl_model::facts::probe::{KubeletReply, Probe, ProbeOrigin};
 use joinctl_model::firewall::{Direction, Packet, Port, Protocol};
 use joinctl_model::link::Link;
 
-use super::{BrokenLink, LinkFault, Links, Symptom, addresses, checks, describe_dial, doubtful, stopped, tcp_probe};
+use super::{
+    BrokenLink, Flow, LinkFault, Links, Symptom, addresses, checks, describe_dial, doubtful, stopped, tcp_probe,
+};
 use crate::context::kubelet_port::DEFAULT_PORT;
 use crate::context::{HostContext, Stage, kubelet_health, kubelet_tunnel, other_nodes};
 
@@ -219,7 +221,7 @@ fn own_rule(context: &HostContext, host: &Host, to: SocketAddr, failure: Option<
     let packets = arriving(context, host, to);
     let stops: Vec<_> = packets
         .iter()
-        .filter_map(|packet| stopped(host, packet, true))
+        .filter_map(|packet| stopped(host, packet, Flow::RoundTrip))
         .filter(|stop| stop.rejects || !was_rejected)
         .collect();
     let allow = stops.iter().filter_map(|stop| stop.allow.clone()).collect();
@@ -277,7 +279,7 @@ fn conclude(
                 other_nodes::logged_in(context).into_iter().filter(|(node, _)| node.is_control_plane());
             Some(LinkFault::Filtered {
                 by: control_planes.find_map(|(node, peer)| {
-                    Some((node.name.clone(), stopped(peer, &leaving(node.addresses().next()?), true)?))
+                    Some((node.name.clone(), stopped(peer, &leaving(node.addresses().next()?), Flow::RoundTrip)?))
                 }),
             })
         }

@@ -233,9 +233,17 @@ impl Links {
     }
 }
 
-/// The rule that stops a connection's first packet or its answer, and the packet that it stops.
-fn stopped(host: &Host, packet: &Packet, has_answer: bool) -> Option<Stop> {
-    let packets = [Some(packet.clone()), has_answer.then(|| packet.answer())];
+/// Which packets have to pass a firewall.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    OneWay,
+    /// The first packet and its reply.
+    RoundTrip,
+}
+
+/// The rule that stops a packet of the flow.
+fn stopped(host: &Host, packet: &Packet, flow: Flow) -> Option<Stop> {
+    let packets = [Some(packet.clone()), (flow == Flow::RoundTrip).then(|| packet.answer())];
     packets.iter().flatten().find_map(|packet| match host.firewall().evaluate(packet) {
         Verdict::Stopped(stop) => Some(stop),
         _ => None,
@@ -254,7 +262,7 @@ pub(crate) fn arriving_rule(
     let packet =
         Packet { in_interface: host.network().holder_of(to.ip()).map(|interface| interface.name.clone()), ..packet };
     let is_remote = source.is_some_and(|source| host.network().holder_of(source).is_none());
-    stopped(host, &packet, true)
+    stopped(host, &packet, Flow::RoundTrip)
         .filter(|stop| is_remote && (stop.rejects || matches!(failure, DialFailure::Unanswered(_))))
 }
 
@@ -280,8 +288,9 @@ impl LinkFault {
         }
     }
 
-    pub(crate) fn by_firewall(stop: Stop, proven: bool) -> Self {
-        Self::HostFirewall { allow: stop.allow.iter().cloned().collect(), stop, proven }
+    /// A rule that explains a failed probe.
+    pub(crate) fn by_firewall(stop: Stop) -> Self {
+        Self::HostFirewall { allow: stop.allow.iter().cloned().collect(), stop, proven: true }
     }
 
     /// Whether it is a firewall that `add` opens to the cluster.

@@ -21,7 +21,7 @@ pub fn probes(context: &HostContext, check: &Check) -> Vec<Probe> {
     let mut wanted = vec![check.probe()];
     let routes = |name| Probe::Routes { from: ProbeOrigin::Host, name };
     if check.link == Link::Api {
-        wanted.extend(check.dialled_name(false).map(routes));
+        wanted.extend(check.dialled_name().map(routes));
     }
     let Some((host, leg)) = context.seen.zip(context.last_leg(&check.probe())) else { return wanted };
     if leg.addresses == Err(DialFailure::ResolverSilent) {

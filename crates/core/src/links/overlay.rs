@@ -11,7 +11,9 @@ use joinctl_model::firewall::{Direction, Packet, Port, Protocol, Stop};
 use joinctl_model::link::Link;
 
 use super::policies::{self, PolicyTarget};
-use super::{BrokenLink, LinkFault, Links, Symptom, addresses, checks, describe_dial, stopped, tcp_probe, unspecified};
+use super::{
+    BrokenLink, Flow, LinkFault, Links, Symptom, addresses, checks, describe_dial, stopped, tcp_probe, unspecified,
+};
 use crate::context::{HostContext, Stage, other_nodes};
 
 /// Where Calico and Cilium note a node's own address on the pod network.
@@ -80,8 +82,10 @@ fn targets(context: &HostContext, host: &Host) -> Vec<Target> {
             route.and_then(|interface| interface.addresses.first()).map_or(unspecified(address), |net| net.addr());
         let passes = |port: &u16| {
             let packet = Packet::new(Direction::Out, Protocol::Tcp, source, address, Some(*port));
-            stopped(host, &packet, true).is_none()
-                && peer.is_none_or(|peer| stopped(peer, &Packet { direction: Direction::In, ..packet }, true).is_none())
+            stopped(host, &packet, Flow::RoundTrip).is_none()
+                && peer.is_none_or(|peer| {
+                    stopped(peer, &Packet { direction: Direction::In, ..packet }, Flow::RoundTrip).is_none()
+                })
         };
         targets.extend([10250, 22].into_iter().find(passes).map(|port| Target {
             node: node.name.clone(),
@@ -258,13 +262,14 @@ fn rules_against(host: &Host, others: &[IpAddr], own: Option<IpAddr>, ports: &[P
         let leaving =
             |to| Packet { out_interface: interface.clone(), ..Packet::new(Direction::Out, protocol, own, to, number) };
         let is_tcp = protocol == Protocol::Tcp;
-        let ways = [stopped(host, &arriving(own), is_tcp), stopped(host, &leaving(other), is_tcp)];
+        let flow = if is_tcp { Flow::RoundTrip } else { Flow::OneWay };
+        let ways = [stopped(host, &arriving(own), flow), stopped(host, &leaving(other), flow)];
         // A BGP session needs only one side to dial.
         if !is_tcp || ways.iter().all(Option::is_some) {
             stops.extend(ways.into_iter().flatten());
         }
         let flooded = group.filter(|_| !is_tcp).into_iter().flat_map(|group| [arriving(group), leaving(group)]);
-        stops.extend(flooded.filter_map(|packet| stopped(host, &packet, false)));
+        stops.extend(flooded.filter_map(|packet| stopped(host, &packet, Flow::OneWay)));
     }
     let mut allow: Vec<String> = stops.iter().filter_map(|stop| stop.allow.clone()).collect();
     allow.sort();

@@ -13,7 +13,9 @@ use joinctl_model::spec::Tunnel;
 use joinctl_model::spec::tunnel::{self, ANNOTATION, Ends, NODE_UNIT, host_in};
 
 use super::outcome::{self, ProbeError};
-use super::{BrokenLink, LinkFault, Links, addresses, arriving_rule, checks, describe_dial, stopped, unspecified};
+use super::{
+    BrokenLink, Flow, LinkFault, Links, addresses, arriving_rule, checks, describe_dial, stopped, unspecified,
+};
 use crate::context::HostContext;
 
 /// The cluster's record of a tunnel outranks the node's.
@@ -223,7 +225,7 @@ fn far_leg(context: &HostContext, ends: &Ends, link: Link, to: &str, what: &str)
             socket.ip(),
             Some(socket.port()),
         );
-        let own = stopped(host, &leaving, true).map(|stop| (from.clone(), stop));
+        let own = stopped(host, &leaving, Flow::RoundTrip).map(|stop| (from.clone(), stop));
         own.or_else(|| {
             Some((
                 host_in(&ends.proxy),

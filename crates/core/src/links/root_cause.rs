@@ -12,7 +12,7 @@ use joinctl_model::link::Link;
 use super::checks::Check;
 use super::outbound::{RESOLV_CONF, here, name_servers, other_way, query, right_address};
 use super::outcome::{self, ProbeError};
-use super::{BrokenLink, LinkFault, doubtful, stopped, tcp_probe, unspecified};
+use super::{BrokenLink, Flow, LinkFault, doubtful, stopped, tcp_probe, unspecified};
 use crate::context::{HostContext, other_nodes};
 
 pub struct RootCauseSearch<'a> {
@@ -42,9 +42,7 @@ impl<'a> RootCauseSearch<'a> {
         }
         match probe_error {
             ProbeError::Name(_) => self.name(probe_error),
-            ProbeError::Dial(failure) => {
-                self.dial(attempt.address, failure, from_here.is_some_and(|seen| seen.address == attempt.address))
-            }
+            ProbeError::Dial(failure) => self.dial(attempt.address, failure, from_here),
             ProbeError::OnlySmall if self.check.link == Link::Api && self.hangs_for_all(attempt, from_here) => {
                 LinkFault::StoreSilent
             }
@@ -118,8 +116,9 @@ impl<'a> RootCauseSearch<'a> {
                 Some(LinkFault::ProxyInTheWay { proxy: own })
             }
             (None, ProbeError::Dial(_))
-                if outcome::decisive(self.leg)
-                    .is_some_and(|attempt| stopped(self.host, &self.packet(attempt.address), true).is_some()) =>
+                if outcome::decisive(self.leg).is_some_and(|attempt| {
+                    stopped(self.host, &self.packet(attempt.address), Flow::RoundTrip).is_some()
+                }) =>
             {
                 None
             }
@@ -200,11 +199,11 @@ impl<'a> RootCauseSearch<'a> {
             stopped(
                 self.host,
                 &Packet { protocol: Protocol::Udp, destination_port: Some(53), ..self.packet(*server) },
-                true,
+                Flow::RoundTrip,
             )
         };
         match servers.iter().map(rule).collect::<Option<Vec<_>>>().and_then(|stops| stops.into_iter().next()) {
-            Some(stop) => LinkFault::by_firewall(stop, true),
+            Some(stop) => LinkFault::by_firewall(stop),
             None => LinkFault::ResolverSilent,
         }
     }
@@ -226,7 +225,7 @@ impl<'a> RootCauseSearch<'a> {
     }
 
     fn own_rule(&self, address: IpAddr) -> Option<LinkFault> {
-        stopped(self.host, &self.packet(address), true).map(|stop| LinkFault::by_firewall(stop, true))
+        stopped(self.host, &self.packet(address), Flow::RoundTrip).map(|stop| LinkFault::by_firewall(stop))
     }
 
     /// A NAT rule of the host's may be why something else answers.
@@ -241,7 +240,8 @@ impl<'a> RootCauseSearch<'a> {
         Some(LinkFault::WrongService { certain: true })
     }
 
-    fn dial(&mut self, address: IpAddr, failure: &DialFailure, works_from_here: bool) -> LinkFault {
+    /// `from_here` is the attempt from the operator's machine, if it connected.
+    fn dial(&mut self, address: IpAddr, failure: &DialFailure, from_here: Option<&Attempt>) -> LinkFault {
         if let Some(found) = self.by_route(address).or_else(|| self.own_rule(address)) {
             return found;
         }
@@ -250,8 +250,9 @@ impl<'a> RootCauseSearch<'a> {
         let listeners = other_nodes::logged_in(self.context)
             .into_iter()
             .filter(|(_, peer)| peer.network().holder_of(address).is_some());
-        if let Some(by) =
-            listeners.into_iter().find_map(|(node, peer)| Some((node.name.clone(), stopped(peer, &arriving, true)?)))
+        if let Some(by) = listeners
+            .into_iter()
+            .find_map(|(node, peer)| Some((node.name.clone(), stopped(peer, &arriving, Flow::RoundTrip)?)))
         {
             return LinkFault::Filtered { by: Some(by) };
         }
@@ -263,6 +264,7 @@ impl<'a> RootCauseSearch<'a> {
         } else if matches!(failure, DialFailure::Unanswered(_)) {
             self.add_evidence("no rule in the host's firewall blocks the connection");
         }
+        let works_from_here = from_here.is_some_and(|attempt| attempt.address == address);
         match failure {
             DialFailure::Refused if !works_from_here => LinkFault::Refused,
             DialFailure::HostUnreachable | DialFailure::NetworkUnreachable => LinkFault::NoRoute { certain: false },

@@ -10,7 +10,7 @@ use joinctl_model::firewall::{Direction, Manager, Packet, Port, Protocol, Traffi
 use joinctl_model::link::Link;
 
 use super::policies::{self, PolicyTarget};
-use super::{BrokenLink, LinkFault, Links, Symptom, stopped};
+use super::{BrokenLink, Flow, LinkFault, Links, Symptom, stopped};
 use crate::context::{HostContext, workload};
 
 /// A network policy may isolate one pod, so several are tried.
@@ -70,7 +70,7 @@ pub fn assess(context: &HostContext, links: &mut Links) {
     if let Some(failure) = failure {
         broken.add_evidence(&context.name, format!("from a pod, TCP to {service}: {failure}"));
     }
-    match (forwarding_rule(context, host, failure.is_some()), failure) {
+    match (forwarding_rule(context, host, failure), failure) {
         (Some(kind), _) => {
             broken.fixed_by_add = kind.is_managed_firewall(host);
             broken.kind = kind;
@@ -115,7 +115,8 @@ fn is_untranslated(context: &HostContext, host: &Host, service: SocketAddr) -> b
         && host.firewall().nat_rules_for(service.ip(), service.port()).is_empty()
 }
 
-fn forwarding_rule(context: &HostContext, host: &Host, proven: bool) -> Option<LinkFault> {
+fn forwarding_rule(context: &HostContext, host: &Host, failure: Option<&DialFailure>) -> Option<LinkFault> {
+    let proven = failure.is_some();
     let backend = *context.cluster?.api_addresses.first()?;
     let ranges = context.pod_ranges();
     let range = ranges.iter().find(|range| range.addr().is_ipv4() == backend.is_ipv4());
@@ -135,7 +136,7 @@ fn forwarding_rule(context: &HostContext, host: &Host, proven: bool) -> Option<L
         ..Packet::new(direction, Protocol::Tcp, pod, backend.ip(), Some(backend.port()))
     };
     // Before its first pod, a pod network may not have added the rules that let pods through.
-    let stop = stopped(host, &packet, true).filter(|stop| {
+    let stop = stopped(host, &packet, Flow::RoundTrip).filter(|stop| {
         stop.manager != Manager::Kubernetes && (proven || !stop.quote.contains("policy") || running.is_some())
     })?;
     let pods = Some(range.copied().unwrap_or_else(|| pod.into()));

@@ -136,7 +136,7 @@ fn evaluate(context: &HostContext, vantage: &str, dial: &Dial, links: &mut Links
     let own =
         context.seen.filter(|host| broken.address.is_some_and(|address| host.network().holder_of(address).is_some()));
     if let Some(stop) = own.zip(to).and_then(|(host, (to, _))| arriving_rule(host, broken.source, to, failure)) {
-        broken.kind = LinkFault::by_firewall(stop, true);
+        broken.kind = LinkFault::by_firewall(stop);
     }
     broken.blocks = dial.blocks && !kubelet_health::works_as_a_node(context);
     broken.symptom = Some(Symptom::SshSilent);

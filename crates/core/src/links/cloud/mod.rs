@@ -14,7 +14,7 @@ use joinctl_model::formats::urls;
 use joinctl_model::link::Link;
 use joinctl_model::shell::quote;
 
-use self::rules::{Connection, Remote};
+use self::rules::{Connection, Direction, Remote};
 use super::{BrokenLink, LinkFault, Links};
 use crate::context::{HostContext, Stage, login, other_nodes, vm};
 
@@ -56,7 +56,8 @@ fn check_security_rules(context: &HostContext, broken: &mut BrokenLink) {
     }
     if let Some((id, local)) = listener(context, broken).zip(broken.address) {
         let remote = broken.source.map_or(Remote::Unknown, Remote::At);
-        let connections = broken.ports.iter().map(|port| Connection::new(true, *port, local, remote)).collect();
+        let connections =
+            broken.ports.iter().map(|port| Connection::new(Direction::Inbound, *port, local, remote)).collect();
         ways.extend(vm::by_id(context, &id).map(|vm| (id, vm, connections)));
     }
     for (id, vm, connections) in ways {
@@ -74,10 +75,11 @@ fn check_security_rules(context: &HostContext, broken: &mut BrokenLink) {
 fn own_connections(context: &HostContext, vm: &Vm, broken: &BrokenLink) -> Vec<Connection> {
     // What leaves from another address leaves inside a tunnel, where no rule sees it.
     let own = broken.source.or(vm.private.first().copied()).filter(|source| vm.has(*source));
-    let ways: Vec<(bool, Option<IpAddr>, Remote)> = match broken.source {
+    let ways: Vec<(Direction, Option<IpAddr>, Remote)> = match broken.source {
         _ if broken.link == Link::Overlay && broken.address.is_none() => {
             let peer = other_nodes::healthy(context).find_map(|node| node.internal_ips.first().copied());
-            [true, false].map(|is_inbound| (is_inbound, own, peer.map_or(Remote::Unknown, Remote::At))).to_vec()
+            let remote = peer.map_or(Remote::Unknown, Remote::At);
+            [Direction::Inbound, Direction::Outbound].map(|direction| (direction, own, remote)).to_vec()
         }
         source if broken.is_inward => {
             let is_public = broken.address.is_some_and(|address| vm.public.contains(&address) && !is_private(address));
@@ -86,13 +88,15 @@ fn own_connections(context: &HostContext, vm: &Vm, broken: &BrokenLink) -> Vec<C
                 _ if is_public => Remote::Outside,
                 _ => Remote::Unknown,
             };
-            vec![(true, broken.address, remote)]
+            vec![(Direction::Inbound, broken.address, remote)]
         }
-        _ if broken.dialler == context.name => vec![(false, own, broken.address.map_or(Remote::Unknown, Remote::At))],
+        _ if broken.dialler == context.name => {
+            vec![(Direction::Outbound, own, broken.address.map_or(Remote::Unknown, Remote::At))]
+        }
         _ => Vec::new(),
     };
-    let each_port = |(is_inbound, local, remote): (bool, Option<IpAddr>, Remote)| {
-        broken.ports.iter().filter_map(move |port| Some(Connection::new(is_inbound, *port, local?, remote)))
+    let each_port = |(direction, local, remote): (Direction, Option<IpAddr>, Remote)| {
+        broken.ports.iter().filter_map(move |port| Some(Connection::new(direction, *port, local?, remote)))
     };
     ways.into_iter().flat_map(each_port).collect()
 }
@@ -178,7 +182,8 @@ fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
             return None;
         }
         let blocking_rules =
-            Connection::new(false, port, own, address.map_or(Remote::Unknown, Remote::At)).blocking_rules(&id, vm)?;
+            Connection::new(Direction::Outbound, port, own, address.map_or(Remote::Unknown, Remote::At))
+                .blocking_rules(&id, vm)?;
         let headline = format!("{} would not reach {what}", context.name);
         let mut broken =
             BrokenLink::new(link, LinkFault::Filtered { by: None }, headline, &context.name, &name, &[port]);

@@ -24,6 +24,12 @@ pub struct Connection {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Inbound,
+    Outbound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Remote {
     At(IpAddr),
     /// Some public address: the dialler is behind NAT.
@@ -78,16 +84,17 @@ enum RuleOutcome<'a> {
 }
 
 impl Connection {
-    pub fn new(is_inbound: bool, port: Port, local: IpAddr, remote: Remote) -> Self {
+    pub fn new(direction: Direction, port: Port, local: IpAddr, remote: Remote) -> Self {
         let (protocol, number) = match port {
             Port::Tcp(number) => (6, Some(number)),
             Port::Udp(number) => (17, Some(number)),
             Port::IpInIp => (4, None),
         };
+        let is_inbound = direction == Direction::Inbound;
         Self { is_inbound, protocol, ports: number.map(|number| number..=number), local, remote }
     }
 
-    fn answer(&self) -> Option<Self> {
+    fn to_reply(&self) -> Option<Self> {
         (self.protocol == 6).then(|| Self { is_inbound: !self.is_inbound, ports: Some(EPHEMERAL), ..self.clone() })
     }
 
@@ -122,8 +129,8 @@ impl Connection {
             _ => true,
         };
         let blocking_rules = rule_sets.iter().filter(is_crossed).flat_map(|rule_set| {
-            let answer = self.answer().filter(|_| rule_set.kind == RuleSetKind::Ec2Acl);
-            [Some(self.clone()), answer]
+            let reply = self.to_reply().filter(|_| rule_set.kind == RuleSetKind::Ec2Acl);
+            [Some(self.clone()), reply]
                 .into_iter()
                 .flatten()
                 .filter_map(|one| one.blocking_rule(id, vm, rule_set, self.is_inbound))
@@ -243,7 +250,8 @@ mod tests {
         let rule_set = RuleSet { kind, title: String::new(), id: String::new(), addresses: vec![local], exempt, rules };
         let networks = vec!["10.0.0.0/16".parse().unwrap()];
         let vm = Vm { private: vec![local], networks, rule_sets: vec![rule_set], ..Vm::default() };
-        let connection = Connection::new(true, Port::Tcp(22), local, from.parse().map_or(Remote::Outside, Remote::At));
+        let connection =
+            Connection::new(Direction::Inbound, Port::Tcp(22), local, from.parse().map_or(Remote::Outside, Remote::At));
         connection
             .blocking_rules(&"i-1".parse().unwrap(), &vm)
             .unwrap()
