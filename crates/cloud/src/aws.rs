@@ -198,7 +198,8 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
     if !instance.is_object() {
         return Err(CloudError { kind: ErrorKind::NotFound, message: "EC2 lists no such instance".to_owned() });
     }
-    let (said, reason) = (text(&instance["State"]["Name"]), text(&instance["StateReason"]["Message"]));
+    let said = text(&instance["State"]["Name"]);
+    let reason = text(&instance["StateReason"]["Message"]);
     let has_failed =
         ["Server.Insufficient", "Server.InternalError", "Client.InternalError", "Client.Invalid", "Client.Volume"]
             .iter()

@@ -113,7 +113,8 @@ impl<'a> Client<'a> {
                 _ => ("a group", vec![RulePeer::Unlisted]),
             };
             let port = |key: &str| rule[key].as_u64().and_then(|port| u16::try_from(port).ok());
-            let (name, ports) = (text(&rule["protocol"]), port("port_range_min").zip(port("port_range_max")));
+            let name = text(&rule["protocol"]);
+            let ports = port("port_range_min").zip(port("port_range_max"));
             let traffic = ports.map(|(first, last)| format!(" {first}-{last}")).unwrap_or_default();
             SecurityRule {
                 text: format!(
@@ -145,7 +146,8 @@ impl<'a> Client<'a> {
 
     /// On a network of another project's, a router would not be listed.
     async fn dead_end(&self, port: &Value) -> Fact<Option<DeadEnd>> {
-        let (id, subnet) = (text(&port["network_id"]), text(&port["fixed_ips"][0]["subnet_id"]));
+        let id = text(&port["network_id"]);
+        let subnet = text(&port["fixed_ips"][0]["subnet_id"]);
         let (network, ports) = futures::try_join!(self.show("network", id), self.ports("network", id))?;
         let is_provided =
             network["router:external"] == true || network["router:external"] == "External" || network["shared"] == true;
@@ -224,7 +226,8 @@ fn addresses(server: &Value) -> Vec<IpAddr> {
 async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
     let cloud = Client::new(cli, id);
     let server = cloud.server(&id.id).await?;
-    let (said, power) = (text(&server["status"]).to_owned(), &server["OS-EXT-STS:power_state"]);
+    let said = text(&server["status"]).to_owned();
+    let power = &server["OS-EXT-STS:power_state"];
     let is_powered = power == 1 || power == "Running";
     let state = match said.as_str() {
         "ACTIVE" => VmState::Running,

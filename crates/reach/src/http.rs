@@ -56,7 +56,8 @@ impl Resolve for FilteringResolver {
 }
 
 fn check_redirect(attempt: redirect::Attempt) -> redirect::Action {
-    let (next, previous) = (attempt.url(), attempt.previous());
+    let next = attempt.url();
+    let previous = attempt.previous();
     let leaves_tls = next.scheme() != "https" && previous.iter().any(|url| url.scheme() == "https");
     let enters_loopback = is_loopback(next) && !previous.iter().all(is_loopback);
     let is_refused = leaves_tls || enters_loopback || literal_address(next).is_some_and(is_off_limits);

@@ -28,10 +28,8 @@ pub struct BastionTunnel {
 impl Azure {
     /// `name` is a resource ID, `GROUP/NAME`, or a name in the VM's subscription.
     pub async fn bastion(&self, name: &str, vm: &VmId) -> Fact<Bastion> {
-        let (subscription, kind) = (
-            format!("/subscriptions/{}", azure_part(&vm.id, "subscriptions")),
-            "providers/Microsoft.Network/bastionHosts",
-        );
+        let subscription = format!("/subscriptions/{}", azure_part(&vm.id, "subscriptions"));
+        let kind = "providers/Microsoft.Network/bastionHosts";
         let found = match name.split_once('/') {
             Some(("", _)) => self.network(name).await?,
             Some((group, name)) => {

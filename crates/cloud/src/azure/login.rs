@@ -30,9 +30,12 @@ impl ServicePrincipal {
                 .filter(|value| !value.is_empty())
                 .ok_or(anyhow!("it has no {name}"))
         };
-        let (tenant, client, secret) = (field("tenantId")?, field("clientId")?, field("clientSecret")?.into());
+        let tenant = field("tenantId")?;
+        let client = field("clientId")?;
+        let secret = field("clientSecret")?.into();
         // In memory, where the system has such a place.
-        let place = Some(PathBuf::from("/dev/shm")).filter(|place| place.is_dir()).unwrap_or_else(std::env::temp_dir);
+        let shared_memory = PathBuf::from("/dev/shm");
+        let place = if shared_memory.is_dir() { shared_memory } else { std::env::temp_dir() };
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("joinctl-az-").permissions(private).tempdir_in(place)?.keep();
         // Its input ends when this process does, however that happens.
@@ -48,7 +51,8 @@ impl ServicePrincipal {
     }
 
     pub(super) async fn log_in(&self, az: &Cli) -> Result<String, String> {
-        let (user, tenant) = (format!("--username={}", self.client), format!("--tenant={}", self.tenant));
+        let user = format!("--username={}", self.client);
+        let tenant = format!("--tenant={}", self.tenant);
         let words = ["login", "--service-principal", &user, &tenant, "--password=@-", "--output=none"];
         Ok(az.run(&words, self.secret.expose_secret()).await?)
     }

@@ -78,7 +78,8 @@ impl Azure {
     }
 
     pub(super) async fn list(&self, path: &str) -> Fact<Vec<Value>> {
-        let (mut found, mut next) = (Vec::new(), path.to_owned());
+        let mut found = Vec::new();
+        let mut next = path.to_owned();
         for _ in 0..MAX_PAGES {
             let page = self.shared(&next).await?;
             found.extend_from_slice(items(&page["value"]));
@@ -94,8 +95,10 @@ impl Azure {
 
     async fn read_vm(&self, id: &VmId) -> Result<Vm, CloudError> {
         let machine = self.machine(id).await?;
-        let (properties, name) = (&machine["properties"], text(&machine["name"]).to_owned());
-        let (statuses, profile) = (items(&properties["instanceView"]["statuses"]), &properties["osProfile"]);
+        let properties = &machine["properties"];
+        let name = text(&machine["name"]).to_owned();
+        let statuses = items(&properties["instanceView"]["statuses"]);
+        let profile = &properties["osProfile"];
         let codes: Vec<&str> = statuses.iter().map(|status| text(&status["code"])).collect();
         let power = codes.iter().find_map(|code| code.strip_prefix("PowerState/"));
         let error = statuses.iter().find(|status| text(&status["code"]).starts_with("ProvisioningState/failed"));

@@ -80,7 +80,8 @@ fn proxy(line: &str) -> Option<String> {
     let (program, setting) = line.split_once(' ')?;
     let (name, value) = setting.split_once('=')?;
     let value = match program {
-        "apt" => Some(urls::without_login(value.trim())).filter(|_| name.to_lowercase().starts_with("acquire::"))?,
+        "apt" if name.to_lowercase().starts_with("acquire::") => urls::without_login(value.trim()),
+        "apt" => return None,
         _ => files::proxy_value(name.trim(), value)?,
     };
     Some(format!("{program} {name}={value}"))

@@ -137,7 +137,7 @@ pub(crate) fn peers<'a>(context: &HostContext<'a>) -> Vec<ControlPlanePeer<'a>> 
             let is_it = peer.node.is_none_or(|node| {
                 identity::shares_ids(host, node) || host.identity().boot_id() == Some(&node.boot_id)
             });
-            peer.host = Some(&**host).filter(|_| is_it);
+            peer.host = if is_it { Some(&**host) } else { None };
         }
         peer.address = peer.address.or_else(|| peer.host?.network().main_address());
         let is_self = peer.node.is_none()

@@ -87,7 +87,8 @@ pub fn legs(context: &HostContext, links: &Links) -> Vec<(String, bool)> {
     let connects = |to: &str| {
         context.last_leg(&dial(&ends, to)).and_then(outcome::decisive).is_some_and(|attempt| attempt.tcp.is_ok())
     };
-    let (from, proxy) = (host_in(&ends.from), host_in(&ends.proxy));
+    let from = host_in(&ends.from);
+    let proxy = host_in(&ends.proxy);
     let runs = tunnel_end(context, &ends.from)
         .and_then(|host| host.tunnels().state(&tunnel))
         .is_some_and(|(state, _)| state == "active");

@@ -20,7 +20,8 @@ const SERVICES: [&str; 2] = ["containerd", "kubelet"];
 
 /// What `--http-proxy` gives the kubelet and containerd. Other nodes are left out: neither program dials one.
 pub(crate) fn proxy_env(setup: &NodeSetup) -> Option<ProxyEnv> {
-    let (egress, cluster) = (&setup.request.spec.egress, setup.cluster);
+    let egress = &setup.request.spec.egress;
+    let cluster = setup.cluster;
     let proxy = egress.http_proxy.as_ref()?.expose().to_owned();
     let domain = cluster.kubeadm_config()["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local").to_owned();
     let addresses = cluster.api_addresses.iter().map(|api| api.ip()).chain(setup.address);

@@ -79,11 +79,13 @@ fn identities<'a>(lines: &[&'a str]) -> Vec<&'a str> {
 }
 
 fn changes_within(number: usize, old: &str, new: &str) -> Vec<String> {
-    let (old, new) = (words(old), words(new));
+    let old = words(old);
+    let new = words(new);
     let mut changes = Vec::new();
     let mut column = 1;
     for part in capture_diff_slices(Algorithm::Myers, &old, &new) {
-        let (deleted, added) = (old[part.old_range()].concat(), new[part.new_range()].concat());
+        let deleted = old[part.old_range()].concat();
+        let added = new[part.new_range()].concat();
         if part.tag() != DiffTag::Equal {
             let sides = [('-', &deleted), ('+', &added)].into_iter().filter(|(_, text)| !text.is_empty());
             changes.extend(sides.map(|(sign, text)| format!("{number}:{column} {sign}{text}")));
@@ -101,7 +103,9 @@ fn words(line: &str) -> Vec<&str> {
         words.extend([&line[start..at], mark].into_iter().filter(|word| !word.is_empty()));
         start = at + mark.len();
     }
-    words.extend(Some(&line[start..]).filter(|word| !word.is_empty()));
+    if start < line.len() {
+        words.push(&line[start..]);
+    }
     words
 }
 

@@ -35,7 +35,8 @@ struct Opening {
 }
 
 fn openings(setup: &NodeSetup) -> Vec<Opening> {
-    let (cluster, companions) = (setup.cluster, &setup.request.new_cluster.companions);
+    let cluster = setup.cluster;
+    let companions = &setup.request.new_cluster.companions;
     let others = |addresses: BTreeSet<IpAddr>| {
         let is_other = |address: &&IpAddr| setup.host.is_none_or(|host| host.network().holder_of(**address).is_none());
         addresses.iter().filter(is_other).map(ToString::to_string).collect()
@@ -87,7 +88,10 @@ pub(crate) fn open(setup: &NodeSetup, interface: Option<&str>) -> Option<Step> {
             None => call("open_active_firewall", arguments),
         }
     });
-    let commands = Some(commands.collect::<String>()).filter(|commands| !commands.is_empty())?;
+    let commands: String = commands.collect();
+    if commands.is_empty() {
+        return None;
+    }
     let commands = call("mkdir -p", [marks::FOLDER]) + &commands;
     let name = uses_ufw.map_or("an active ufw or firewalld", |is_ufw| if is_ufw { "ufw" } else { "firewalld" });
     Some(Step::script(StepKind::Firewall, format!("Open {name} to the cluster's nodes and pods"), commands))

@@ -86,7 +86,9 @@ pub(super) fn sysctls(setup: &NodeSetup) -> Option<Step> {
 }
 
 pub fn set_sysctls(host: Option<&Host>, needed: &[Sysctl]) -> Option<Step> {
-    let (mut commands, mut lasting, mut keys) = (String::new(), Vec::new(), Vec::new());
+    let mut commands = String::new();
+    let mut lasting = Vec::new();
+    let mut keys = Vec::new();
     for &(key, value, default) in needed {
         let differs_now = host.is_none_or(|host| host.kernel().sysctl(key).unwrap_or(default) != value);
         let differs_at_boot =

@@ -5,7 +5,8 @@ use joinctl_model::formats::os::Family;
 
 /// Why `add` cannot set this host up, if it cannot.
 pub fn unsupported(host: &Host) -> Option<String> {
-    let (os, arch) = (host.os(), host.basic("arch").unwrap_or("unknown"));
+    let os = host.os();
+    let arch = host.basic("arch").unwrap_or("unknown");
     let installer = |family| if family == Family::Apt { "apt-get" } else { "dnf" };
     match os.family() {
         None if host.presence("/etc/os-release") == Presence::Unknown => None,

@@ -53,7 +53,8 @@ pub(crate) fn install(setup: &NodeSetup) -> Option<Step> {
     {
         return None;
     }
-    let (listen, [endpoint, service]) = (tunnel.listen, targets(setup.cluster, tunnel)?);
+    let listen = tunnel.listen;
+    let [endpoint, service] = targets(setup.cluster, tunnel)?;
     let family = if listen.is_ipv4() { "ip" } else { "ip6" };
     let divert: String = [endpoint, service]
         .iter()

@@ -144,8 +144,8 @@ mod tests {
 
     #[test]
     fn a_fault_that_comes_and_goes_is_said_once() {
-        let (sure, likely) =
-            (Some((&stopped::CAUSE, Confidence::Confirmed)), Some((&filtered::CAUSE, Confidence::Likely)));
+        let sure = Some((&stopped::CAUSE, Confidence::Confirmed));
+        let likely = Some((&filtered::CAUSE, Confidence::Likely));
         let vague = Some((&not_ready::CAUSE, Confidence::Possible));
         assert_eq!(
             transitions(&[sure, None, sure, likely, vague, vague, None, None]),

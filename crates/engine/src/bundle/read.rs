@@ -89,7 +89,8 @@ fn is_too_dense(json: &[u8]) -> bool {
 /// By their paths within the bundle, also when someone has unpacked it and packed the folder again.
 fn wanted_entries(input: impl Read) -> anyhow::Result<BTreeMap<String, Vec<u8>>> {
     let mut archive = tar::Archive::new(input);
-    let (mut entries, mut kept) = (BTreeMap::new(), 0);
+    let mut entries = BTreeMap::new();
+    let mut kept = 0;
     // Raw, because tar would read a long name whole, however long it says that it is.
     let mut long_name = None;
     for (index, entry) in archive.entries().context(DAMAGED)?.raw(true).enumerate() {

@@ -31,8 +31,10 @@ pub fn read(existing: &str) -> Result<Value, String> {
 
 /// `admin` is kubeadm's admin.conf. A name that another cluster has, here or in `taken`, gets a number.
 pub fn merge(existing: &str, admin: &str, name: &str, taken: &[String]) -> Result<Merged, String> {
-    let (mut config, admin) = (read(existing)?, yaml::parse(admin));
-    let (cluster, user) = (&admin["clusters"][0]["cluster"], &admin["users"][0]["user"]);
+    let mut config = read(existing)?;
+    let admin = yaml::parse(admin);
+    let cluster = &admin["clusters"][0]["cluster"];
+    let user = &admin["users"][0]["user"];
     if !cluster["server"].is_string() || !user.is_object() {
         return Err("the new cluster's admin.conf cannot be read".to_owned());
     }
@@ -78,7 +80,8 @@ mod tests {
     #[test]
     fn what_is_there_stays_and_a_repeat_adds_nothing() {
         let merged = merge(OTHER, ADMIN, "k", &[]).unwrap();
-        let (text, old) = (merged.text.unwrap(), read(OTHER).unwrap());
+        let text = merged.text.unwrap();
+        let old = read(OTHER).unwrap();
         let new = read(&text).unwrap();
         assert_eq!((merged.context.as_str(), merged.is_current), ("k-2", false));
         assert_eq!(

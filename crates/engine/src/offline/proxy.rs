@@ -117,7 +117,9 @@ impl ProxyServer {
     async fn relay(&self, url: &str) -> Result<Response<Body>, String> {
         let mut download = self.cache.download(url);
         let head = download.head().await?;
-        let (status, mut headers, chunks) = (head.status, head.headers.clone(), download.body(head));
+        let status = head.status;
+        let mut headers = head.headers.clone();
+        let chunks = download.body(head);
         let path = url.split('?').next().unwrap_or_default();
         let body = if path.contains("/mirrorlist") || path.ends_with("/metalink") {
             let list: Vec<Bytes> =
@@ -137,7 +139,8 @@ impl ProxyServer {
 
 /// dnf's list of mirrors with each one behind `base`, and where they really are.
 fn redirected(list: &str, base: &str) -> (String, Vec<String>) {
-    let (mut text, mut origins) = (String::new(), Vec::new());
+    let mut text = String::new();
+    let mut origins = Vec::new();
     for part in list.split_inclusive(['\n', '>']) {
         let url = Url::parse(part.split('<').next().unwrap_or_default()).ok().filter(|url| !is_loopback(url));
         match url.zip(part.split_once("://").filter(|(scheme, _)| ["http", "https"].contains(scheme))) {

@@ -52,7 +52,7 @@ impl Parser<'_> {
         while !self.take(close) {
             item(self)?;
             if !self.take(",") {
-                return self.take(close).then_some(());
+                return if self.take(close) { Some(()) } else { None };
             }
         }
         Some(())

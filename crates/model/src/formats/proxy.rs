@@ -28,7 +28,8 @@ impl ProxyEnv {
     pub fn proxy_for(&self, url: &str) -> Option<String> {
         let url = Url::parse(url).ok()?;
         let proxy = if url.scheme() == "http" { &self.http } else { &self.https }.as_deref()?;
-        let (name, port) = (host_of(&url)?, url.port_or_known_default()?);
+        let name = host_of(&url)?;
+        let port = url.port_or_known_default()?;
         let local = name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
         let exempt = local || self.no_proxy.split(',').any(|entry| exempts(&entry.trim().to_lowercase(), &name, port));
         (!exempt).then(|| with_scheme(proxy))

@@ -33,7 +33,8 @@ pub fn objects(text: &str) -> Result<Vec<Value>, String> {
         let is_whole = object["apiVersion"].is_string() && object["kind"].is_string();
         is_whole.then_some(object).ok_or(format!("its object {number} has no apiVersion and kind"))
     });
-    Some(checked.collect::<Result<Vec<_>, _>>()?).filter(|found| !found.is_empty()).ok_or("it is empty".to_owned())
+    let objects = checked.collect::<Result<Vec<_>, _>>()?;
+    if objects.is_empty() { Err("it is empty".to_owned()) } else { Ok(objects) }
 }
 
 pub fn strictly(text: &str) -> Result<Value, String> {

@@ -42,7 +42,8 @@ impl Sections {
                 rest = sure;
                 break;
             };
-            let (before, after) = (&rest[..at], &rest[at + marker.len()..]);
+            let before = &rest[..at];
+            let after = &rest[at + marker.len()..];
             self.keep(before);
             self.done.push(std::mem::take(&mut self.current));
             rest = after;

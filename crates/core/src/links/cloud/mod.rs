@@ -175,7 +175,8 @@ fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
     ];
     let judge = |(link, what, url): (Link, &str, Option<String>)| {
         let url = url::Url::parse(&url?).ok()?;
-        let (name, port) = (urls::host_of(&url)?, Port::Tcp(url.port_or_known_default()?));
+        let name = urls::host_of(&url)?;
+        let port = Port::Tcp(url.port_or_known_default()?);
         let address: Option<IpAddr> = name.parse().ok();
         // That is the operator's own way in, and no node's.
         if name == "localhost" || address.is_some_and(|address| address.is_loopback()) {

@@ -277,8 +277,8 @@ mod tests {
 
     #[test]
     fn the_first_rule_that_matches_decides() {
-        let (open, shut) =
-            (allow(0..=65535, RulePeer::Any), SecurityRule { denies: true, ..allow(22..=22, RulePeer::Any) });
+        let open = allow(0..=65535, RulePeer::Any);
+        let shut = SecurityRule { denies: true, ..allow(22..=22, RulePeer::Any) };
         let group = |rules: [&SecurityRule; 2]| {
             ssh(RuleSetKind::AzureGroup, rules.map(SecurityRule::clone).to_vec(), "10.0.2.9")
         };

@@ -277,7 +277,8 @@ mod tests {
 
     fn part(namespace: &str, name: &str, replicas: u8, meta: Value) -> Value {
         let mut value = json!({"metadata": meta, "spec": {"clusterName": "c.1", "replicas": replicas}});
-        (value["metadata"]["namespace"], value["metadata"]["name"]) = (json!(namespace), json!(name));
+        value["metadata"]["namespace"] = json!(namespace);
+        value["metadata"]["name"] = json!(name);
         value
     }
 

@@ -11,7 +11,8 @@ fn text(value: &Value) -> String {
 }
 
 fn present(value: &Value) -> Option<String> {
-    Some(text(value)).filter(|text| !text.is_empty())
+    let text = text(value);
+    if text.is_empty() { None } else { Some(text) }
 }
 
 fn time(value: &Value) -> Option<i64> {
@@ -24,7 +25,9 @@ pub(super) fn items(value: &Value) -> &[Value] {
 }
 
 pub fn object(kind: &str, value: &Value) -> Object {
-    let (meta, spec, status) = (&value["metadata"], &value["spec"], &value["status"]);
+    let meta = &value["metadata"];
+    let spec = &value["spec"];
+    let status = &value["status"];
     let places = [status, &status["v1beta2"], &status["deprecated"]["v1beta1"]];
     let conditions = || places.into_iter().flat_map(|place| items(&place["conditions"]));
     let failure = places.into_iter().find_map(|place| {
@@ -82,7 +85,8 @@ pub(super) fn reference(value: &Value) -> Option<Reference> {
 }
 
 pub(super) fn machine(value: &Value) -> MachineObject {
-    let (spec, status) = (&value["spec"], &value["status"]);
+    let spec = &value["spec"];
+    let status = &value["status"];
     let object = object("Machine", value);
     MachineObject {
         provider_id: text(&spec["providerID"]),

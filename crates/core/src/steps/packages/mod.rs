@@ -47,7 +47,8 @@ impl PackageNeeds {
 
     pub(crate) fn of(setup: &NodeSetup) -> Self {
         let joining = !setup.is_member;
-        let (host, oldest) = (setup.host, oldest_new_containerd(setup.version));
+        let host = setup.host;
+        let oldest = oldest_new_containerd(setup.version);
         let installed = host
             .filter(|host| !["containerd", "containerd.io"].iter().any(|name| host.packages().is_unfinished(name)))
             .and_then(|host| {

@@ -111,7 +111,8 @@ impl<'a> Kernel<'a> {
             let (path, numbers) = line.split_once(' ')?;
             let numbers: Vec<u64> = numbers.split(' ').map(|n| n.parse().ok()).collect::<Option<_>>()?;
             let &[block, blocks, free, inodes, free_inodes] = numbers.as_slice() else { return None };
-            let (bytes, free_bytes) = (block.saturating_mul(blocks), block.saturating_mul(free));
+            let bytes = block.saturating_mul(blocks);
+            let free_bytes = block.saturating_mul(free);
             Some(Disk { path: path.to_owned(), bytes, free_bytes, inodes, free_inodes })
         };
         self.host.text(Section::Disks).lines().filter_map(parse).collect()

@@ -99,7 +99,8 @@ impl Host {
 
     pub fn basic(&self, key: &str) -> Option<&str> {
         let value = self.text(Section::Basics).lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?;
-        Some(value.trim()).filter(|value| !value.is_empty())
+        let value = value.trim();
+        if value.is_empty() { None } else { Some(value) }
     }
 
     pub fn has_tool(&self, name: &str) -> bool {

@@ -161,7 +161,8 @@ pub(super) fn split_files(text: &str) -> BTreeMap<String, String> {
 /// The value of the first line of the form `key: value`.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    Some(value.trim().trim_matches(['"', '\''])).filter(|value| !value.is_empty())
+    let value = value.trim().trim_matches(['"', '\'']);
+    if value.is_empty() { None } else { Some(value) }
 }
 
 /// The same, for a value in base64.

@@ -45,7 +45,10 @@ impl<'a> Proxies<'a> {
         let mut env = ProxyEnv::from_assignments(lower_case.collect());
         match configured {
             Some("DIRECT" | "false" | "_none_") => return None,
-            Some(proxy) => (env.http, env.https) = (Some(proxy.to_owned()), Some(proxy.to_owned())),
+            Some(proxy) => {
+                env.http = Some(proxy.to_owned());
+                env.https = Some(proxy.to_owned());
+            }
             None => {}
         }
         env.proxy_for(url)

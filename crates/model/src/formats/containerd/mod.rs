@@ -86,7 +86,8 @@ impl ContainerdSettings {
         let one_folder = strings(cri(&["cni", "bin_dir"]));
         let images = |key| layout.pause.get(1).and_then(|plugin| get(config, &["plugins", plugin, key]));
         let registry = |key: &str| images("registry")?.get(key);
-        let (mirrors, folders) = (registry("mirrors"), strings(registry("config_path")));
+        let mirrors = registry("mirrors");
+        let folders = strings(registry("config_path"));
         Self {
             cri_disabled: strings(config.get("disabled_plugins")).iter().any(|plugin| is_cri(plugin)),
             systemd_cgroup: is_runc.then_some(systemd.unwrap_or_default()),

@@ -112,7 +112,8 @@ impl Host {
 }
 
 fn read_config(files: &Files, path: &str) -> Option<Value> {
-    Some(yaml::parse(files.get(path)?)).filter(Value::is_object)
+    let config = yaml::parse(files.get(path)?);
+    if config.is_object() { Some(config) } else { None }
 }
 
 fn config(flags: &Flags, files: &Files) -> Option<Value> {
