@@ -64,9 +64,9 @@ impl Ec2<'_> {
         if groups.len() < ids.len() || ids.is_empty() {
             return Err("EC2 does not list all of its groups".to_owned());
         }
-        let ways =
+        let directions =
             groups.iter().flat_map(|group| [(group, true, "IpPermissions"), (group, false, "IpPermissionsEgress")]);
-        let permissions: Vec<_> = ways
+        let permissions: Vec<_> = directions
             .flat_map(|(group, is_inbound, list)| items(&group[list]).iter().map(move |one| (group, is_inbound, one)))
             .collect();
         let pairs = permissions.iter().flat_map(|(.., one)| items(&one["UserIdGroupPairs"]));
@@ -89,15 +89,15 @@ impl Ec2<'_> {
                     _ => vec![RulePeer::Unlisted],
                 });
             let lists = items(&one["PrefixListIds"]).iter();
-            let whom = items(&one["UserIdGroupPairs"])
+            let peer_ids = items(&one["UserIdGroupPairs"])
                 .iter()
                 .map(|pair| &pair["GroupId"])
                 .chain(lists.clone().map(|list| &list["PrefixListId"]));
-            let whom: Vec<String> =
-                ranges.iter().map(ToString::to_string).chain(whom.map(|id| text(id).to_owned())).collect();
+            let peer_names: Vec<String> =
+                ranges.iter().map(ToString::to_string).chain(peer_ids.map(|id| text(id).to_owned())).collect();
             let (ports, traffic) = traffic(&one["IpProtocol"], &one["FromPort"], &one["ToPort"]);
             SecurityRule {
-                text: format!("{} allows {traffic} for {}", text(&group["GroupId"]), whom.join(", ")),
+                text: format!("{} allows {traffic} for {}", text(&group["GroupId"]), peer_names.join(", ")),
                 is_inbound,
                 protocol: protocol(text(&one["IpProtocol"])),
                 ports,
@@ -198,13 +198,13 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
     if !instance.is_object() {
         return Err(CloudError { kind: ErrorKind::NotFound, message: "EC2 lists no such instance".to_owned() });
     }
-    let said = text(&instance["State"]["Name"]);
+    let state_name = text(&instance["State"]["Name"]);
     let reason = text(&instance["StateReason"]["Message"]);
     let has_failed =
         ["Server.Insufficient", "Server.InternalError", "Client.InternalError", "Client.Invalid", "Client.Volume"]
             .iter()
             .any(|start| reason.starts_with(start));
-    let state = match said {
+    let state = match state_name {
         "running" => VmState::Running,
         "pending" => VmState::Starting,
         _ if has_failed => VmState::Failed,
@@ -213,10 +213,13 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
         _ => VmState::Other,
     };
     let may_hibernate = reason.contains("Hibernate") || instance["HibernationOptions"]["Configured"] == true;
-    let is_off = said == "terminated" || (said == "stopped" && !may_hibernate);
-    let said =
-        if reason.is_empty() || state == VmState::Running { said.to_owned() } else { format!("{said} ({reason})") };
-    let mut vm = Vm { name: id.id.clone(), state, is_off, state_text: said, ..Vm::default() };
+    let is_off = state_name == "terminated" || (state_name == "stopped" && !may_hibernate);
+    let state_text = if reason.is_empty() || state == VmState::Running {
+        state_name.to_owned()
+    } else {
+        format!("{state_name} ({reason})")
+    };
+    let mut vm = Vm { name: id.id.clone(), state, is_off, state_text, ..Vm::default() };
     let mut nics: Vec<&Value> = items(&instance["NetworkInterfaces"]).iter().collect();
     nics.sort_by_key(|nic| nic["Attachment"]["DeviceIndex"].as_u64());
     vm.private = nics.iter().copied().flat_map(private_addresses).collect();
@@ -224,7 +227,7 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
     if state != VmState::Running {
         return Ok(vm);
     }
-    let guards =
+    let rule_sets =
         nics.iter().take(4).map(async |nic| <[_; 2]>::from(futures::join!(ec2.security_groups(nic), ec2.acl(nic))));
     let key = async {
         let name = instance["KeyName"].as_str()?;
@@ -233,10 +236,10 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
         Some((name.to_owned(), pairs["KeyPairs"][0]["PublicKey"].as_str()?.to_owned()))
     };
     let networks = ec2.filtered("describe-vpcs", "vpc-id", text(&instance["VpcId"]), "Vpcs");
-    let (guards, key, networks) = futures::join!(join_all(guards), key, networks);
-    for guard in guards.into_iter().flatten() {
-        let guard = or_gap(&mut vm, RULES, guard);
-        vm.rule_sets.extend(guard);
+    let (rule_sets, key, networks) = futures::join!(join_all(rule_sets), key, networks);
+    for rule_set in rule_sets.into_iter().flatten() {
+        let rule_set = or_gap(&mut vm, RULES, rule_set);
+        vm.rule_sets.extend(rule_set);
     }
     let networks = or_gap(&mut vm, "the VPC", networks).unwrap_or_default();
     vm.networks =

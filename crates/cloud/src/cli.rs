@@ -81,8 +81,8 @@ impl Cli {
             let (stdout, stderr) = futures::join!(read(child.stdout.take()), read(child.stderr.take()));
             (child.wait().await, stdout, stderr)
         };
-        let late = |_| format!("{program} gave no answer in {} s", CALL_TIMEOUT.as_secs());
-        match timeout(CALL_TIMEOUT, exchange).await.map_err(late)? {
+        let timed_out = |_| format!("{program} gave no answer in {} s", CALL_TIMEOUT.as_secs());
+        match timeout(CALL_TIMEOUT, exchange).await.map_err(timed_out)? {
             (Ok(status), stdout, _) if status.success() => Ok(stdout),
             (_, _, stderr) => Err(CloudError::of(program, &stderr)),
         }

@@ -98,10 +98,10 @@ impl<'a> Client<'a> {
         let members = join_all(named.into_iter().map(async |id| (id, self.members(id).await)));
         let members: BTreeMap<_, _> = members.await.into_iter().collect();
         let rules = listed.into_iter().map(|(group, rule)| {
-            let everyone = if rule["ethertype"] == "IPv6" { "::/0" } else { "0.0.0.0/0" };
-            let prefix = rule["remote_ip_prefix"].as_str().unwrap_or(everyone);
+            let any_address = if rule["ethertype"] == "IPv6" { "::/0" } else { "0.0.0.0/0" };
+            let prefix = rule["remote_ip_prefix"].as_str().unwrap_or(any_address);
             let range = prefix.parse().or_else(|_| prefix.parse::<IpAddr>().map(IpNet::from));
-            let (whom, remote) = match members.get(text(&rule["remote_group_id"])) {
+            let (peer_name, remote) = match members.get(text(&rule["remote_group_id"])) {
                 Some(Ok(ports)) => {
                     let addresses = ports.iter().flat_map(|port| fixed(&port["Fixed IP Addresses"]));
                     let own_family = addresses.filter(|address| address.is_ipv6() == (rule["ethertype"] == "IPv6"));
@@ -118,7 +118,7 @@ impl<'a> Client<'a> {
             let traffic = ports.map(|(first, last)| format!(" {first}-{last}")).unwrap_or_default();
             SecurityRule {
                 text: format!(
-                    "{} allows {}{traffic} for {whom}",
+                    "{} allows {}{traffic} for {peer_name}",
                     text(&group["name"]),
                     if name.is_empty() { "all" } else { name }
                 ),
@@ -176,9 +176,9 @@ impl<'a> Client<'a> {
         let all = std::mem::replace(&mut vm.private, ports.iter().flat_map(|port| fixed(&port["fixed_ips"])).collect());
         vm.public = all.into_iter().filter(|address| !vm.private.contains(address)).collect();
         let public = if ports.len() == 1 { vm.public.clone() } else { Vec::new() };
-        let guarded = ports.iter().filter(|port| port["port_security_enabled"] != false);
-        let guards =
-            guarded.map(|port| self.security_groups(port, [fixed(&port["fixed_ips"]), public.clone()].concat()));
+        let secured = ports.iter().filter(|port| port["port_security_enabled"] != false);
+        let rule_sets =
+            secured.map(|port| self.security_groups(port, [fixed(&port["fixed_ips"]), public.clone()].concat()));
         let subnets = ports
             .iter()
             .flat_map(|port| items(&port["fixed_ips"]))
@@ -189,8 +189,8 @@ impl<'a> Client<'a> {
                 _ => Ok(None),
             }
         };
-        let (guards, subnets, dead_end) = futures::join!(join_all(guards), try_join_all(subnets), dead_end);
-        vm.rule_sets = guards.into_iter().filter_map(|guard| or_gap(vm, RULES, guard)).collect();
+        let (rule_sets, subnets, dead_end) = futures::join!(join_all(rule_sets), try_join_all(subnets), dead_end);
+        vm.rule_sets = rule_sets.into_iter().filter_map(|rule_set| or_gap(vm, RULES, rule_set)).collect();
         vm.networks = parsed(or_gap(vm, "the subnet", subnets).iter().flatten().map(|subnet| &subnet["cidr"]));
         vm.dead_end = or_gap(vm, "the router", dead_end).flatten();
     }
@@ -200,10 +200,11 @@ impl<'a> Client<'a> {
         let (name, id) =
             text(&server["image"]).strip_suffix(')')?.rsplit_once(" (").filter(|(name, _)| *name != "N/A")?;
         let image = self.show("image", id).await.unwrap_or_default();
-        let stated =
+        let declared =
             image["properties"]["os_admin_user"].as_str().map(|user| (user, format!("the image {name} says so")));
         let usual = || usual_user(&format!("{} {name}", text(&image["properties"]["os_distro"])));
-        let (user, source) = stated.or_else(|| Some((usual()?, format!("that is usual for an image like {name}"))))?;
+        let (user, source) =
+            declared.or_else(|| Some((usual()?, format!("that is usual for an image like {name}"))))?;
         Some((user.to_owned(), source))
     }
 }
@@ -226,10 +227,10 @@ fn addresses(server: &Value) -> Vec<IpAddr> {
 async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
     let cloud = Client::new(cli, id);
     let server = cloud.server(&id.id).await?;
-    let said = text(&server["status"]).to_owned();
+    let server_status = text(&server["status"]).to_owned();
     let power = &server["OS-EXT-STS:power_state"];
     let is_powered = power == 1 || power == "Running";
-    let state = match said.as_str() {
+    let state = match server_status.as_str() {
         "ACTIVE" => VmState::Running,
         "BUILD" | "REBOOT" | "HARD_REBOOT" | "REBUILD" => VmState::Starting,
         "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED" => VmState::Stopped,
@@ -238,13 +239,14 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
         "DELETED" | "SOFT_DELETED" => VmState::Absent,
         _ => VmState::Other,
     };
-    let is_down = matches!(said.as_str(), "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" | "DELETED" | "SOFT_DELETED");
+    let is_down =
+        matches!(server_status.as_str(), "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" | "DELETED" | "SOFT_DELETED");
     let mut vm = Vm {
         // A task, such as powering on, runs under the old status.
         is_off: is_down && !is_powered && server["OS-EXT-STS:task_state"].is_null(),
         name: text(&server["name"]).to_owned(),
         state,
-        state_text: said,
+        state_text: server_status,
         fault: server["fault"]["message"].as_str().map(|message| format!("Nova's fault: {message}")),
         private: addresses(&server),
         ..Vm::default()

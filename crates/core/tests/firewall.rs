@@ -75,7 +75,7 @@ fn stock_rules_pass_ordinary_traffic() {
             between_pods("cni0", "flannel.1"),
         ] {
             assert_eq!(firewall.evaluate(&packet), Verdict::Passes, "{packet:?}");
-            assert_eq!(firewall.evaluate(&packet.answer()), Verdict::Passes, "the answer to {packet:?}");
+            assert_eq!(firewall.evaluate(&packet.to_reply()), Verdict::Passes, "the answer to {packet:?}");
         }
     }
 }
@@ -230,7 +230,7 @@ proptest! {
             ip6tables_nft: &noise,
             ip6tables_legacy: "",
         });
-        for packet in [inbound(Udp, 8472), packet(Out, Tcp, "192.0.2.1", "10.96.0.1", 443).answer()] {
+        for packet in [inbound(Udp, 8472), packet(Out, Tcp, "192.0.2.1", "10.96.0.1", 443).to_reply()] {
             if let Verdict::Stopped(stop) | Verdict::Unsure(stop) = firewall.evaluate(&packet) {
                 prop_assert!(!stop.quote.is_empty());
                 prop_assert!(!stop.allow.unwrap_or_default().contains(['$', '`', '"', '\\', '\n']));

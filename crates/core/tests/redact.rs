@@ -127,7 +127,7 @@ fn needed() -> Vec<String> {
 fn only_secrets_are_redacted() {
     let wrong: Vec<_> = planted()
         .into_iter()
-        .map(|(text, secret)| (redact::text(&text.replace('§', &secret)), text.replace('§', redact::MARK)))
+        .map(|(text, secret)| (redact::text(&text.replace('§', &secret)), text.replace('§', redact::PLACEHOLDER)))
         .filter(|(clean, expected)| clean != expected || redact::text(clean) != *clean)
         .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -144,7 +144,7 @@ fn what_diagnosis_needs_stays() {
 fn secrets_in_nested_json_are_redacted() {
     for (text, secret) in planted() {
         let wrap = |text: String| json!({"MESSAGE": json!({"log": text}).to_string()}).to_string() + "\n{}\n";
-        assert_eq!(redact::text(&wrap(text.replace('§', &secret))), wrap(text.replace('§', redact::MARK)));
+        assert_eq!(redact::text(&wrap(text.replace('§', &secret))), wrap(text.replace('§', redact::PLACEHOLDER)));
     }
 }
 
@@ -163,7 +163,7 @@ fn json_is_read_by_its_structure() {
         })
     };
     let mut value = document(WORD, KEY_LINE, json!(1234));
-    let expected = document(redact::MARK, redact::MARK, json!(redact::MARK));
+    let expected = document(redact::PLACEHOLDER, redact::PLACEHOLDER, json!(redact::PLACEHOLDER));
     assert_eq!(serde_json::from_str::<Value>(&redact::text(&format!("{value:#}"))).unwrap(), expected);
     redact::json(&mut value);
     assert_eq!(value, expected);
@@ -173,7 +173,7 @@ fn json_is_read_by_its_structure() {
 fn a_key_split_over_journal_records_is_redacted() {
     let journal = |text: String| text.lines().map(|line| format!("{}\n", json!({"MESSAGE": line}))).collect::<String>();
     let key = pem("PRIVATE KEY");
-    assert_eq!(redact::text(&journal(key.clone())), journal(key.replace(KEY_LINE, redact::MARK)));
+    assert_eq!(redact::text(&journal(key.clone())), journal(key.replace(KEY_LINE, redact::PLACEHOLDER)));
 }
 
 /// Work that grew with the square of the length would not finish on these.

@@ -17,7 +17,7 @@ use serde_json::Value;
 pub use self::bastion::BastionTunnel;
 pub use self::login::ServicePrincipal;
 use self::login::own_folder;
-use self::rules::{Network, closed_by_default, guard};
+use self::rules::{Network, closed_by_default, rule_set};
 use crate::Provider;
 use crate::cli::Cli;
 use crate::error::{CloudError, ErrorKind};
@@ -140,17 +140,17 @@ impl Azure {
         nics.sort_by_key(|nic| nic["properties"]["primary"] != true);
         for nic in join_all(nics.iter().map(|nic| self.network(text(&nic["id"])))).await {
             if let Some(nic) = or_gap(&mut vm, RULES, nic) {
-                self.read_card(&nic["properties"], &mut vm).await;
+                self.read_nic(&nic["properties"], &mut vm).await;
             }
         }
         Ok(vm)
     }
 
-    async fn read_card(&self, nic: &Value, vm: &mut Vm) {
+    async fn read_nic(&self, nic: &Value, vm: &mut Vm) {
         let settings: Vec<&Value> = items(&nic["ipConfigurations"]).iter().map(|one| &one["properties"]).collect();
         let subnet_id = settings.first().map_or("", |first| text(&first["subnet"]["id"]));
         let network_id = subnet_id.rsplitn(3, '/').last().unwrap_or_default();
-        let publics =
+        let public_ips =
             settings.iter().filter_map(|one| one["publicIPAddress"]["id"].as_str()).map(|id| self.network(id));
         let linked = async |link: &Value| match link["id"].as_str() {
             Some(id) => Some(self.network(id).await),
@@ -166,11 +166,11 @@ impl Azure {
                 futures::join!(linked(&subnet["networkSecurityGroup"]), linked(&subnet["routeTable"]));
             Ok((group, routes, network))
         };
-        let (publics, of_card, of_subnet) =
-            futures::join!(try_join_all(publics), linked(&nic["networkSecurityGroup"]), of_subnet);
+        let (public_ips, of_nic, of_subnet) =
+            futures::join!(try_join_all(public_ips), linked(&nic["networkSecurityGroup"]), of_subnet);
         let private = parsed(settings.iter().map(|one| &one["privateIPAddress"]));
-        let publics = or_gap(vm, PUBLIC_ADDRESS, publics).unwrap_or_default();
-        let public = parsed(publics.iter().map(|one| &one["properties"]["ipAddress"]));
+        let public_ips = or_gap(vm, PUBLIC_ADDRESS, public_ips).unwrap_or_default();
+        let public = parsed(public_ips.iter().map(|one| &one["properties"]["ipAddress"]));
         let addresses = [&private[..], &public].concat();
         vm.private.extend(private);
         vm.public.extend(public);
@@ -178,8 +178,8 @@ impl Azure {
             Some((group, routes, network)) => (group, routes, Some(network)),
             None => (None, None, None),
         };
-        if network.is_some() && of_subnet.is_none() && of_card.is_none() {
-            let standard = publics.iter().filter(|one| text(&one["sku"]["name"]).starts_with("Standard"));
+        if network.is_some() && of_subnet.is_none() && of_nic.is_none() {
+            let standard = public_ips.iter().filter(|one| text(&one["sku"]["name"]).starts_with("Standard"));
             vm.rule_sets.push(closed_by_default(parsed(standard.map(|one| &one["properties"]["ipAddress"]))));
         }
         let memberships = settings.iter().flat_map(|one| items(&one["applicationSecurityGroups"]));
@@ -189,9 +189,9 @@ impl Azure {
             memberships.map(|group| text(&group["id"]).to_lowercase()).collect(),
         );
         vm.networks.extend::<&[IpNet]>(&network.ranges);
-        for (holder, group) in [("subnet", of_subnet), ("interface", of_card)] {
+        for (holder, group) in [("subnet", of_subnet), ("interface", of_nic)] {
             let group = group.and_then(|group| or_gap(vm, RULES, group));
-            vm.rule_sets.extend(group.map(|group| guard(holder, &group, &network, addresses.clone())));
+            vm.rule_sets.extend(group.map(|group| rule_set(holder, &group, &network, addresses.clone())));
         }
     }
 

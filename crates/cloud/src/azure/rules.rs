@@ -1,4 +1,4 @@
-//! A network security group as a guard.
+//! A network security group as a rule set.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -103,11 +103,11 @@ fn rule(named: &Value, network: &Network) -> SecurityRule {
         .collect();
     let remote_side = if is_inbound { Side::RemoteSource } else { Side::RemoteDestination };
     let remote = prefixes(far).into_iter().flat_map(|prefix| network.peers(prefix, remote_side));
-    let whom =
+    let peer_names =
         if groups(far).is_empty() { prefixes(far).join(", ") } else { "an application security group".to_owned() };
     SecurityRule {
         text: format!(
-            "the rule {} (priority {}: {} {} {} {} {whom})",
+            "the rule {} (priority {}: {} {} {} {} {peer_names})",
             text(&named["name"]),
             rule["priority"],
             text(&rule["access"]),
@@ -134,7 +134,7 @@ fn rule(named: &Value, network: &Network) -> SecurityRule {
     }
 }
 
-pub fn guard(holder: &str, group: &Value, network: &Network, addresses: Vec<IpAddr>) -> RuleSet {
+pub fn rule_set(holder: &str, group: &Value, network: &Network, addresses: Vec<IpAddr>) -> RuleSet {
     let named = ["securityRules", "defaultSecurityRules"].iter().flat_map(|list| items(&group["properties"][list]));
     let mut rules: Vec<SecurityRule> = named.map(|named| rule(named, network)).collect();
     rules.sort_by_key(|rule| rule.priority);
@@ -186,11 +186,11 @@ mod tests {
             [range("10.0.0.0/16"), range("0.0.0.0/0"), RulePeer::SomePublic, range("10.9.0.1/32")]
         );
         assert_eq!((outward.ports, outward.is_conditional), (vec![22..=22, 80..=81], false));
-        for (group, parties) in [("/WEB", 1), ("/other", 0)] {
+        for (group, peers) in [("/WEB", 1), ("/other", 0)] {
             let inward =
                 read(json!({"direction": "Inbound", "sourceAddressPrefix": "Internet", "sourcePortRange": "53",
                 "destinationApplicationSecurityGroups": [{"id": group}]}));
-            assert_eq!((inward.remote.len(), inward.is_conditional), (parties, true));
+            assert_eq!((inward.remote.len(), inward.is_conditional), (peers, true));
         }
     }
 }

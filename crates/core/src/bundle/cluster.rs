@@ -1,7 +1,7 @@
 //! What is kept of the cluster's facts. Most are chosen fields already; ConfigMaps and annotations are not.
 
 use joinctl_model::facts::cluster::Cluster;
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use joinctl_model::spec::tunnel;
 
 use super::fields::Fields;
@@ -36,7 +36,7 @@ pub fn trim(cluster: &mut Cluster) {
     }
     for node in cluster.nodes.iter_mut().flatten() {
         for (_, value) in node.annotations.iter_mut().filter(|(key, _)| !keeps_annotation(key)) {
-            MARK.clone_into(value);
+            PLACEHOLDER.clone_into(value);
         }
     }
 }
@@ -52,7 +52,7 @@ fn entry(config_map: &str, key: &str, text: &str) -> Option<String> {
     Some(match (config_map, key) {
         ("cluster-info", "kubeconfig") | ("kube-proxy", "kubeconfig.conf") => files::yaml(text, KUBECONFIG),
         // A signature would let the token be guessed offline, and only its presence matters.
-        ("cluster-info", _) if key.starts_with("jws-kubeconfig-") => MARK.to_owned(),
+        ("cluster-info", _) if key.starts_with("jws-kubeconfig-") => PLACEHOLDER.to_owned(),
         ("kube-proxy", "config.conf") => files::yaml(text, KUBE_PROXY),
         ("kubeadm-config", "ClusterConfiguration") => files::yaml(text, KUBEADM),
         ("kubelet-config", "kubelet") => files::kubelet_config(text),

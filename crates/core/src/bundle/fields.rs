@@ -12,20 +12,20 @@ pub fn select(value: &Value, fields: &Fields) -> Value {
         names.split_ascii_whitespace().map(move |name| parent.clone().chain(name.split('.')).collect::<Vec<_>>())
     });
     let paths: Vec<Vec<&str>> = paths.collect();
-    along(value, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap_or_default()
+    select_paths(value, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap_or_default()
 }
 
-fn along(value: &Value, paths: &[&[&str]]) -> Option<Value> {
+fn select_paths(value: &Value, paths: &[&[&str]]) -> Option<Value> {
     if paths.iter().any(|path| path.is_empty()) {
         return Some(value.clone());
     }
     match value {
         _ if paths.is_empty() => None,
-        Value::Array(items) => Some(items.iter().filter_map(|item| along(item, paths)).collect()),
+        Value::Array(items) => Some(items.iter().filter_map(|item| select_paths(item, paths)).collect()),
         Value::Object(fields) => {
             let kept = fields.iter().filter_map(|(name, field)| {
                 let below: Vec<&[&str]> = paths.iter().filter_map(|path| path.strip_prefix(&[name.as_str()])).collect();
-                Some((name.clone(), along(field, &below)?))
+                Some((name.clone(), select_paths(field, &below)?))
             });
             Some(Value::Object(kept.collect()))
         }

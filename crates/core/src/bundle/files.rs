@@ -2,7 +2,7 @@
 
 use joinctl_model::facts::host::Lookup;
 use joinctl_model::formats::yaml;
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use serde_json::Value;
 
 use super::fields::{Fields, select};
@@ -77,7 +77,7 @@ fn document(text: &str, parsed: &Value, fields: &Fields) -> String {
     match parsed {
         Value::Object(_) => select(parsed, fields).to_string(),
         _ if text.trim().is_empty() => String::new(),
-        _ => MARK.to_owned(),
+        _ => PLACEHOLDER.to_owned(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use joinctl_model::facts::host::KUBELET_FLAGS_READ;
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use regex::Regex;
 
 use super::{is_listed, pattern, urls};
@@ -42,13 +42,13 @@ pub fn arguments(line: &str) -> String {
         let flag = FLAG.captures(word).and_then(|parts| Some((parts.get(1)?.as_str(), parts.get(2))));
         let is_plain = is_listed(SUBCOMMANDS, word) || ENDPOINT.is_match(word);
         kept.push(match flag {
-            Some((name, Some(_))) if !keeps_value(name) => format!("--{name}={MARK}"),
+            Some((name, Some(_))) if !keeps_value(name) => format!("--{name}={PLACEHOLDER}"),
             Some(_) => urls::all_public(word).into_owned(),
             None if is_plain || open_flag.is_some_and(keeps_value) => urls::all_public(word).into_owned(),
-            None => MARK.to_owned(),
+            None => PLACEHOLDER.to_owned(),
         });
         open_flag = flag.filter(|(_, value)| value.is_none()).map(|(name, _)| name);
     }
-    kept.dedup_by(|next, last| next == MARK && last.ends_with(MARK));
+    kept.dedup_by(|next, last| next == PLACEHOLDER && last.ends_with(PLACEHOLDER));
     kept.join(" ")
 }

@@ -52,8 +52,8 @@ fn section(name: &str, text: &str) -> Option<String> {
 
 /// The script takes the end of a long boot log, and half a line may have lost the start that shows what it is.
 fn from_first_whole_line(text: &str) -> &str {
-    const NEARLY_ALL_THAT_IS_READ: usize = 60_000;
-    if text.len() < NEARLY_ALL_THAT_IS_READ { text } else { text.split_once('\n').unwrap_or_default().1 }
+    const NEAR_READ_LIMIT: usize = 60_000;
+    if text.len() < NEAR_READ_LIMIT { text } else { text.split_once('\n').unwrap_or_default().1 }
 }
 
 /// A line of the form `label: value`.

@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use regex::Regex;
 
 use super::{is_listed, pattern, urls};
@@ -59,8 +59,8 @@ pub fn trim(line: &str) -> (String, Option<Block>) {
             _ if PLAIN.is_match(value) && !is_listed(NEVER_KEPT, name.as_str()) => {
                 kept.push_str(&urls::all_public(value))
             }
-            _ if is_json => kept.extend(["\"", MARK, "\""]),
-            _ => kept.push_str(MARK),
+            _ if is_json => kept.extend(["\"", PLACEHOLDER, "\""]),
+            _ => kept.push_str(PLACEHOLDER),
         }
         rest = after;
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use regex::{Captures, Regex};
 
 use super::log_fields::{self, Block};
@@ -33,7 +33,7 @@ const ECHOES: [&str; 15] = [
 ];
 /// How the kubelet words a probe that failed by itself. Anything else is the output of the probe's command.
 const PROBE_ERRORS: [&str; 6] =
-    ["Get ", "dial tcp", "HTTP probe failed with statuscode", "rpc error", "command ", MARK];
+    ["Get ", "dial tcp", "HTTP probe failed with statuscode", "rpc error", "command ", PLACEHOLDER];
 /// A traced command that mentions one of these shows that the machine tried to join.
 const SIGNS_OF_A_JOIN: [&str; 4] = ["kubeadm", "kubelet", "k8s.io", "kubernetes.io"];
 const END_OF_CONTAINER: &str = "} start failed in pod";
@@ -129,16 +129,16 @@ fn traced(line: &str, start: usize) -> String {
         return line.to_owned();
     }
     let sign = SIGNS_OF_A_JOIN.into_iter().find(|sign| command.contains(sign) && !name.contains(sign));
-    format!("{lead}{name}{MARK}{}", sign.map(|sign| format!(" # {sign}")).unwrap_or_default())
+    format!("{lead}{name}{PLACEHOLDER}{}", sign.map(|sign| format!(" # {sign}")).unwrap_or_default())
 }
 
 /// How many more lines a quoted argument of a traced command takes.
 fn quoted_lines(line: &str, following: &[(&str, &str)]) -> usize {
-    let flips = |line: &str| (line.matches('\'').count() - line.matches("\\'").count()) % 2 == 1;
-    if !flips(line) || !(line.contains(" '") || line.contains("='")) {
+    let has_odd_quotes = |line: &str| (line.matches('\'').count() - line.matches("\\'").count()) % 2 == 1;
+    if !has_odd_quotes(line) || !(line.contains(" '") || line.contains("='")) {
         return 0;
     }
-    following.iter().take(MAX_QUOTE_LINES).position(|(_, line)| flips(line)).map_or(0, |last| last + 1)
+    following.iter().take(MAX_QUOTE_LINES).position(|(_, line)| has_odd_quotes(line)).map_or(0, |last| last + 1)
 }
 
 /// cloud-init prints each random password that it sets as `user:password`, alone on a line.
@@ -146,7 +146,7 @@ fn without_password(line: &str) -> String {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([A-Za-z_][A-Za-z0-9_.-]*):\S+\s*$"));
     let user = LOGIN.captures(line).and_then(|found| found.get(1)).map(|user| user.as_str());
     user.filter(|user| !["http", "https"].contains(user))
-        .map_or_else(|| line.to_owned(), |user| format!("{user}:{MARK}"))
+        .map_or_else(|| line.to_owned(), |user| format!("{user}:{PLACEHOLDER}"))
 }
 
 fn without_echoes(line: &str) -> String {
@@ -157,18 +157,20 @@ fn without_echoes(line: &str) -> String {
     });
     let mut line = line.to_owned();
     for echo in COMPILED_ECHOES.iter() {
-        if let Cow::Owned(changed) = echo.replace_all(&line, |found: &Captures| [&found[1], MARK, &found[2]].concat()) {
+        if let Cow::Owned(changed) =
+            echo.replace_all(&line, |found: &Captures| [&found[1], PLACEHOLDER, &found[2]].concat())
+        {
             line = changed;
         }
     }
     let line = PROBE.replace(&line, |found: &Captures| {
         let is_kubelets = PROBE_ERRORS.iter().any(|start| found[2].starts_with(start));
-        format!("{}{}", &found[1], if is_kubelets { urls::all_public(&found[2]) } else { MARK.into() })
+        format!("{}{}", &found[1], if is_kubelets { urls::all_public(&found[2]) } else { PLACEHOLDER.into() })
     });
     let line = FLAG_VALUE.replace(&line, |found: &Captures| match (found.name("logged"), found.name("refused")) {
-        (Some(flag), _) if !flags::keeps_value(flag.as_str()) => format!("FLAG: --{}={MARK}", flag.as_str()),
+        (Some(flag), _) if !flags::keeps_value(flag.as_str()) => format!("FLAG: --{}={PLACEHOLDER}", flag.as_str()),
         (_, Some(flag)) if !flags::keeps_value(flag.as_str()) => {
-            format!("invalid argument \"{MARK}\" for \"--{}\" flag", flag.as_str())
+            format!("invalid argument \"{PLACEHOLDER}\" for \"--{}\" flag", flag.as_str())
         }
         _ => found[0].to_owned(),
     });

@@ -1,6 +1,6 @@
 //! What is kept of each kind of Kubernetes object, for a person to read.
 
-use joinctl_model::redact::{self, MARK};
+use joinctl_model::redact::{self, PLACEHOLDER};
 use serde_json::Value;
 
 use super::fields::{Fields, select};
@@ -97,7 +97,7 @@ pub fn object(kind: Kind, object: &Value) -> Value {
     let mut kept = select(object, &[EVERY_KIND, own].concat());
     let annotations = kept.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
     for (_, value) in annotations.into_iter().flatten().filter(|(key, _)| !cluster::keeps_annotation(key)) {
-        *value = MARK.into();
+        *value = PLACEHOLDER.into();
     }
     trim_messages(&mut kept);
     redact::json(&mut kept);

@@ -1,6 +1,6 @@
 //! containerd's config, its dump of it, and hosts.toml. Each setting stays on its line, which a finding may name.
 
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use toml_edit::{DocumentMut, InlineTable, Key, Value};
 
 use super::{Log, is_listed, logs, urls};
@@ -23,7 +23,7 @@ pub fn config(text: &str) -> String {
         let Some((length, statement)) = statement(rest) else {
             // What follows a syntax error cannot be told apart, and the error must stay one.
             kept.resize(faulty_line(body).max(kept.len()), String::new());
-            kept.push(MARK.to_owned());
+            kept.push(PLACEHOLDER.to_owned());
             break;
         };
         let end = kept.len() + length;
@@ -41,10 +41,10 @@ pub fn config(text: &str) -> String {
     format!("{}{}\n", text.strip_suffix(body).unwrap_or_default(), kept.join("\n"))
 }
 
-/// The output of `containerd config dump`: a config or a complaint, with lines of its log.
+/// The output of `containerd config dump`: a config or an error, with lines of its log.
 pub fn dump(text: &str) -> String {
-    if let Some(complaint) = text.lines().find(|line| line.starts_with("containerd: ")) {
-        return logs::trim(Log::Service, complaint);
+    if let Some(load_error) = text.lines().find(|line| line.starts_with("containerd: ")) {
+        return logs::trim(Log::Service, load_error);
     }
     let is_log = |line: &&str| ["time=\"", "WARN[", "INFO["].iter().any(|start| line.starts_with(start));
     config(&text.lines().filter(|line| !is_log(line)).collect::<Vec<_>>().join("\n"))
@@ -90,12 +90,12 @@ fn value(name: &str, old: &Value) -> Value {
             let kept = table.iter().filter(|(name, _)| !is_free(&[name]));
             kept.map(|(name, inner)| (text(name), value(name, inner))).collect::<InlineTable>().into()
         }
-        _ if !is_listed(SETTINGS, name) => MARK.into(),
+        _ if !is_listed(SETTINGS, name) => PLACEHOLDER.into(),
         Value::String(string) if !string.value().contains('\n') => text(string.value()).into(),
         Value::Integer(number) => (*number.value()).into(),
         Value::Boolean(boolean) => (*boolean.value()).into(),
         Value::Array(items) => items.iter().map(|item| value(name, item)).collect(),
-        _ => MARK.into(),
+        _ => PLACEHOLDER.into(),
     }
 }
 

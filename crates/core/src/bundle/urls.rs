@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use joinctl_model::redact::MARK;
+use joinctl_model::redact::PLACEHOLDER;
 use regex::{Captures, Regex};
 
 use super::{is_listed, pattern};
@@ -41,13 +41,13 @@ fn join(scheme: &str, login: Option<&str>, place: &str) -> String {
 /// The user's name goes too, since some servers take a token there.
 pub fn without_login(url: &str) -> String {
     let (scheme, has_login, place) = split(url);
-    join(scheme, has_login.then_some(MARK), place)
+    join(scheme, has_login.then_some(PLACEHOLDER), place)
 }
 
 /// With no login or query, and only the listed words and versions of its path.
 pub fn public(url: &str) -> String {
     let (scheme, has_login, place) = split(url);
-    join(scheme, has_login.then_some(MARK), &public_place(place))
+    join(scheme, has_login.then_some(PLACEHOLDER), &public_place(place))
 }
 
 fn split_host(place: &str) -> (&str, &str) {
@@ -65,9 +65,9 @@ fn public_place(place: &str) -> String {
     let path = WORD.replace_all(path, |word: &Captures| {
         let number = word[0].trim_start_matches('v');
         let is_version = (1..=2).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_digit());
-        if is_version || is_public_word(&word[0].to_lowercase()) { word[0].to_owned() } else { MARK.to_owned() }
+        if is_version || is_public_word(&word[0].to_lowercase()) { word[0].to_owned() } else { PLACEHOLDER.to_owned() }
     });
-    if query.is_empty() { format!("{host}{path}") } else { format!("{host}{path}?{MARK}") }
+    if query.is_empty() { format!("{host}{path}") } else { format!("{host}{path}?{PLACEHOLDER}") }
 }
 
 pub fn without_logins(text: &str) -> Cow<'_, str> {

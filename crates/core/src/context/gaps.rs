@@ -19,7 +19,7 @@ pub fn unread_reason(context: &HostContext) -> Option<String> {
         Ok(host) if host.has_section(Section::Basics) && !host.is_root() => {
             Some("joinctl needs root access to read the host".to_owned())
         }
-        Ok(_) if context.seen.is_some() => None,
+        Ok(_) if context.read_host.is_some() => None,
         Ok(host) => {
             let mut reasons: Vec<(Vec<String>, String)> = Vec::new();
             for (part, reason) in unknown_parts(context, host) {
@@ -68,7 +68,7 @@ pub(super) fn hides_an_agent(facts: &Facts, host: &Host, profiles: &[&Profile]) 
 
 /// A host that is no node, and was read only in part. Its tools may have failed because it runs another system.
 pub fn partly_read_host<'a>(context: &HostContext<'a>) -> Option<&'a Host> {
-    let is_no_node = context.seen.is_none() && context.node.is_none() && context.capi_machine().is_none();
+    let is_no_node = context.read_host.is_none() && context.node.is_none() && context.capi_machine().is_none();
     let host = context.facts.host.as_ref().ok().filter(|host| is_no_node && host.is_root())?;
     let may_have_agent =
         !Agent::all(host, context.profiles).is_empty() || hides_an_agent(context.facts, host, context.profiles);

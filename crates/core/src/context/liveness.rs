@@ -101,12 +101,12 @@ fn signs(context: &HostContext, node: &Node) -> Vec<Sign> {
 }
 
 fn is_logged_in_to(context: &HostContext, node: &Node) -> bool {
-    context.seen.is_some() && context.node.is_some_and(|own| own.name == node.name)
+    context.read_host.is_some() && context.node.is_some_and(|own| own.name == node.name)
 }
 
 fn ssh_went_to_its_address(context: &HostContext, node: &Node) -> bool {
     let is_its = |address| node.internal_ips.contains(&address);
-    match context.seen {
+    match context.read_host {
         Some(host) => ssh_sign(context, node).is_none() && host.network().addresses().any(is_its),
         None => login::failed_hop(context)
             .filter(|failed| failed.is_host)
@@ -118,7 +118,7 @@ fn ssh_went_to_its_address(context: &HostContext, node: &Node) -> bool {
 fn successor_at_its_address(context: &HostContext, node: &Node) -> Option<Evidence> {
     let address = *node.internal_ips.first()?;
     let other_machine =
-        context.seen.filter(|host| !is_logged_in_to(context, node) && !identity::shares_ids(host, node));
+        context.read_host.filter(|host| !is_logged_in_to(context, node) && !identity::shares_ids(host, node));
     if other_machine.is_some_and(|host| host.network().holder_of(address).is_some()) {
         return Some(Evidence::new(&context.name, format!("another machine now has its address, {address}")));
     }
@@ -135,7 +135,7 @@ fn successor_at_its_address(context: &HostContext, node: &Node) -> Option<Eviden
 }
 
 fn ssh_sign(context: &HostContext, node: &Node) -> Option<Sign> {
-    if let Some(host) = context.seen {
+    if let Some(host) = context.read_host {
         let is_its_machine = is_logged_in_to(context, node) || identity::shares_ids(host, node);
         return is_its_machine.then(|| Sign::Answer(Evidence::new(&context.name, "joinctl is logged in to the host")));
     }

@@ -48,14 +48,14 @@ pub struct HostContext<'a> {
     /// What to call the machine.
     pub name: String,
     /// Read as root and in full, whatever its stage.
-    pub seen: Option<&'a Host>,
+    pub read_host: Option<&'a Host>,
     /// The same, unless it belongs elsewhere and so is none of the rules' business.
     pub host: Option<&'a Host>,
     pub cluster: Option<&'a Cluster>,
     pub node: Option<&'a Node>,
     pub credentials: Option<Credentials>,
     pub stage: Stage,
-    /// Those on `seen`.
+    /// Those on `read_host`.
     pub agents: Vec<Agent>,
     /// Of every platform that joinctl knows.
     pub(crate) profiles: &'static [&'static Profile],
@@ -66,13 +66,13 @@ pub struct HostContext<'a> {
 impl<'a> HostContext<'a> {
     /// `HostContext::new`, in `platforms`, passes the list.
     pub(crate) fn with_profiles(facts: &'a Facts, profiles: &'static [&'static Profile]) -> Self {
-        let seen = facts.host.as_ref().ok().filter(|host| {
+        let read_host = facts.host.as_ref().ok().filter(|host| {
             host.is_root() && host.coverage().is_whole() && !gaps::hides_an_agent(facts, host, profiles)
         });
-        let agents = seen.map(|host| Agent::all(host, profiles)).unwrap_or_default();
+        let agents = read_host.map(|host| Agent::all(host, profiles)).unwrap_or_default();
         let cluster = facts.cluster.as_deref().ok();
-        let credentials = seen.and_then(|host| host.kubelet().credentials());
-        let node = cluster.and_then(|cluster| match (seen, &facts.capi_machine) {
+        let credentials = read_host.and_then(|host| host.kubelet().credentials());
+        let node = cluster.and_then(|cluster| match (read_host, &facts.capi_machine) {
             (Some(host), _) => identity::node_of(host, credentials.as_ref(), cluster),
             (None, Some(capi_machine)) => identity::node_of_machine(capi_machine, cluster),
             (None, None) => identity::node_by_name_or_address(facts, cluster),
@@ -83,16 +83,16 @@ impl<'a> HostContext<'a> {
             node.is_none() && servers.any(|server| agents.iter().any(|agent| server.is_called_by(agent)));
         let cluster = cluster.filter(|cluster| !is_downstream || cluster.runs_management_server == Some(false));
         let is_hosted = facts.capi_machine.as_ref().is_some_and(|capi_machine| capi_machine.hosted.is_some());
-        let stage = seen.map_or(Stage::Unseen, |host| {
+        let stage = read_host.map_or(Stage::Unseen, |host| {
             let signs = stage::PlatformSigns { profiles, agents: &agents, is_hosted };
             stage::of(host, credentials.as_ref(), cluster, node, &signs)
         });
-        let host = seen.filter(|_| !matches!(stage, Stage::OtherCluster | Stage::OtherKind));
+        let host = read_host.filter(|_| !matches!(stage, Stage::OtherCluster | Stage::OtherKind));
         let node = node.filter(|_| stage != Stage::OtherCluster);
         Self {
             facts,
             name: facts.target.clone(),
-            seen,
+            read_host,
             host,
             cluster,
             node,

@@ -109,7 +109,7 @@ fn was_attempted(host: &Host) -> bool {
 
 /// The name of the platform whose host it is, in `Stage::OtherKind`.
 pub(crate) fn other_kind(context: &HostContext) -> Option<&'static str> {
-    let host = context.seen.filter(|_| context.stage == Stage::OtherKind)?;
+    let host = context.read_host.filter(|_| context.stage == Stage::OtherKind)?;
     let signs = PlatformSigns { profiles: context.profiles, agents: &context.agents, is_hosted: is_hosted(context) };
     Some(signs.claimant(host, Stage::OtherKind)?.name)
 }

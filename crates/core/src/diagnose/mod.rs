@@ -91,7 +91,7 @@ fn is_fault_during_startup(context: &HostContext, finding: &Finding) -> bool {
             .is_some_and(|machine| !machine.is_control_plane);
     let is_outward =
         matches!(finding.link, Some(Link::Api | Link::Agent | Link::Packages | Link::Registry | Link::Named(_)));
-    let is_probed = context.seen.is_some()
+    let is_probed = context.read_host.is_some()
         || finding.is(&causes::net::filtered::CAUSE) && finding.fix.iter().any(|fix| fix.command.is_some());
     !context.capi_machine().is_some_and(CapiMachine::is_deleting)
         && (is_lasting || (has_server && is_outward && is_probed && is_network))
@@ -176,13 +176,13 @@ fn status(context: &HostContext, links: &Links) -> Status {
 
 fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
     let mut gaps: Vec<(String, String)> = Vec::new();
-    match (gaps::unread_reason(context), context.seen) {
+    match (gaps::unread_reason(context), context.read_host) {
         (Some(reason), _) => gaps.push(("the host and its outgoing connections".into(), reason)),
         (None, None) => {}
         (_, Some(host)) => gaps.extend(gaps::unread_parts(context, host)),
     }
-    if let Some(gap) = context.host.and_then(|host| host.firewall().gap()) {
-        gaps.push(("its firewall".into(), gap.to_owned()));
+    if let Some(error) = context.host.and_then(|host| host.firewall().read_error()) {
+        gaps.push(("its firewall".into(), error.to_owned()));
     }
     if let Some(platform) = stage::other_kind(context) {
         gaps.push(("Kubernetes".into(), format!("this is a {platform} host with no kubelet")));

@@ -243,7 +243,7 @@ enum Flow {
 
 /// The rule that stops a packet of the flow.
 fn stopped(host: &Host, packet: &Packet, flow: Flow) -> Option<Stop> {
-    let packets = [Some(packet.clone()), (flow == Flow::RoundTrip).then(|| packet.answer())];
+    let packets = [Some(packet.clone()), (flow == Flow::RoundTrip).then(|| packet.to_reply())];
     packets.iter().flatten().find_map(|packet| match host.firewall().evaluate(packet) {
         Verdict::Stopped(stop) => Some(stop),
         _ => None,

@@ -23,7 +23,7 @@ pub fn probes(context: &HostContext, check: &Check) -> Vec<Probe> {
     if check.link == Link::Api {
         wanted.extend(check.dialled_name().map(routes));
     }
-    let Some((host, leg)) = context.seen.zip(context.last_leg(&check.probe())) else { return wanted };
+    let Some((host, leg)) = context.read_host.zip(context.last_leg(&check.probe())) else { return wanted };
     if leg.addresses == Err(DialFailure::ResolverSilent) {
         wanted.extend(name_servers(host).into_iter().map(|server| query(server, leg)));
     }
@@ -98,7 +98,7 @@ pub fn right_address(context: &HostContext, check: &Check, leg: &Leg) -> Option<
         .as_ref()
         .ok()
         .filter(|_| check.link_probe.proxy.is_none() && leg.host.parse::<IpAddr>().is_err())?;
-    let is_pinned = !context.seen?.resolver().hosts_lines(&leg.host).is_empty();
+    let is_pinned = !context.read_host?.resolver().hosts_lines(&leg.host).is_empty();
     let is_api_server = |address: &IpAddr| {
         context.cluster.is_some_and(|cluster| cluster.api_addresses.iter().any(|api| api.ip() == *address))
     };
@@ -140,7 +140,7 @@ pub fn unexplained(context: &HostContext, check: &Check, leg: &Leg) -> BrokenLin
 }
 
 pub fn assess(context: &HostContext, check: &Check, links: &mut Links) {
-    let Some(host) = context.seen else { return };
+    let Some(host) = context.read_host else { return };
     let Some(leg) = context.last_leg(&check.probe()) else {
         return links.unchecked.push((check.link, "the probe did not finish".to_owned()));
     };

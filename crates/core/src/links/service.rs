@@ -108,7 +108,8 @@ fn blocking_policy(context: &HostContext) -> Option<String> {
 fn is_untranslated(context: &HostContext, host: &Host, service: SocketAddr) -> bool {
     let has_proxy =
         context.cluster.is_some_and(|cluster| cluster.daemon_sets().iter().any(|set| set.name == "kube-proxy"));
-    let is_readable = host.has_tool("nft") && host.has_section(Section::NftJson) && host.firewall().gap().is_none();
+    let is_readable =
+        host.has_tool("nft") && host.has_section(Section::NftJson) && host.firewall().read_error().is_none();
     has_proxy
         && is_readable
         && host.network().holder_of(service.ip()).is_none()

@@ -287,7 +287,7 @@ pub fn plan_init(facts: &Facts, blueprint: &Blueprint, role: InitRole) -> Decisi
         return Decision::Proceed(Plan::default(), HostReport { host: context.name, ..HostReport::default() });
     }
     if let Some(finding) = context
-        .seen
+        .read_host
         .and_then(|host| previous_cluster(&context, host))
         .filter(|_| !(is_first && is_half_initialized(&context)))
     {

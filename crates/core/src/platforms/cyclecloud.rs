@@ -99,7 +99,7 @@ fn vantage_dials(context: &HostContext, links: &Links, dials: &mut Vec<Dial>) {
         return;
     }
     let is_monitored = context.agent(JETPACK).is_some_and(|agent| agent.major_version == Some(7))
-        && context.seen.is_some_and(|host| host.listener(GANGLIA_PORT).is_some());
+        && context.read_host.is_some_and(|host| host.listener(GANGLIA_PORT).is_some());
     if let Some(ssh) = dials.first().filter(|_| is_monitored) {
         // Ganglia only draws graphs.
         dials.push(Dial { link: Link::Agent, port: GANGLIA_PORT, blocks: false, ..ssh.clone() });

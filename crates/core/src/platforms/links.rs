@@ -19,13 +19,13 @@ fn named(context: &HostContext, host: &Host) -> Vec<Check> {
 }
 
 fn host<'a>(context: &HostContext<'a>) -> Option<&'a Host> {
-    context.seen.filter(|_| context.facts.intent.purpose == Purpose::Diagnose)
+    context.read_host.filter(|_| context.facts.intent.purpose == Purpose::Diagnose)
 }
 
 /// The server's log is of use for a host that has one of its agents, or that cannot be read.
 fn server_log(context: &HostContext) -> Option<Probe> {
     let server = context.management_server()?;
-    let may_call = context.seen.is_none() || context.agents.iter().any(|agent| server.is_called_by(agent));
+    let may_call = context.read_host.is_none() || context.agents.iter().any(|agent| server.is_called_by(agent));
     let runs_server = context.facts.cluster.as_ref().is_ok_and(|cluster| cluster.runs_management_server == Some(true));
     (may_call && runs_server && !context.facts.is_host_pending).then_some(Probe::ServerLog)
 }

@@ -36,7 +36,7 @@ fn own_ssh(context: &HostContext) -> Option<(String, u16)> {
     let dialled =
         dialled.map(|hop| (hop.address.map_or_else(|| hop.hostname.clone(), |address| address.to_string()), hop.port));
     let of_node = || context.node?.addresses().next();
-    let known = context.seen.and_then(|host| host.network().main_address()).or_else(of_node);
+    let known = context.read_host.and_then(|host| host.network().main_address()).or_else(of_node);
     dialled.or(known.map(|address| (address.to_string(), 22)))
 }
 
@@ -133,8 +133,9 @@ fn evaluate(context: &HostContext, vantage: &str, dial: &Dial, links: &mut Links
         }
         None => {}
     }
-    let own =
-        context.seen.filter(|host| broken.address.is_some_and(|address| host.network().holder_of(address).is_some()));
+    let own = context
+        .read_host
+        .filter(|host| broken.address.is_some_and(|address| host.network().holder_of(address).is_some()));
     if let Some(stop) = own.zip(to).and_then(|(host, (to, _))| arriving_rule(host, broken.source, to, failure)) {
         broken.kind = LinkFault::by_firewall(stop);
     }

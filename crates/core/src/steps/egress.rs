@@ -56,18 +56,18 @@ pub(super) fn proxy(setup: &NodeSetup) -> Option<Step> {
     let env = proxy_env(setup).filter(|wanted| setup.host.is_none_or(|host| !is_in_use(setup, host, wanted)))?;
     let url = env.https.as_deref()?;
     // The file is made private before the password is in it.
-    let guarded = |path: &str| if url.contains('@') { call("make_private", [path]) } else { String::new() };
+    let protect = |path: &str| if url.contains('@') { call("make_private", [path]) } else { String::new() };
     let variables = Ini::new().set("HTTP_PROXY", url).set("HTTPS_PROXY", url).set("NO_PROXY", &env.no_proxy);
-    let mut commands = guarded(ENVIRONMENT) + &files::put(ENVIRONMENT, &variables.text());
+    let mut commands = protect(ENVIRONMENT) + &files::put(ENVIRONMENT, &variables.text());
     let drop_in = Ini::new().section("Service").set("EnvironmentFile", ENVIRONMENT).text();
     for service in SERVICES {
         commands += &files::put(&format!("/etc/systemd/system/{service}.service.d/90-joinctl-proxy.conf"), &drop_in);
     }
     commands += &match setup.family {
         Family::Apt => {
-            guarded(APT_CONFIG) + &files::put(APT_CONFIG, &apt_config(url, &setup.request.spec.egress.no_proxy))
+            protect(APT_CONFIG) + &files::put(APT_CONFIG, &apt_config(url, &setup.request.spec.egress.no_proxy))
         }
-        Family::Dnf => guarded(DNF_CONFIG) + &call("set_dnf_proxy", [url]),
+        Family::Dnf => protect(DNF_CONFIG) + &call("set_dnf_proxy", [url]),
     };
     let running = SERVICES.into_iter().filter(|service| {
         setup.host.is_some_and(|host| host.systemd().runs(service)) && (setup.is_member || *service == "containerd")

@@ -46,19 +46,19 @@ fn openings(setup: &NodeSetup) -> Vec<Opening> {
     let mut openings = vec![Opening { kind: "", nodes, pods, ports: cni::node_ports(cluster) }];
     if setup.request.spec.is_control_plane() {
         let members = cluster.nodes().iter().filter(|node| node.is_control_plane()).flat_map(Node::addresses);
-        let coming = companions.iter().filter(|(_, role)| *role != Role::Worker).map(|(address, _)| *address);
+        let planned_members = companions.iter().filter(|(_, role)| *role != Role::Worker).map(|(address, _)| *address);
         let ports = vec![Port::Tcp(CLIENT_PORT), Port::Tcp(PEER_PORT)];
         openings.push(Opening {
             kind: "etcd:",
-            nodes: others(members.chain(coming).collect()),
+            nodes: others(members.chain(planned_members).collect()),
             pods: Vec::new(),
             ports,
         });
         // Operators, and machines that are not nodes yet, have no address that the cluster knows.
-        let anyone = if setup.address.is_some_and(|address| address.is_ipv6()) { "::/0" } else { "0.0.0.0/0" };
+        let any_address = if setup.address.is_some_and(|address| address.is_ipv6()) { "::/0" } else { "0.0.0.0/0" };
         openings.push(Opening {
             kind: "api:",
-            nodes: vec![anyone.to_owned()],
+            nodes: vec![any_address.to_owned()],
             pods: Vec::new(),
             ports: vec![Port::Tcp(6443)],
         });

@@ -62,15 +62,15 @@ fn is_kubelet_certificate(path: &str) -> bool {
 /// For a machine that is not a working member: a join that failed or hangs, or credentials for a Node that is gone.
 pub(crate) fn clear_leftovers(host: &Host) -> Option<Step> {
     let present: Vec<&str> = LEFTOVERS.into_iter().filter(|path| host.presence(path).may_be_present()).collect();
-    let hanging = host.kubeadm().running_join().map(|process| process.pid);
+    let running_pid = host.kubeadm().running_join().map(|process| process.pid);
     if present.is_empty()
-        && hanging.is_none()
+        && running_pid.is_none()
         && !host.systemd().runs("kubelet")
         && !host.paths_under(KUBELET_PKI).any(is_kubelet_certificate)
     {
         return None;
     }
-    let mut commands = hanging.map(|pid| call("end_kubeadm", [pid.to_string()])).unwrap_or_default();
+    let mut commands = running_pid.map(|pid| call("end_kubeadm", [pid.to_string()])).unwrap_or_default();
     commands += "stop_kubelet\n";
     let files = LEFTOVERS.into_iter().chain(["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet.key"]);
     commands += &call("back_up_and_remove", files);

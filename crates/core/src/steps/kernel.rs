@@ -34,8 +34,8 @@ pub(super) fn swap(setup: &NodeSetup) -> Option<Step> {
     let has_swap =
         setup.host.is_none_or(|host| !host.kernel().active_swap().is_empty() || host.kernel().swap_in_fstab());
     let is_allowed = setup.kubelet_setting("fail-swap-on", "failSwapOn").is_some_and(|fails| fails == "false");
-    let is_coping = setup.is_member && setup.host.is_some_and(|host| host.listener(10250).is_some());
-    (has_swap && !is_allowed && !is_coping).then(|| swap_off(setup.host))
+    let kubelet_is_running = setup.is_member && setup.host.is_some_and(|host| host.listener(10250).is_some());
+    (has_swap && !is_allowed && !kubelet_is_running).then(|| swap_off(setup.host))
 }
 
 pub fn swap_off(host: Option<&Host>) -> Step {
@@ -87,7 +87,7 @@ pub(super) fn sysctls(setup: &NodeSetup) -> Option<Step> {
 
 pub fn set_sysctls(host: Option<&Host>, needed: &[Sysctl]) -> Option<Step> {
     let mut commands = String::new();
-    let mut lasting = Vec::new();
+    let mut persistent = Vec::new();
     let mut keys = Vec::new();
     for &(key, value, default) in needed {
         let differs_now = host.is_none_or(|host| host.kernel().sysctl(key).unwrap_or(default) != value);
@@ -102,7 +102,7 @@ pub fn set_sysctls(host: Option<&Host>, needed: &[Sysctl]) -> Option<Step> {
             routes.filter(|route| key == IPV6_FORWARDING.0 && route.to.is_none() && route.protocol == "ra");
         let kept_routes = advertised.map(|route| (format!("net/ipv6/conf/{}/accept_ra", route.device), "2"));
         for (name, value) in kept_routes.chain([(key.to_owned(), value)]) {
-            lasting.push(format!("{name} = {value}"));
+            persistent.push(format!("{name} = {value}"));
             if differs_now {
                 let path = if name.contains('/') { name } else { name.replace('.', "/") };
                 commands += &call("set_sysctl", [&path, value]);
@@ -113,7 +113,7 @@ pub fn set_sysctls(host: Option<&Host>, needed: &[Sysctl]) -> Option<Step> {
     if host.is_none() && keys.contains(&IPV6_FORWARDING.0) {
         commands.insert_str(0, &call("keep_advertised_routes", [SYSCTL_FILE]));
     }
-    let commands = extend_own_file(host, SYSCTL_FILE, lasting) + &commands;
+    let commands = extend_own_file(host, SYSCTL_FILE, persistent) + &commands;
     (!keys.is_empty())
         .then(|| Step::script(StepKind::Sysctl, format!("Set {}, now and at boot", keys.join(", ")), commands))
 }

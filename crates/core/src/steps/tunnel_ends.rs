@@ -15,7 +15,7 @@ pub const READ_HOST_KEYS: &str = include_str!("tunnel_host_keys.sh");
 /// Both ends give a connection up after 15 s of silence.
 const ALIVE_INTERVAL: u32 = 5;
 const ALIVE_COUNT: u32 = 2;
-const DIALLER: &str = "joinctl-tunnel";
+const CLIENT_USER: &str = "joinctl-tunnel";
 
 /// One for each port, so that sshd can hold each key to its own.
 fn account(tunnel: &Tunnel) -> String {
@@ -39,10 +39,10 @@ pub fn make_key(tunnel: &Tunnel) -> Step {
     let folder = folder(tunnel);
     let key = format!("{folder}/key");
     let commands = [
-        call("add_system_user", [DIALLER, "/usr/sbin/nologin"]),
+        call("add_system_user", [CLIENT_USER, "/usr/sbin/nologin"]),
         call("mkdir -p", [&folder]),
         call("make_key_once", [&key, &tunnel.unit()]),
-        call("chown", [DIALLER, &key]),
+        call("chown", [CLIENT_USER, &key]),
     ];
     Step::script(StepKind::TunnelKey, "Create the tunnel's SSH key", commands.concat())
 }
@@ -59,7 +59,7 @@ fn sshd_file(tunnel: &Tunnel) -> String {
     format!("/etc/ssh/sshd_config.d/{}.conf", account(tunnel))
 }
 
-pub fn admit(tunnel: &Tunnel, proxy: &Host, public_key: &str) -> Option<Step> {
+pub fn authorize_key(tunnel: &Tunnel, proxy: &Host, public_key: &str) -> Option<Step> {
     let account = account(tunnel);
     let listen = tunnel.listen;
     let key = keys(public_key).next()?;
@@ -173,7 +173,7 @@ fn service(tunnel: &Tunnel) -> String {
         .set("After", "network.target")
         .set("StartLimitIntervalSec", 0)
         .section("Service")
-        .set("User", DIALLER)
+        .set("User", CLIENT_USER)
         .set("ExecStartPre", format!("-/usr/bin/ssh -n -T -o ClearAllForwardings=yes -F {folder}/config return-proxy"))
         .set("ExecStart", format!("/usr/bin/ssh -N -F {folder}/config return-proxy"))
         .set("Restart", "always")
@@ -196,13 +196,13 @@ pub fn stop(tunnel: &Tunnel) -> Step {
         call("rm -rf", [&folder, &format!("/var/lib/joinctl/backup{folder}"), &unit_file(tunnel)]),
         "systemctl daemon-reload\n".to_owned(),
         call("clear_failed_state", [&unit]),
-        call("remove_user_after_last_tunnel", [DIALLER]),
+        call("remove_user_after_last_tunnel", [CLIENT_USER]),
         "remove_if_empty /etc/joinctl\n".to_owned(),
     ];
     Step::script(StepKind::TunnelStop, format!("Remove {unit} and its key"), commands.concat())
 }
 
-pub fn dismiss(tunnel: &Tunnel) -> Step {
+pub fn revoke_key(tunnel: &Tunnel) -> Step {
     Step::script(
         StepKind::TunnelDismiss,
         format!("Remove the account {} and sshd's settings for it", account(tunnel)),

@@ -34,7 +34,7 @@ fn flows() -> Vec<(&'static str, Packet)> {
 /// The rule that stops the packet or its answer, once the kernel has been seen to agree.
 fn verified_stop(net: &Net, packet: &Packet, rules: &str) -> Option<Stop> {
     let firewall = net.firewall();
-    let stop = [packet, &packet.answer()].into_iter().find_map(|packet| match firewall.evaluate(packet) {
+    let stop = [packet, &packet.to_reply()].into_iter().find_map(|packet| match firewall.evaluate(packet) {
         Verdict::Passes => None,
         Verdict::Stopped(stop) => Some(stop),
         Verdict::Unsure(stop) => panic!("unsure of {packet:?}: {stop:?}\n{rules}"),

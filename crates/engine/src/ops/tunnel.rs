@@ -149,7 +149,7 @@ pub async fn down(cx: &Context, selector: &TunnelSelector) -> Result<Outcome, Er
     }
     let mut steps = Vec::new();
     let mut errors = Vec::new();
-    for (target, step) in [(from, tunnel_ends::stop(tunnel)), (proxy, tunnel_ends::dismiss(tunnel))] {
+    for (target, step) in [(from, tunnel_ends::stop(tunnel)), (proxy, tunnel_ends::revoke_key(tunnel))] {
         if let Err(error) = run_step(&collector.host(&target.clone().into()), Some(step), &mut steps).await {
             errors.push(error.to_string());
         }
@@ -245,7 +245,7 @@ impl Setup<'_> {
     fn planned(&self) -> Outcome {
         let steps = [
             Some(tunnel_ends::make_key(self.tunnel)),
-            tunnel_ends::admit(self.tunnel, self.proxy_host, "TUNNEL KEY"),
+            tunnel_ends::authorize_key(self.tunnel, self.proxy_host, "TUNNEL KEY"),
             tunnel_ends::start(self.tunnel, self.ends, "HOST KEY"),
         ];
         let report = HostReport {
@@ -260,7 +260,7 @@ impl Setup<'_> {
     async fn apply(&self, steps: &mut Vec<StepReport>) -> Result<(), StepError> {
         run_step(self.from, Some(tunnel_ends::make_key(self.tunnel)), steps).await?;
         let public_key = read(self.from, &tunnel_ends::read_key(self.tunnel)).await?;
-        run_step(self.proxy, tunnel_ends::admit(self.tunnel, self.proxy_host, &public_key), steps).await?;
+        run_step(self.proxy, tunnel_ends::authorize_key(self.tunnel, self.proxy_host, &public_key), steps).await?;
         let host_keys = read(self.proxy, tunnel_ends::READ_HOST_KEYS).await?;
         run_step(self.from, tunnel_ends::start(self.tunnel, self.ends, &host_keys), steps).await
     }

@@ -199,7 +199,7 @@ pub struct Route {
 }
 
 impl RouteTo {
-    /// Reads lines of an address followed by what `ip route get` said of it.
+    /// Reads lines of an address followed by the output of `ip route get` for it.
     pub fn parse(text: &str) -> Vec<Self> {
         let parse_line = |line: &str| {
             let (to, output) = line.split_once(' ')?;

@@ -150,11 +150,11 @@ impl Firewall {
     }
 
     /// Why some of the rules could not be read, if some could not.
-    pub fn gap(&self) -> Option<&str> {
+    pub fn read_error(&self) -> Option<&str> {
         self.gaps.first().map(|(_, stop)| stop.quote.as_str())
     }
 
-    /// Judges one packet, following any DNAT on its way. A connection also needs its [`Packet::answer`] to pass.
+    /// Judges one packet, following any DNAT on its way. A connection also needs its [`Packet::to_reply`] to pass.
     pub fn evaluate(&self, packet: &Packet) -> Verdict {
         let packet = packet.canonical();
         let mut traversal = Traversal::new(&self.tables, &packet);
@@ -176,7 +176,7 @@ impl Firewall {
     fn initial_states(&self, packet: &Packet) -> Vec<PacketState<'_>> {
         let mut states = Vec::new();
         if packet.reply {
-            let first = packet.answer();
+            let first = packet.to_reply();
             let passed = Traversal::new(&self.tables, &first).traverse(vec![PacketState::default()]);
             states.extend(passed.iter().map(PacketState::for_reply));
         }

@@ -87,7 +87,7 @@ impl Packet {
     }
 
     /// The packet that goes the other way in the same connection.
-    pub fn answer(&self) -> Self {
+    pub fn to_reply(&self) -> Self {
         Self {
             direction: match self.direction {
                 Direction::In => Direction::Out,

@@ -24,7 +24,8 @@ pub fn text(value: &Value) -> Option<String> {
 /// Each object in a file of several documents, with the items of a `List` in its place.
 pub fn objects(text: &str) -> Result<Vec<Value>, String> {
     let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(complaint)?;
+        serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), options())
+            .map_err(error_message)?;
     let unlisted = documents.into_iter().filter(|document| !document.is_null()).flat_map(|document| {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
         document["items"].as_array().filter(|_| is_list).cloned().unwrap_or_else(|| vec![document])
@@ -38,11 +39,11 @@ pub fn objects(text: &str) -> Result<Vec<Value>, String> {
 }
 
 pub fn strictly(text: &str) -> Result<Value, String> {
-    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(complaint)
+    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(error_message)
 }
 
 /// The parser goes on to quote the file, which may hold a secret.
-fn complaint(error: serde_saphyr::Error) -> String {
+fn error_message(error: serde_saphyr::Error) -> String {
     redact::text(error.to_string().lines().next().unwrap_or_default())
 }
 

@@ -10,7 +10,7 @@ pub struct Row {
     pub cause: Option<String>,
     pub cores: u32,
     pub memory_bytes: u64,
-    /// What its pods use, in millicores and bytes, where its kubelet said.
+    /// What its pods use, in millicores and bytes, where its kubelet reported them.
     pub usage: Option<(u64, u64)>,
     /// `None` where the Node does not say.
     pub memory_pressure: Option<bool>,

@@ -73,12 +73,12 @@ fn overview(out: &mut Writer, hosts: &[&HostReport]) {
     let link = |out: &mut Writer, index, host: &HostReport| {
         out.markup("<a href=\"#host-").number(index).between("\">", &host.host, "</a> ");
     };
-    let is_well =
+    let is_healthy =
         |host: &HostReport| matches!(host.status, Status::Ready | Status::Joinable) && host.findings.is_empty();
     out.markup("<nav aria-label=\"Hosts\"><ul>\n");
     for status in STATUSES {
         let (well, unwell): (Vec<_>, Vec<_>) =
-            hosts.iter().enumerate().filter(|(_, host)| host.status == status).partition(|(_, host)| is_well(host));
+            hosts.iter().enumerate().filter(|(_, host)| host.status == status).partition(|(_, host)| is_healthy(host));
         for (index, host) in unwell {
             out.markup("<li>");
             badge(out, word(status));

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::names::{ENDING, SecretKind, is_random, secret_kind};
-use super::{MARK, Redactor, after, before, pattern};
+use super::{PLACEHOLDER, Redactor, after, before, pattern};
 
 /// Only this much of a value is examined, which keeps the time linear when values are not redacted.
 const PREVIEW_BYTES: usize = 200;
@@ -65,7 +65,7 @@ pub fn redact(text: &[u8]) -> Vec<u8> {
         match groups.name("assigned").filter(|_| syntax.has_quoted_name && secret.start == whole.end()) {
             Some(separator) => {
                 let quote = opening_quote(separator.as_bytes()).unwrap_or_default();
-                redactor.replace(secret, &[quote, MARK.as_bytes(), quote].concat());
+                redactor.replace(secret, &[quote, PLACEHOLDER.as_bytes(), quote].concat());
             }
             None => redactor.hide(secret),
         }

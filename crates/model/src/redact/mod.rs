@@ -14,7 +14,7 @@ use std::ops::Range;
 use regex::bytes::{Regex, RegexBuilder};
 
 /// The replacement for a secret. It needs no quoting in JSON strings, YAML, URLs or a shell.
-pub const MARK: &str = "REDACTED";
+pub const PLACEHOLDER: &str = "REDACTED";
 
 /// How deep JSON inside JSON strings, and base64 inside base64, is opened.
 const MAX_NESTING: usize = 6;
@@ -90,7 +90,7 @@ impl<'a> Redactor<'a> {
     }
 
     fn hide(&mut self, secret: Range<usize>) {
-        self.replace(secret, MARK.as_bytes());
+        self.replace(secret, PLACEHOLDER.as_bytes());
     }
 
     fn replace(&mut self, secret: Range<usize>, with: &[u8]) {

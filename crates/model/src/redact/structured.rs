@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::names::{SecretKind, secret_kind};
-use super::{MARK, MAX_NESTING, encoded, into_string, nested_text};
+use super::{MAX_NESTING, PLACEHOLDER, encoded, into_string, nested_text};
 
 /// None when the text is not JSON.
 pub fn document(text: &str, nesting: usize) -> Option<String> {
@@ -115,7 +115,7 @@ fn hide(value: &mut Value, secret_kind: SecretKind) -> bool {
         _ => false,
     };
     if is_secret {
-        *value = MARK.into();
+        *value = PLACEHOLDER.into();
     }
     is_secret
 }

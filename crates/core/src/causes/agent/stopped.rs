@@ -17,7 +17,7 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Vec<Finding> {
-    let Some(host) = context.seen else { return Vec::new() };
+    let Some(host) = context.read_host else { return Vec::new() };
     let agents = context.agents.iter().filter(|agent| matches!(agent.role, Role::Agent));
     let stopped = agents.filter_map(|agent| {
         let unit = host.systemd().service(agent.program).filter(|unit| !unit.is_running() && !unit.is_starting())?;

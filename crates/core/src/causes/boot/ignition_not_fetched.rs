@@ -22,7 +22,7 @@ pub static CAUSE: Cause = Cause {
 fn rule(context: &HostContext) -> Option<Finding> {
     // A kubelet, like the key for a login, comes only through Ignition.
     let never_contacted = context.node.is_none() && approver::request(context).is_none_or(|request| !request.is_own);
-    let has_kubelet = context.seen.is_some_and(|host| host.systemd().service("kubelet").is_some());
+    let has_kubelet = context.read_host.is_some_and(|host| host.systemd().service("kubelet").is_some());
     if !never_contacted || has_kubelet {
         return None;
     }

@@ -57,7 +57,7 @@ fn rule(context: &HostContext, explain: ExplainLog) -> Option<Finding> {
         .filter(|agent| !agent.is_pod())
         .find_map(|agent| Some(format!("{}: {}", agent.program, rancher::rejected_credentials(&agent.log)?)));
     let addresses: Vec<_> =
-        context.seen.iter().flat_map(|host| host.network().own_addresses()).chain(context.name.parse()).collect();
+        context.read_host.iter().flat_map(|host| host.network().own_addresses()).chain(context.name.parse()).collect();
     let at_server = match context.facts.result_of(&Probe::ServerLog) {
         Some(ProbeResult::Output(log)) => log
             .lines()

@@ -143,9 +143,9 @@ fn broken_step(
 }
 
 fn by_cluster_api(context: &HostContext) -> Option<Finding> {
-    let capi_machine = context
-        .capi_machine()
-        .filter(|capi_machine| !capi_machine.is_deleting() && context.seen.is_none() && !context.has_ready_node())?;
+    let capi_machine = context.capi_machine().filter(|capi_machine| {
+        !capi_machine.is_deleting() && context.read_host.is_none() && !context.has_ready_node()
+    })?;
     let machine = capi_machine.machine.as_ref()?;
     let objects = || capi_machine.infrastructure().into_iter().chain([&machine.object]);
     // A VM that runs and fails its bootstrap has a cause of its own.

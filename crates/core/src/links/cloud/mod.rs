@@ -161,7 +161,7 @@ fn check_routes(id: &VmId, vm: &Vm, broken: &mut BrokenLink) -> Option<BrokenLin
 /// The links of a running VM that joinctl cannot log in to.
 fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
     let running = vm::own(context).filter(|(_, vm)| vm.state == VmState::Running);
-    let Some((id, vm)) = running.filter(|_| context.seen.is_none() && !context.has_ready_node()) else {
+    let Some((id, vm)) = running.filter(|_| context.read_host.is_none() && !context.has_ready_node()) else {
         return Vec::new();
     };
     let Some(&own) = vm.private.first() else { return Vec::new() };

@@ -80,12 +80,12 @@ impl PackageNeeds {
                 && host.has_tool("kubeadm")
                 && host.packages().program_version("kubelet") == Some(setup.version)
         });
-        let loose =
+        let is_unheld =
             |name: &&str| host.and_then(|host| host.packages().installed(name)).is_some_and(|package| !package.held);
         Self {
             containerd,
             kubernetes: joining && !KUBERNETES.iter().all(has) && !by_hand,
-            hold: joining && KUBERNETES.iter().any(loose),
+            hold: joining && KUBERNETES.iter().any(is_unheld),
         }
     }
 

@@ -287,10 +287,10 @@ fn tunnels() -> Vec<Golden> {
     let proxy = crate::facts("fresh").host.unwrap();
     let steps = [
         steps::tunnel_ends::make_key(&tunnel),
-        steps::tunnel_ends::admit(&tunnel, &proxy, "ssh-ed25519 AAAAclient comment\n").unwrap(),
+        steps::tunnel_ends::authorize_key(&tunnel, &proxy, "ssh-ed25519 AAAAclient comment\n").unwrap(),
         steps::tunnel_ends::start(&tunnel, tunnel.ends.as_ref().unwrap(), "ssh-ed25519 AAAAserver\n").unwrap(),
         steps::tunnel_ends::stop(&tunnel),
-        steps::tunnel_ends::dismiss(&tunnel),
+        steps::tunnel_ends::revoke_key(&tunnel),
     ];
     vec![("tunnel-up-and-down", steps.iter().map(render::step).collect())]
 }

@@ -37,7 +37,7 @@ impl<'a> Sources<'a> {
         let context = HostContext::new(facts);
         Self {
             node: context.node.map(|node| node.name.as_str()),
-            host: context.seen.ok_or_else(|| gaps::unread_reason(&context).unwrap_or_default()),
+            host: context.read_host.ok_or_else(|| gaps::unread_reason(&context).unwrap_or_default()),
             runtime: if stage::is_hosted(&context) { "crio" } else { "containerd" },
         }
     }

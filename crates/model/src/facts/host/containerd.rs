@@ -17,7 +17,7 @@ impl<'a> Containerd<'a> {
             .filter(|path| path.rsplit('/').next().is_some_and(|name| name.trim_start_matches("cni-").len() == 36))
     }
 
-    /// containerd's settings with its defaults and imports, or what it said when it could not load them.
+    /// containerd's settings with its defaults and imports, or its error when it could not load them.
     pub fn settings(self) -> Option<Result<ContainerdSettings, String>> {
         self.host
             .section(Section::RuntimeConfig)

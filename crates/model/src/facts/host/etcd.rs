@@ -100,7 +100,7 @@ impl<'a> Etcd<'a> {
         members
     }
 
-    /// What etcd said as it last exited, unless it has served since.
+    /// What etcd logged as it last exited, unless it has served since.
     pub fn exit_message(self) -> Option<String> {
         let marks = [
             "\"level\":\"fatal\"",
@@ -151,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn last_words_count_until_it_serves_again() {
+    fn an_exit_message_counts_until_it_serves_again() {
         let fatal = "{\"level\":\"fatal\",\"msg\":\"failed\",\"error\":\"no space\",\"stacktrace\":\"go.etcd\n";
         assert_eq!(host("", fatal).etcd().exit_message().as_deref(), Some("failed: no space"));
         assert_eq!(host("", &format!("{fatal}ready to serve client requests\n")).etcd().exit_message(), None);

@@ -28,7 +28,7 @@ const VITAL: [Section; 11] = [
     Section::Listeners,
 ];
 /// The same, for sections that not every reading has.
-const VITAL_IF_SOUGHT: [Section; 3] = [Section::KubeletUnit, Section::Kubelet, Section::Agents];
+const VITAL_IF_REQUESTED: [Section; 3] = [Section::KubeletUnit, Section::Kubelet, Section::Agents];
 
 impl Host {
     pub fn from_output(output: &str) -> Self {
@@ -109,7 +109,7 @@ impl<'a> Coverage<'a> {
         has_runtime_config
             && host.has_files()
             && VITAL.into_iter().all(|section| host.has_section(section))
-            && !VITAL_IF_SOUGHT.into_iter().any(is_lost)
+            && !VITAL_IF_REQUESTED.into_iter().any(is_lost)
             && host.looked_for().skipped_vital_paths().is_empty()
     }
 
@@ -123,10 +123,10 @@ impl<'a> Coverage<'a> {
         }
     }
 
-    /// Those that were sought and left no trace, as when the script was ended before it printed them.
+    /// Those that were requested and left no trace, as when the script was ended before it printed them.
     pub fn missing_sections(self) -> impl Iterator<Item = Section> {
-        let sought = self.host.looked_for().sections();
-        sought.filter(move |section| !self.host.has_section(*section) && !self.host.has_failed(*section))
+        let requested = self.host.looked_for().sections();
+        requested.filter(move |section| !self.host.has_section(*section) && !self.host.has_failed(*section))
     }
 
     /// The paths that rules and plans rest on, and that were not looked for.

@@ -148,8 +148,8 @@ impl Host {
             Existence | Programs => self.has_section(Section::Paths),
         };
         let mut lookups = self.looked_for().paths();
-        let was_sought = lookups.any(|(lookup, pattern)| lookup.covers(pattern, path) && was_read(lookup));
-        if was_sought { Presence::Absent } else { Presence::Unknown }
+        let was_looked_up = lookups.any(|(lookup, pattern)| lookup.covers(pattern, path) && was_read(lookup));
+        if was_looked_up { Presence::Absent } else { Presence::Unknown }
     }
 
     /// Those that are known to exist. `presence` says whether another is absent.

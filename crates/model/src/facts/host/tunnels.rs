@@ -18,7 +18,7 @@ impl<'a> Tunnels<'a> {
         self.host.text(Section::Tunnels).lines().any(|line| line.starts_with("table ") && line.ends_with(NODE_TABLE))
     }
 
-    /// The state of the tunnel's unit, and the last thing that ssh said.
+    /// The state of the tunnel's unit, and the last of ssh's output.
     pub fn state(self, tunnel: &Tunnel) -> Option<(&'a str, &'a str)> {
         let line = self
             .host

@@ -66,12 +66,12 @@ fn is_cri(plugin: &str) -> bool {
 }
 
 impl ContainerdSettings {
-    /// From `containerd config dump`, whose complaints come on the same stream.
+    /// From `containerd config dump`, whose errors come on the same stream.
     pub fn from_dump(dump: &str) -> Result<Self, String> {
         let is_log = |line: &&str| ["time=\"", "WARN[", "INFO["].iter().any(|start| line.starts_with(start));
         let text = dump.lines().filter(|line| !is_log(line)).collect::<Vec<_>>().join("\n");
         match text.lines().find(|line| line.starts_with("containerd: ")) {
-            Some(complaint) => Err(complaint.to_owned()),
+            Some(load_error) => Err(load_error.to_owned()),
             None => Ok(text.parse().map(|config| Self::read(&config)).unwrap_or_default()),
         }
     }

@@ -10,10 +10,10 @@ pub struct Repair {
     pub action: String,
 }
 
-/// `complaint` is what containerd said. A line that cannot be read is never dropped or guessed at: it may be the `root`
+/// `load_error` is containerd's error message. A line that cannot be read is never dropped or guessed at: it may be the `root`
 /// under which every container is kept.
-pub fn repair(config: &str, complaint: &str) -> Option<Repair> {
-    if !is_about_main_file(complaint) {
+pub fn repair(config: &str, load_error: &str) -> Option<Repair> {
+    if !is_about_main_file(load_error) {
         return None;
     }
     let repaired =
@@ -25,13 +25,13 @@ pub fn repair(config: &str, complaint: &str) -> Option<Repair> {
         return repaired(without_repeat(config, number)?, format!("Take line {number}, which repeats another, out of"));
     }
     let disabled = strings(config.parse::<DocumentMut>().ok()?.get("disabled_plugins"));
-    if complaint.contains("invalid disabled plugin URI") && disabled.iter().any(|plugin| plugin == "cri") {
+    if load_error.contains("invalid disabled plugin URI") && disabled.iter().any(|plugin| plugin == "cri") {
         return repaired(
             merge(config, &DesiredSettings::default()).ok()?,
             "Take \"cri\" out of disabled_plugins in".to_owned(),
         );
     }
-    if complaint.contains("systemd_cgroup") {
+    if load_error.contains("systemd_cgroup") {
         return repaired(
             with_systemd_cgroup_moved(config)?,
             "Turn systemd_cgroup into runc's SystemdCgroup in".to_owned(),
@@ -41,8 +41,8 @@ pub fn repair(config: &str, complaint: &str) -> Option<Repair> {
 }
 
 /// A file that the config imports may be the one at fault.
-fn is_about_main_file(complaint: &str) -> bool {
-    let mut words = complaint.split([' ', '"', ':']);
+fn is_about_main_file(load_error: &str) -> bool {
+    let mut words = load_error.split([' ', '"', ':']);
     !words.any(|word| word.starts_with('/') && word.ends_with(".toml") && word != CONFIG)
 }
 
@@ -74,11 +74,11 @@ fn with_systemd_cgroup_moved(config: &str) -> Option<String> {
 }
 
 /// The number of the line at fault: where the file cannot be parsed, or the one line with a setting that containerd names.
-pub fn faulty_line(config: &str, complaint: &str) -> Option<usize> {
-    if !is_about_main_file(complaint) {
+pub fn faulty_line(config: &str, load_error: &str) -> Option<usize> {
+    if !is_about_main_file(load_error) {
         return None;
     }
-    let words: Vec<&str> = complaint.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    let words: Vec<&str> = load_error.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
     let is_named = |line: &str| {
         line.split_once('=')
             .map(|(name, _)| name.trim())
