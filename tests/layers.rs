@@ -5,8 +5,21 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// Each uses only those before it.
-const CORE_LAYERS: [&str; 9] =
-    ["pattern", "steps", "context", "links", "platforms", "causes", "logs", "diagnose", "plan"];
+const CORE_LAYERS: [&str; 13] = [
+    "pattern",
+    "steps",
+    "context",
+    "links",
+    "platforms",
+    "causes",
+    "logs",
+    "diagnose",
+    "plan",
+    "operation",
+    "watch",
+    "bundle",
+    "collect",
+];
 
 /// The text of each file, by its module's path. The crate's root has the empty path.
 type Sources = Vec<(Vec<String>, String)>;
