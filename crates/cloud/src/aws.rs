@@ -250,7 +250,8 @@ async fn vm(cli: &Cli, id: &VmId) -> Result<Vm, CloudError> {
 
 /// Only Nitro instances give the latest; the others give what was there at their last change of state.
 async fn console(cli: &Cli, id: &VmId) -> Fact<String> {
-    let (ec2, words) = (Ec2 { cli, id }, ["get-console-output", "--instance-id", &id.id, "--latest"]);
+    let ec2 = Ec2 { cli, id };
+    let words = ["get-console-output", "--instance-id", &id.id, "--latest"];
     let found = match ec2.call(&words).await {
         Err(error) if error.kind == ErrorKind::Unsupported => ec2.call(&words[..3]).await,
         other => other,

@@ -70,7 +70,8 @@ impl ProxyServer {
             while connections.try_join_next().is_some() {}
             let server = self.clone();
             let answer = hyper::service::service_fn(move |request: http::Request<_>| {
-                let (server, (head, _)) = (server.clone(), request.into_parts());
+                let server = server.clone();
+                let (head, _) = request.into_parts();
                 async move { Ok::<_, Infallible>(server.answer(head).await) }
             });
             if connections.len() < MAX_CONNECTIONS {
