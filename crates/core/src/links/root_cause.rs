@@ -225,7 +225,7 @@ impl<'a> RootCauseSearch<'a> {
     }
 
     fn own_rule(&self, address: IpAddr) -> Option<LinkFault> {
-        stopped(self.host, &self.packet(address), Flow::RoundTrip).map(|stop| LinkFault::by_firewall(stop))
+        stopped(self.host, &self.packet(address), Flow::RoundTrip).map(LinkFault::by_firewall)
     }
 
     /// A NAT rule of the host's may be why something else answers.

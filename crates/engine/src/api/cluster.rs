@@ -135,7 +135,7 @@ impl ApiClient {
             nodes: nodes.map_err(String::from),
             csrs: csrs.map_err(String::from),
             tokens: tokens.map_err(String::from),
-            cloud_controllers: cloud_controllers::controllers(workloads.into_iter(), &diagnosis.leases),
+            cloud_controllers: cloud_controllers::controllers(workloads, &diagnosis.leases),
             daemon_sets: daemon_sets.map_err(String::from),
             controller_renewed,
             has_network_policies: !diagnosis.lacks_network_policies,
