@@ -8,6 +8,7 @@ pub mod causes;
 pub mod collect;
 pub mod context;
 pub mod diagnose;
+pub mod error_text;
 pub mod links;
 pub mod logs;
 pub mod operation;
