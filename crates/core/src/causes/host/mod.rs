@@ -9,6 +9,7 @@ pub mod memory_starved;
 pub mod module_missing;
 pub mod noexec;
 pub mod port_in_use;
+pub mod security_denied;
 pub mod stale_state;
 pub mod swap_on;
 pub mod sysctl;
