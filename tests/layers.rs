@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// Each uses only those before it.
-const CORE_LAYERS: [&str; 13] = [
+const CORE_LAYERS: [&str; 17] = [
     "pattern",
+    "error_text",
     "steps",
     "context",
+    "inspect",
     "links",
     "platforms",
+    "jobs",
+    "leads",
     "causes",
     "logs",
     "diagnose",

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use joinctl_model::report::{Group, HostReport, Report, Status, StepState};
+use joinctl_model::report::{Group, HostReport, JobCheck, JobState, Report, Status, StepState};
 use joinctl_model::step::StepKind;
 
 use super::style::{Mark, Style, one_line};
@@ -22,7 +22,7 @@ pub fn report(report: &Report, operation: Operation, style: Style, verbosity: Ve
         if is_planned(host) {
             blocks.extend(dry_run(host, style));
         } else if let Some((mark, line)) = verdict(host, operation) {
-            blocks.push(format!("{} {}\n", style.mark(mark), one_line(&line)));
+            blocks.push(format!("{} {}\n{}", style.mark(mark), one_line(&line), jobs(host, style)));
         } else if operation == Operation::Explain && report.hosts.len() > 1 {
             blocks.push(format!("{}\n", style.bold(&one_line(&host.host))));
         }
@@ -92,10 +92,29 @@ fn dry_run(host: &HostReport, style: Style) -> [String; 2] {
     [what, how]
 }
 
+/// What a status other than `broken` rests on.
+fn jobs(host: &HostReport, style: Style) -> String {
+    let line = |check: &JobCheck| {
+        let mark = match check.state {
+            JobState::Works => Mark::Good,
+            JobState::Fails => Mark::Bad,
+            JobState::Unproven => Mark::Unknown,
+        };
+        let prefix = if check.state == JobState::Unproven { "not proven: " } else { "" };
+        format!("  {} {:13}  {prefix}{}\n", style.mark(mark), check.job.title(), one_line(&check.evidence))
+    };
+    host.jobs.iter().map(line).collect()
+}
+
 fn notes(host: &HostReport, style: Style) -> String {
     let notes = host.notes.iter().map(|note| one_line(note));
-    let gaps =
-        host.unchecked.iter().map(|gap| style.dim(&one_line(&format!("Not checked: {} ({})", gap.what, gap.reason))));
+    let is_shown =
+        |reason: &str| host.status != Status::Broken && host.jobs.iter().any(|check| check.evidence == reason);
+    let gaps = host
+        .unchecked
+        .iter()
+        .filter(|gap| !is_shown(&gap.reason))
+        .map(|gap| style.dim(&one_line(&format!("Not checked: {} ({})", gap.what, gap.reason))));
     notes.chain(gaps).map(|line| format!("  {line}\n")).collect()
 }
 

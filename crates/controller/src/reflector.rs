@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
+use joinctl_core::jobs::blame;
 use joinctl_core::watch::Watched;
 use joinctl_engine::api::{ApiError, NODE_LEASES, convert};
 use joinctl_engine::clock::now;
@@ -69,12 +70,17 @@ impl Cached for CertificateSigningRequest {
     }
 }
 
+/// The kubelet's warnings about pods, without the two commonest, which are never about a start.
+const START_FAILURES: &str = "type=Warning,source=kubelet,involvedObject.kind=Pod,reason!=Unhealthy,reason!=BackOff";
+
 impl Cached for EventObject {
-    const WATCHED: Watched = Watched::SandboxFailures;
+    const WATCHED: Watched = Watched::StartFailures;
 
     fn store(self, shared: &Shared) {
-        if let Some(node) = self.source.and_then(|source| source.host).or(self.reporting_instance) {
-            shared.tracker.lock().cache.put_sandbox_failure(node, now());
+        let node =
+            self.source.as_ref().and_then(|source| source.host.clone()).or_else(|| self.reporting_instance.clone());
+        if let Some(node) = node.filter(|_| blame::may_be_nodes_fault(&convert::event(self))) {
+            shared.tracker.lock().cache.put_start_failure(node, now());
         }
     }
 }
@@ -87,7 +93,7 @@ pub async fn run(shared: Arc<Shared>) {
         reflect(&shared, api.namespaced::<Lease>(NODE_LEASES).into_api(), config.clone().timeout(LEASE_WATCH_SECONDS))
             .boxed(),
         reflect(&shared, api.all::<CertificateSigningRequest>().into_api(), config.clone()).boxed(),
-        reflect(&shared, api.all::<EventObject>().into_api(), config.fields("reason=FailedCreatePodSandBox")).boxed(),
+        reflect(&shared, api.all::<EventObject>().into_api(), config.fields(START_FAILURES)).boxed(),
     );
 }
 

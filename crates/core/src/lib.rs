@@ -1,7 +1,8 @@
 //! Every decision that joinctl makes, as pure functions of data: no I/O, no clock, no async.
 //!
-//! Each module uses only those before it: `pattern`, `steps`, `context`, `links`, `platforms`, `causes`, `logs`,
-//! `diagnose`, `plan`, and then `operation`, `watch`, `bundle` and `collect`.
+//! Each module uses only those before it: `pattern`, `error_text`, `steps`, `context`, `inspect`, `links`,
+//! `platforms`, `jobs`, `leads`, `causes`, `logs`, `diagnose`, `plan`, and then
+//! `operation`, `watch`, `bundle` and `collect`.
 
 pub mod bundle;
 pub mod causes;
@@ -9,6 +10,9 @@ pub mod collect;
 pub mod context;
 pub mod diagnose;
 pub mod error_text;
+pub mod inspect;
+pub mod jobs;
+mod leads;
 pub mod links;
 pub mod logs;
 pub mod operation;

@@ -19,8 +19,9 @@ const KUBELET_CONFIG: &Fields = &[
     (
         "",
         "address apiVersion cgroupDriver cgroupRoot cgroupsPerQOS clusterDNS clusterDomain containerRuntimeEndpoint
-        enableSystemLogQuery enforceNodeAllocatable evictionHard evictionSoft failCgroupV1 failSwapOn featureGates
-        healthzBindAddress healthzPort kind kubeReserved maxPods memorySwap podPidsLimit port protectKernelDefaults
+        enableDebuggingHandlers enableSystemLogQuery
+        enforceNodeAllocatable evictionHard evictionSoft failCgroupV1 failSwapOn featureGates
+        healthzBindAddress healthzPort kind kubeReserved maxPods memorySwap podLogsDir podPidsLimit port protectKernelDefaults
         providerID readOnlyPort registerNode resolvConf rotateCertificates serverTLSBootstrap staticPodPath
         systemReserved tlsCertFile tlsPrivateKeyFile",
     ),

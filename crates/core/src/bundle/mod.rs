@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use joinctl_model::facts::Facts;
 use joinctl_model::facts::host::Section;
+use joinctl_model::facts::inspection::Inspection;
 use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::redact;
 use regex::Regex;
@@ -109,6 +110,11 @@ fn trim_result(probe: &mut Probe, result: &mut ProbeResult) {
             }
         }
         (Probe::Record { .. }, _) => {}
+        (Probe::Inspect { inspection: Inspection::BootErrors, .. }, ProbeResult::Inspected(records)) => {
+            for line in records.iter_mut().filter_map(|record| record.fields.get_mut("log")).flatten() {
+                *line = logs::trim(Log::Boot, line);
+            }
+        }
         (Probe::AptSource { .. } | Probe::Console(_), ProbeResult::Output(text)) => {
             *text = logs::trim(Log::Boot, text);
         }

@@ -8,7 +8,7 @@ use super::{Log, is_listed, logs, urls};
 const SETTINGS: &str = "
     BinaryName SystemdCgroup address bin_dir bin_dirs ca capabilities conf_dir config_path default_runtime_name
     disable_apparmor disabled_plugins discard_unpacked_layers endpoint imports insecure_skip_verify max_conf_num
-    override_path required_plugins root runtime_type sandbox sandbox_image server skip_verify snapshotter state
+    override_path required_plugins root runtime_path runtime_type sandbox sandbox_image server skip_verify snapshotter state
     systemd_cgroup use_local_image_pull version";
 /// Their keys are the user's to choose, and so may be those of the list.
 const FREE_TABLES: &str = "auth auths env header headers";

@@ -86,6 +86,8 @@ pub enum LogWeight {
     Decisive,
     /// Enough by itself, in the log of something that still fails.
     WhileFailing,
+    /// The same, except on a node whose failure was inspected. That would have found it.
+    BelowInspection,
     /// Used only when no rule found anything.
     LastResort,
     /// The rule sees the full state, so if it finds nothing the fault has been fixed.
@@ -137,9 +139,12 @@ pub static ALL: &[&Cause] = &[
     &dns::server_unreachable::CAUSE,
     &dns::resolv_conf_missing::CAUSE,
     &dns::wrong_answer::CAUSE,
+    &dns::cluster_dns_mismatch::CAUSE,
+    &dns::cluster_dns_down::CAUSE,
     &tls::ca_mismatch::CAUSE,
     &tls::name_mismatch::CAUSE,
     &tls::cert_expired::CAUSE,
+    &tls::cert_expiring::CAUSE,
     &tls::intercepted::CAUSE,
     &ssh::login_refused::CAUSE,
     &ssh::key_unusable::CAUSE,
@@ -158,6 +163,9 @@ pub static ALL: &[&Cause] = &[
     &host::module_missing::CAUSE,
     &host::tool_missing::CAUSE,
     &host::noexec::CAUSE,
+    &host::path_unusable::CAUSE,
+    &host::limit_reached::CAUSE,
+    &host::corrupt_state::CAUSE,
     &host::sysctl::CAUSE,
     &host::cgroup::CAUSE,
     &host::disk_full::CAUSE,
@@ -216,6 +224,9 @@ pub static ALL: &[&Cause] = &[
     &join::unfinished::CAUSE,
     &drain::data_loss::CAUSE,
     &service::proxy_down::CAUSE,
+    &node::takes_no_pods::CAUSE,
+    &node::pods_failing::CAUSE,
+    &node::network_failing::CAUSE,
     &node::not_ready::CAUSE,
 ];
 

@@ -1,10 +1,11 @@
 //! What could not be read of a host, and what that forbids.
 
 use joinctl_model::facts::host::{Host, Part, Presence, Section};
+use joinctl_model::facts::ssh::SshFailure;
 use joinctl_model::facts::{Facts, Purpose};
 
 use super::profile::{Profile, Role};
-use super::{Agent, HostContext, Stage, container_runtime, etcd_members, kubelet_settings, other_nodes};
+use super::{Agent, HostContext, Stage, container_runtime, etcd_members, kubelet_settings, login, other_nodes};
 use crate::steps::marks::JOINING_MARK;
 
 /// `add` decides from these what to install, and through which proxy.
@@ -33,6 +34,15 @@ pub fn unread_reason(context: &HostContext) -> Option<String> {
             Some(format!("it could not be read in full. {}", listed.join("; ")).trim_end().to_owned())
         }
     }
+}
+
+/// Its sshd spoke, so the machine runs, and what is wrong on it could not be seen.
+pub(crate) fn answers_but_is_unread(context: &HostContext) -> bool {
+    let has_answered = match login::failed_hop(context) {
+        Some(failed) => failed.is_host && (failed.was_answered() || matches!(failed.failure, SshFailure::NoGreeting)),
+        None => context.facts.host.is_ok() || context.facts.ssh.as_ref().is_some_and(|ssh| !ssh.hops.is_empty()),
+    };
+    has_answered && context.read_host.is_none()
 }
 
 /// What failed or was not collected, each with the reason. What an older release never sought is listed only for a

@@ -21,6 +21,7 @@ pub(crate) mod resource_pressure;
 pub mod restart;
 pub mod serving_csr;
 pub mod stage;
+pub mod test_pod;
 pub mod vm;
 pub mod workload;
 

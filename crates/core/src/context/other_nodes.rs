@@ -19,7 +19,13 @@ pub(crate) fn healthy<'a>(context: &HostContext<'a>) -> impl Iterator<Item = &'a
         node.is_ready() && !context.lease_is_stale(node) && context.node.is_none_or(|own| own.name != node.name)
     };
     let mut healthy: Vec<&Node> = nodes.iter().filter(is_peer).collect();
-    healthy.sort_by_key(|node| node.created);
+    // The more alike two nodes are, the more a difference between them means.
+    let unlikeness = |node: &Node| {
+        let own = context.node?;
+        let other_labels = own.labels.iter().filter(|(key, value)| node.labels.get(*key) != Some(value)).count();
+        Some((node.os_image != own.os_image, other_labels))
+    };
+    healthy.sort_by_key(|node| (unlikeness(node), node.created));
     let first = |control_plane| healthy.iter().find(|node| node.is_control_plane() == control_plane).copied();
     [first(true), first(false)].into_iter().flatten().take(MAX_PEERS)
 }

@@ -2,7 +2,8 @@
 
 use crate::context::HostContext;
 use crate::links::{
-    Links, calico, checks, cloud, etcd, kubelet, local_proxy, outbound, overlay, return_proxy, service, ssh,
+    Links, calico, checks, cloud, dns, etcd, kubelet, local_proxy, outbound, overlay, pod_traffic, return_proxy,
+    service, ssh,
 };
 use crate::platforms::{self, vantage};
 
@@ -12,7 +13,9 @@ pub(super) fn assess_links(context: &HostContext) -> Links {
     checks::all(context).iter().for_each(|check| outbound::assess(context, check, &mut links));
     kubelet::assess(context, &mut links);
     overlay::assess(context, &mut links);
+    pod_traffic::assess(context, &mut links);
     service::assess(context, &mut links);
+    dns::assess(context, &mut links);
     etcd::assess(context, &mut links);
     return_proxy::assess(context, &mut links);
     local_proxy::assess(context, &mut links);

@@ -53,6 +53,10 @@ fn explains(root: &Finding, symptom: &Finding) -> bool {
         Root::Family(family) => root.family() == Some(family),
         Root::Link(link) => root.link.is_some_and(|own| own.name() == link.name()),
         Root::Any => root.link != Some(Link::Ssh),
+        Root::AnyCause => {
+            let is_sign = root.relations.symptom_of.iter().any(|of| matches!(of, Root::Any | Root::AnyCause));
+            root.link != Some(Link::Ssh) && !is_sign
+        }
     };
     root.severity == Severity::Blocker && symptom.relations.symptom_of.iter().any(fits)
 }

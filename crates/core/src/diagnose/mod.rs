@@ -1,23 +1,27 @@
 //! From facts to root causes: what to probe next, and what the results mean.
 
 mod assessment;
+mod failures;
 mod fold;
+mod foresight;
 mod from_logs;
 pub mod probe_scripts;
 mod probes;
 pub mod survey;
 
 use joinctl_model::facts::capi::CapiMachine;
-use joinctl_model::facts::probe::{Probe, ProbeResult};
+use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::facts::{Facts, Purpose};
 use joinctl_model::formats::time::duration;
 use joinctl_model::link::Link;
 use joinctl_model::redact;
 use joinctl_model::report::{CauseFamily, Confidence, Finding, Fix, HostReport, Severity, Status, Unchecked};
 
+pub use self::foresight::foreseen_results;
 pub use self::probes::next_probes;
 use crate::causes::{self, Rule};
 use crate::context::{HostContext, Stage, gaps, kubelet_health, restart, stage, vm};
+use crate::jobs::checks;
 use crate::links::{Links, addresses, return_proxy};
 use crate::logs;
 use crate::platforms::capi;
@@ -41,11 +45,13 @@ fn report(context: &HostContext, links: &Links) -> HostReport {
         }
     }
     from_logs::extend(context, links, &mut findings);
+    let remarks = failures::extend(context, links, &mut findings);
     if context.capi_machine().is_some_and(|capi_machine| capi_machine.is_young() || capi_machine.is_deleting())
         && !context.has_ready_node()
     {
         findings.retain(|finding| is_fault_during_startup(context, finding));
     }
+    let jobs = checks::all(context, links, &findings, remarks.doubt.as_deref());
     let mut findings = fold::under_roots(findings);
     if let Some(root) =
         findings.first_mut().filter(|finding| finding.severity == Severity::Blocker && finding.link != Some(Link::Ssh))
@@ -58,13 +64,19 @@ fn report(context: &HostContext, links: &Links) -> HostReport {
         host: context.facts.target.clone(),
         node: context.node.map(|node| node.name.clone()),
         address: address(context),
-        status: if is_broken { Status::Broken } else { status(context, links) },
+        status: match remarks.doubt {
+            _ if is_broken => Status::Broken,
+            Some(_) => Status::Unknown,
+            None => status(context, links),
+        },
         findings,
         unchecked: unchecked(context, links),
+        jobs,
         notes: links
             .notes
             .iter()
             .cloned()
+            .chain(remarks.notes)
             .chain(context.capi_machine().filter(|_| !is_broken).and_then(capi::notes))
             .map(|note| redact::text(&note))
             .collect(),
@@ -157,6 +169,7 @@ fn status(context: &HostContext, links: &Links) -> Status {
                 && !context.lease_is_stale(node)
                 && (kubelet_health::answers(context, &node.name) || is_unasked || return_proxy::is_used(context))
                 && (context.host.is_none() || context.is_member())
+                && !gaps::answers_but_is_unread(context)
         }
         None => reaches_api && matches!(kubelet_health::own_node(context), Some((200, true))),
     };
@@ -232,6 +245,9 @@ fn unchecked(context: &HostContext, links: &Links) -> Vec<Unchecked> {
             Probe::Workload { .. } => "the node's pods and Events".to_owned(),
             Probe::Peer { node, .. } => format!("the view from {node}"),
             Probe::OwnNode { .. } => "the host's Node".to_owned(),
+            Probe::ClusterDns if context.host.is_some() => "the cluster's DNS Service".to_owned(),
+            Probe::Inspect { on: ProbeOrigin::Host, inspection } => inspection.subject().to_owned(),
+            Probe::Inspect { on: ProbeOrigin::Peer(node), .. } => format!("how it differs from {node}"),
             Probe::PodsOf { app } => format!("the pods of {app}"),
             Probe::ServerLog => {
                 format!("{}'s log", context.management_server().map_or("the server", |server| server.name))

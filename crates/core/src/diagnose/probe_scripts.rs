@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use joinctl_model::facts::host::etcd::{CLIENT_PORT, PEER_PORT};
 use joinctl_model::facts::link_probe::DialFailure;
-use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult, RouteTo};
+use joinctl_model::facts::probe::{Exchange, Probe, ProbeOrigin, ProbeResult, RouteTo};
 use joinctl_model::shell::call;
 
+use crate::inspect;
 use crate::steps::library::Library;
 use crate::steps::reset_files;
 
@@ -22,6 +23,14 @@ pub fn script(probe: &Probe) -> Option<(ProbeOrigin, String)> {
             let seconds = POD_DIAL_MILLISECONDS as f64 / 1000.0;
             call("dial_from_pod", [sandbox, &to.ip().to_string(), &to.port().to_string(), &seconds.to_string()])
         }
+        Probe::PodExchange { sandbox, to } => {
+            let seconds = POD_DIAL_MILLISECONDS as f64 / 1000.0;
+            call("exchange_from_pod", [sandbox, &to.ip().to_string(), &to.port().to_string(), &seconds.to_string()])
+        }
+        Probe::PodQuery { sandbox, server, name } => {
+            call("query_from_pod", [sandbox, &server.to_string(), &dns_query(name)])
+        }
+        Probe::Inspect { on, inspection } => return Some((on.clone(), inspect::script(inspection))),
         Probe::NameServer { server, name } => call("ask_name_server", [server.to_string(), dns_query(name)]),
         Probe::OwnNode { kubeconfig, url } => call("get_as_kubelet", [kubeconfig, url]),
         Probe::AptSource { file } => call("try_apt_source", [file]),
@@ -52,17 +61,15 @@ fn dns_query(name: &str) -> String {
 pub fn read(probe: &Probe, output: &str) -> ProbeResult {
     match probe {
         Probe::Routes { .. } => ProbeResult::Routes(RouteTo::parse(output)),
-        Probe::NameServer { .. } => {
+        Probe::PodQuery { .. } if output.starts_with("not tried") => {
+            ProbeResult::Unknown("the pod has gone, or the host lacks nsenter or bash".to_owned())
+        }
+        Probe::NameServer { .. } | Probe::PodQuery { .. } => {
             ProbeResult::ResponseCode(output.trim().parse::<u8>().ok().map(|flags| flags & 0x0f))
         }
-        Probe::PodDial { .. } => ProbeResult::Dialled(match output.lines().last() {
-            Some("exit 0") => Ok(()),
-            Some("exit 124") => Err(DialFailure::Unanswered(POD_DIAL_MILLISECONDS)),
-            _ if output.contains("Connection refused") => Err(DialFailure::Refused),
-            _ if output.contains("No route to host") => Err(DialFailure::HostUnreachable),
-            _ if output.contains("Network is unreachable") => Err(DialFailure::NetworkUnreachable),
-            _ => Err(DialFailure::NotTried(output.trim().to_owned())),
-        }),
+        Probe::PodDial { .. } => ProbeResult::Dialled(read_dial(output)),
+        Probe::PodExchange { .. } => ProbeResult::Exchanged(read_exchange(output)),
+        Probe::Inspect { .. } => ProbeResult::Inspected(inspect::read(output)),
         Probe::OwnNode { .. } => match output
             .rsplit_once('\n')
             .and_then(|(body, status)| Some((body, status.parse().ok().filter(|status| *status != 0)?)))
@@ -84,5 +91,28 @@ pub fn read(probe: &Probe, output: &str) -> ProbeResult {
             )),
         },
         _ => ProbeResult::Output(output.to_owned()),
+    }
+}
+
+fn read_dial(output: &str) -> Result<(), DialFailure> {
+    match output.lines().last() {
+        Some("exit 0") => Ok(()),
+        Some("exit 124") => Err(DialFailure::Unanswered(POD_DIAL_MILLISECONDS)),
+        _ if output.contains("Connection refused") => Err(DialFailure::Refused),
+        _ if output.contains("No route to host") => Err(DialFailure::HostUnreachable),
+        _ if output.contains("Network is unreachable") => Err(DialFailure::NetworkUnreachable),
+        _ => Err(DialFailure::NotTried(output.trim().to_owned())),
+    }
+}
+
+fn read_exchange(output: &str) -> Result<Exchange, DialFailure> {
+    match output.lines().find_map(|line| line.strip_prefix("answered ")) {
+        Some(_) if output.contains("exit 9") => Ok(Exchange::OnlySmallAnswered),
+        Some(_) => Ok(Exchange::LargeAnswered),
+        None if output.starts_with("connected") => Ok(Exchange::Unanswered),
+        None => match read_dial(output) {
+            Ok(()) | Err(DialFailure::Refused) => Ok(Exchange::Unanswered),
+            Err(failure) => Err(failure),
+        },
     }
 }

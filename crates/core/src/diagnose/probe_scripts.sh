@@ -17,10 +17,12 @@ dial_from_pod() { # dial_from_pod NETWORK-NAMESPACE ADDRESS PORT SECONDS
 }
 
 # dd sends the query as one datagram, which bash's printf may not. On a starved host, the reply may outwait its reader.
-ask_name_server() { # ask_name_server ADDRESS QUERY: prints the byte of the reply that holds its code
-  bash -c 'exec 3<>"/dev/udp/$1/53" && printf "$2" | dd bs=512 iflag=fullblock status=none >&3 &&
+# shellcheck disable=SC2016 # bash expands them
+ask_name_server() { # ask_name_server ADDRESS QUERY [WRAPPER...]: prints the byte of the reply that holds its code
+  server=$1 query=$2 && shift 2
+  "$@" bash -c 'exec 3<>"/dev/udp/$1/53" && printf "$2" | dd bs=512 iflag=fullblock status=none >&3 &&
     timeout 2 dd bs=512 count=1 status=none <&3 || { read -t 0 && dd bs=512 count=1 status=none; } <&3' \
-    bash "$1" "$2" 2>/dev/null | od -An -tu1 -j3 -N1
+    bash "$server" "$query" 2>/dev/null | od -An -tu1 -j3 -N1
 }
 
 get_as_kubelet() { # get_as_kubelet KUBECONFIG URL
@@ -57,3 +59,25 @@ start_listening() { # start_listening ADDRESS:PORT ADDRESS:PORT: prints the proc
 }
 
 stop_listening() { ! grep -qs systemd-socket-activate "/proc/$1/cmdline" || kill "$1"; } # stop_listening PID
+
+# A server that cannot use the request answers or hangs up, but only once its first packet has arrived.
+# shellcheck disable=SC2016 # bash expands them
+exchange_from_pod() { # exchange_from_pod NETWORK-NAMESPACE ADDRESS PORT SECONDS
+  for size in 20000 20; do
+    nsenter --net="$1" timeout "$4" bash -c 'exec 3<>"/dev/tcp/$1/$2" || exit
+      echo connected; trap "" PIPE; printf -v request "GET /%0${3}d" 0; echo "$request" >&3
+      read -r -t 2 -N 1 <&3; [ $? -le 128 ] || exit 9; echo "answered $3"' bash "$2" "$3" "$size" 2>&1
+    status=$?
+    echo "exit $status"
+    [ "$status" = 9 ] || break
+  done
+}
+
+query_from_pod() { # query_from_pod NETWORK-NAMESPACE ADDRESS QUERY: a datagram may be lost, so it asks twice
+  if [ ! -e "$1" ] || ! command -v nsenter >/dev/null || ! command -v bash >/dev/null; then echo 'not tried' && return; fi
+  for _ in 1 2; do
+    code=$(ask_name_server "$2" "$3" nsenter --net="$1")
+    [ -z "$code" ] || break
+  done
+  echo "$code"
+}

@@ -10,7 +10,12 @@ use crate::context::{
     HostContext, Stage, control_plane, foreign_files, identity, kubelet_port, other_nodes, resource_pressure,
     serving_csr,
 };
-use crate::links::{calico, checks, cloud, etcd, kubelet, local_proxy, outbound, overlay, return_proxy, service, ssh};
+use crate::jobs;
+use crate::leads::{self, boot, prerequisites};
+use crate::links::{
+    Links, calico, checks, cloud, dns, etcd, kubelet, local_proxy, outbound, overlay, pod_traffic, return_proxy,
+    sandboxes, service, ssh,
+};
 use crate::platforms::{self, vantage};
 
 pub fn next_probes(facts: &Facts) -> Vec<Probe> {
@@ -42,6 +47,8 @@ pub fn next_probes(facts: &Facts) -> Vec<Probe> {
     wanted.extend(control_plane::probes(&context));
     wanted.extend(etcd::probes(&context));
     wanted.extend(return_proxy::probes(&context));
+    let links = assessment::assess_links(&context);
+    wanted.extend(of_jobs(&context, &links));
     if facts.intent.purpose == Purpose::Diagnose {
         wanted.extend(
             other_nodes::healthy(&context).filter_map(|node| {
@@ -49,10 +56,7 @@ pub fn next_probes(facts: &Facts) -> Vec<Probe> {
             }),
         );
         wanted.extend(kubelet::probes(&context));
-        wanted.extend(overlay::probes(&context));
-        wanted.extend(service::probes(&context));
         wanted.extend(local_proxy::probes(&context));
-        let links = assessment::assess_links(&context);
         wanted.extend(platforms::links::probes(&context, &links));
         wanted.extend(calico::probes(&context));
         wanted.extend(vantage::probes(&context, &links));
@@ -68,6 +72,24 @@ pub fn next_probes(facts: &Facts) -> Vec<Probe> {
         }
     }
     new
+}
+
+/// Those that prove the node's jobs, and for each job that fails, those that look for why.
+fn of_jobs(context: &HostContext, links: &Links) -> Vec<Probe> {
+    let mut wanted = Vec::new();
+    for probes in [overlay::probes, sandboxes::probes, pod_traffic::probes, service::probes, dns::probes] {
+        wanted.extend(probes(context));
+    }
+    let failures = jobs::failures(context, links);
+    if context.facts.intent.purpose == Purpose::Diagnose {
+        wanted.extend(jobs::probes(context));
+        wanted.extend(boot::probe(context));
+    }
+    if context.facts.intent.purpose == Purpose::Diagnose || !failures.is_empty() {
+        wanted.extend(prerequisites::probe(context));
+    }
+    wanted.extend(failures.iter().flat_map(|failure| leads::probes(context, failure)));
+    wanted
 }
 
 /// Without a kubeconfig, the kubelet's own is the only way to its Node.

@@ -9,6 +9,7 @@ use joinctl_model::spec::NodeName;
 
 use crate::causes::cloud::not_initialized;
 use crate::causes::node::not_ready;
+use crate::context::liveness::OUT_OF_SERVICE;
 
 const LATE_SECONDS: i64 = 22;
 
@@ -20,12 +21,21 @@ pub fn needing_attention(cluster: &Cluster, pending: &[Pod], silent: &[String]) 
             .iter()
             .any(|kind| node.true_condition(kind).is_some());
         let is_uninitialized = node.taints.iter().any(|taint| taint.key == not_initialized::TAINT);
-        !node.is_ready() || under_pressure || is_uninitialized || node.lease_renewed.is_some_and(is_late)
+        let takes_no_pods = node.unschedulable || node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE);
+        !node.is_ready()
+            || under_pressure
+            || is_uninitialized
+            || takes_no_pods
+            || node.lease_renewed.is_some_and(is_late)
     };
     let mut names: BTreeSet<String> =
         cluster.nodes().iter().filter(is_unhealthy).map(|node| node.name.clone()).collect();
     let is_stuck = |pod: &&Pod| {
         (!pod.has_sandbox && cluster.now.saturating_sub(pod.created) > 3)
+            || pod
+                .waiting
+                .iter()
+                .any(|waiting| ["CreateContainerError", "RunContainerError"].contains(&waiting.reason.as_str()))
             || (pod.is_node_bound() && is_late(pod.created))
     };
     names.extend(

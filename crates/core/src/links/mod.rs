@@ -4,15 +4,18 @@ pub mod addresses;
 pub(crate) mod calico;
 pub(crate) mod checks;
 pub(crate) mod cloud;
+pub(crate) mod dns;
 pub(crate) mod etcd;
 pub(crate) mod kubelet;
 pub(crate) mod local_proxy;
 pub(crate) mod outbound;
 pub(crate) mod outcome;
 pub(crate) mod overlay;
+pub(crate) mod pod_traffic;
 mod policies;
 pub mod return_proxy;
 mod root_cause;
+pub(crate) mod sandboxes;
 pub(crate) mod service;
 pub(crate) mod ssh;
 
@@ -97,6 +100,8 @@ pub enum LinkFault {
     },
     /// kube-proxy has written no rule for the Service.
     Untranslated,
+    /// The traffic of this node's pods gets no answer, and no rule of a firewall is why.
+    Unforwarded,
     CaMismatch {
         certain: bool,
     },
@@ -212,6 +217,8 @@ pub struct Links {
     pub broken: Vec<BrokenLink>,
     pub working: Vec<Link>,
     pub unchecked: Vec<(Link, String)>,
+    /// What shows that a link of the pod network works.
+    pub proofs: Vec<(Link, String)>,
     /// The links that the user asked about, and that work.
     pub notes: Vec<String>,
 }

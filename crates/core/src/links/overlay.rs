@@ -3,18 +3,19 @@
 use std::net::{IpAddr, SocketAddr};
 
 use joinctl_model::facts::cluster::Node;
+use joinctl_model::facts::cni;
 use joinctl_model::facts::host::Host;
 use joinctl_model::facts::link_probe::{DialFailure, StreamFailure};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
-use joinctl_model::facts::{Purpose, cni};
 use joinctl_model::firewall::{Direction, Packet, Port, Protocol, Stop};
 use joinctl_model::link::Link;
 
 use super::policies::{self, PolicyTarget};
 use super::{
-    BrokenLink, Flow, LinkFault, Links, Symptom, addresses, checks, describe_dial, stopped, tcp_probe, unspecified,
+    BrokenLink, Flow, LinkFault, Links, Symptom, addresses, checks, describe_dial, doubtful, stopped, tcp_probe,
+    unspecified,
 };
-use crate::context::{HostContext, Stage, other_nodes};
+use crate::context::{HostContext, Stage, other_nodes, test_pod};
 
 /// Where Calico and Cilium note a node's own address on the pod network.
 const ANNOTATIONS: [&str; 4] = [
@@ -26,9 +27,9 @@ const ANNOTATIONS: [&str; 4] = [
 /// A firewall may list this many addresses in the commands of a fix.
 const MAX_SOURCES: usize = 50;
 
-struct Target {
-    node: String,
-    to: SocketAddr,
+pub(super) struct Target {
+    pub node: String,
+    pub to: SocketAddr,
     /// It is meant to answer, and no firewall of the peer's can be why it is silent.
     is_conclusive: bool,
     /// The pod's, where it is a pod and not the node itself.
@@ -36,7 +37,7 @@ struct Target {
 }
 
 impl Target {
-    fn blocking_policy(&self, context: &HostContext) -> Option<String> {
+    pub fn blocking_policy(&self, context: &HostContext) -> Option<String> {
         policies::may_block(context, self.namespace.as_deref().map_or(PolicyTarget::Node, PolicyTarget::PodIn))
     }
 
@@ -49,7 +50,7 @@ impl Target {
 /// A host whose pod network has been set up.
 fn member<'a>(context: &HostContext<'a>) -> Option<&'a Host> {
     let is_up = |host: &&Host| cni::active_config(host).is_some() || context.node.is_some_and(Node::is_ready);
-    context.joined_host().filter(is_up).filter(|_| context.facts.intent.purpose == Purpose::Diagnose)
+    context.joined_host().filter(is_up).filter(|_| test_pod::probes_pod_network(context))
 }
 
 fn targets(context: &HostContext, host: &Host) -> Vec<Target> {
@@ -133,8 +134,31 @@ pub fn probes(context: &HostContext) -> Vec<Probe> {
     dials.into_iter().chain([Probe::FarPods]).chain(has_failed.then_some(Probe::Policies)).collect()
 }
 
+/// The first that has answered the host.
+pub(super) fn answering_target(context: &HostContext) -> Option<Target> {
+    let answers = |target: &Target| {
+        let attempt = context.first_attempt(&target.probe());
+        target.is_conclusive && attempt.is_some_and(|attempt| matches!(attempt.tcp, Ok(_) | Err(DialFailure::Refused)))
+    };
+    targets(context, member(context)?).into_iter().find(answers)
+}
+
+/// Another node's address on the pod network.
+pub fn far_address(context: &HostContext) -> Option<IpAddr> {
+    targets(context, member(context)?).first().map(|target| target.to.ip())
+}
+
+/// A node may admit other nodes to its own ports, and no pods.
+pub(super) fn far_rule_against(context: &HostContext, target: &Target, pod: IpAddr) -> Option<String> {
+    let peers = other_nodes::logged_in(context);
+    let (_, peer) = peers.iter().find(|(node, _)| node.name == target.node && target.namespace.is_none())?;
+    let packet = Packet::new(Direction::In, Protocol::Tcp, pod, target.to.ip(), Some(target.to.port()));
+    let rule = stopped(peer, &packet, Flow::RoundTrip).map(|stop| stop.quote).or_else(|| doubtful(peer, &packet))?;
+    Some(format!("the firewall of {} may stop them: {rule}", target.node))
+}
+
 pub fn assess(context: &HostContext, links: &mut Links) {
-    let Some(host) = context.host.filter(|_| context.facts.intent.purpose == Purpose::Diagnose) else { return };
+    let Some(host) = context.host.filter(|_| test_pod::probes_pod_network(context)) else { return };
     let targets = member(context).map(|host| targets(context, host)).unwrap_or_default();
     let tried: Vec<_> =
         targets.iter().filter_map(|target| Some((target, context.first_attempt(&target.probe())?))).collect();

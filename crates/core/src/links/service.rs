@@ -2,23 +2,24 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use joinctl_model::facts::cluster::Pod;
+use joinctl_model::facts::cni;
 use joinctl_model::facts::host::{Host, Section};
 use joinctl_model::facts::link_probe::DialFailure;
-use joinctl_model::facts::probe::{Probe, ProbeResult};
-use joinctl_model::facts::{Purpose, cni};
+use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::firewall::{Direction, Manager, Packet, Port, Protocol, Traffic};
 use joinctl_model::link::Link;
 
 use super::policies::{self, PolicyTarget};
-use super::{BrokenLink, Flow, LinkFault, Links, Symptom, stopped};
-use crate::context::{HostContext, workload};
+use super::{BrokenLink, Flow, LinkFault, Links, Symptom, sandboxes, stopped, tcp_probe};
+use crate::context::{HostContext, test_pod, workload};
 
-/// A network policy may isolate one pod, so several are tried.
-const MAX_SANDBOXES: usize = 3;
+/// kube-proxy has written its rules by then.
+const PROXY_START_SECONDS: i64 = 5;
 
 fn member<'a>(context: &HostContext<'a>) -> Option<(&'a Host, SocketAddr)> {
     let host = context.joined_host().filter(|host| {
-        context.facts.intent.purpose == Purpose::Diagnose
+        test_pod::probes_pod_network(context)
             && (cni::active_config(host).is_some() || host.containerd().sandboxes().next().is_some())
     })?;
     Some((host, context.cluster?.service?))
@@ -28,20 +29,30 @@ pub fn probes(context: &HostContext) -> Vec<Probe> {
     let dials = dials(context);
     let has_failed =
         dials.iter().any(|dial| matches!(context.facts.result_of(dial), Some(ProbeResult::Dialled(Err(_)))));
-    dials.into_iter().chain(has_failed.then_some(Probe::Policies)).collect()
+    dials.into_iter().chain(has_failed.then_some(Probe::Policies)).chain(host_dial(context)).collect()
 }
 
+/// From the first sandbox, and from the others only if that fails.
 fn dials(context: &HostContext) -> Vec<Probe> {
-    // A namespace outlives a sandbox whose network could not be set up.
-    let has_pod = workload::pods_and_events(context).is_some_and(|(pods, _)| {
-        pods.iter().any(|pod| !pod.host_network && pod.ip.is_some() && pod.phase == "Running" && !pod.deleting)
-    });
-    let Some((host, to)) = member(context).filter(|_| has_pod) else { return Vec::new() };
-    host.containerd()
-        .sandboxes()
-        .take(MAX_SANDBOXES)
-        .map(|sandbox| Probe::PodDial { sandbox: sandbox.to_owned(), to })
-        .collect()
+    let Some((_, to)) = member(context) else { return Vec::new() };
+    let sandboxes = sandboxes::paths(context).into_iter();
+    let mut dials: Vec<Probe> = sandboxes.map(|sandbox| Probe::PodDial { sandbox: sandbox.to_owned(), to }).collect();
+    let first = dials.first().and_then(|dial| context.facts.result_of(dial));
+    if matches!(first, None | Some(ProbeResult::Dialled(Ok(())))) {
+        dials.truncate(1);
+    }
+    dials
+}
+
+/// With no pod to dial from, the host's own dial still passes through kube-proxy's rules.
+fn host_dial(context: &HostContext) -> Option<Probe> {
+    let (_, to) = member(context).filter(|_| sandboxes::paths(context).is_empty())?;
+    let is_settled_proxy = |pod: &Pod| {
+        pod.owner.as_ref().is_some_and(|(_, name)| name == "kube-proxy")
+            && pod.is_running()
+            && pod.started.is_some_and(|started| context.age(started) > PROXY_START_SECONDS)
+    };
+    workload::pods(context).iter().any(is_settled_proxy).then(|| tcp_probe(ProbeOrigin::Host, "tcp", to))
 }
 
 pub fn assess(context: &HostContext, links: &mut Links) {
@@ -55,8 +66,13 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         .filter(|outcome| !matches!(outcome, Err(DialFailure::NotTried(_))))
         .collect();
     if outcomes.iter().any(|outcome| outcome.is_ok()) {
+        links.proofs.push((Link::Service, format!("a pod reaches the kubernetes Service at {service}")));
         return links.working.push(Link::Service);
     }
+    let from_host = host_dial(context).and_then(|dial| Some(&context.first_attempt(&dial)?.tcp));
+    let host_failure = from_host.and_then(|outcome| outcome.as_ref().err());
+    let host_failure =
+        host_failure.filter(|failure| !matches!(failure, DialFailure::NotTried(_) | DialFailure::ForwardingDenied));
     let failure = outcomes.first().and_then(|outcome| outcome.as_ref().err());
     let headline = format!("pods on {} cannot reach the kubernetes Service", context.name);
     let mut broken = BrokenLink::new(
@@ -67,32 +83,37 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         &service.ip().to_string(),
         &[Port::Tcp(service.port())],
     );
+    broken.address = context.cluster.and_then(|cluster| cluster.api_addresses.first()).map(SocketAddr::ip);
+    broken.source = sandboxes::identified(context).first().map(|sandbox| sandbox.address);
+    if let Some(failure) = host_failure {
+        broken.add_evidence(&context.name, format!("from the host, TCP to {service}: {failure}"));
+    }
     if let Some(failure) = failure {
         broken.add_evidence(&context.name, format!("from a pod, TCP to {service}: {failure}"));
     }
-    match (forwarding_rule(context, host, failure), failure) {
+    match (forwarding_rule(context, host, failure), failure.or(host_failure)) {
         (Some(kind), _) => {
             broken.fixed_by_add = kind.is_managed_firewall(host);
             broken.kind = kind;
         }
         (None, None) => {
-            return links.unchecked.push((
-                Link::Service,
-                "the node has no running pod to connect from, so only the firewall rules were checked".to_owned(),
-            ));
+            let checked = match from_host {
+                Some(Ok(_)) => "only the host's own connection and the firewall rules were checked",
+                _ => "only the firewall rules were checked",
+            };
+            let reason = format!("the node has no running pod to connect from, so {checked}");
+            return links.unchecked.push((Link::Service, reason));
         }
         (None, Some(_)) if is_untranslated(context, host, service) => {
             broken.add_evidence(&context.name, format!("no NAT rule forwards {service} to an endpoint"));
             broken.kind = LinkFault::Untranslated;
         }
-        (None, Some(failure)) => {
+        (None, Some(_)) => {
             if let Some(reason) = blocking_policy(context) {
                 return links.unchecked.push((Link::Service, format!("the node's pods get no answer, but {reason}")));
             }
             broken.symptom = Some(Symptom::ServiceSilent);
-            if matches!(failure, DialFailure::HostUnreachable | DialFailure::NetworkUnreachable) {
-                broken.kind = LinkFault::NoRoute { certain: false };
-            }
+            broken.kind = LinkFault::Unforwarded;
         }
     }
     links.broken.push(broken);

@@ -5,11 +5,10 @@ use joinctl_model::loss::{Loss, LossKind};
 use joinctl_model::report::{Confidence, Finding};
 use joinctl_model::step::{Drain, PodTermination};
 
+use crate::context::test_pod::is_test_pod;
+
 use crate::causes::drain::data_loss;
 use crate::context::{HostContext, workload};
-
-/// Starts the name of the pod with which `add` proves a node. One that a killed run left is joinctl's own.
-pub const TEST_POD: &str = "joinctl-verify-";
 
 #[derive(Debug)]
 pub enum Next<'a> {
@@ -70,9 +69,8 @@ pub(super) fn is_drained(pod: &Pod) -> bool {
 }
 
 pub fn losses(pods: &[Pod]) -> Vec<Loss> {
-    let is_own = |pod: &Pod| pod.namespace == "kube-system" && pod.name.starts_with(TEST_POD);
     let mut losses = Vec::new();
-    for pod in pods.iter().filter(|pod| is_drained(pod) && !is_own(pod)) {
+    for pod in pods.iter().filter(|pod| is_drained(pod) && !is_test_pod(pod)) {
         let loss = |kind| Loss { pod: pod.full_name(), uid: pod.uid.clone(), kind, lost: false };
         if pod.owner.is_none() {
             losses.push(loss(LossKind::Pod));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use joinctl_model::link::Link;
 use joinctl_model::report::{CauseFamily, Confidence, Finding, HostReport, Severity};
 use joinctl_model::spec::AddRequest;
 use joinctl_model::step::StepKind;
@@ -50,6 +51,13 @@ impl JoinMonitor {
         }
         is_certain
     }
+}
+
+/// The headline of a blocker that keeps a pod from reaching other nodes, Services or DNS.
+pub fn network_failure(report: &HostReport) -> Option<String> {
+    let is_on_pod_network =
+        |finding: &&Finding| matches!(finding.link, Some(Link::Overlay | Link::Service | Link::Dns));
+    report.blockers().find(is_on_pod_network).map(|finding| finding.headline().to_owned())
 }
 
 /// The diagnosis, if it names a cause. What the steps that did not run would have set up is none.

@@ -7,7 +7,7 @@
 
 use std::collections::HashSet;
 
-const STEP_FILES: [&str; 17] = [
+const STEP_FILES: [&str; 18] = [
     include_str!("prelude.sh"),
     include_str!("files.sh"),
     include_str!("services.sh"),
@@ -19,6 +19,7 @@ const STEP_FILES: [&str; 17] = [
     include_str!("host_firewall.sh"),
     include_str!("tunnel_client.sh"),
     include_str!("tunnel_ends.sh"),
+    include_str!("leases.sh"),
     include_str!("join.sh"),
     include_str!("abandon_join.sh"),
     include_str!("control_plane.sh"),

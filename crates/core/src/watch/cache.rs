@@ -1,4 +1,4 @@
-//! A small copy of the Nodes, Leases, CSRs and sandbox failures, and the symptoms that they show.
+//! A small copy of the Nodes, Leases, CSRs and failed starts of pods, and the symptoms that they show.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use super::{LATE_LEASE_SECONDS, Symptoms};
 
 const NODE_STARTUP_SECONDS: i64 = 60;
 const CSR_GRACE_SECONDS: i64 = 5;
-const SANDBOX_FAILURE_SECONDS: i64 = 45;
+const START_FAILURE_SECONDS: i64 = 45;
 
 /// The collections that feed the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,7 @@ pub enum Watched {
     Nodes,
     Leases,
     Csrs,
-    SandboxFailures,
+    StartFailures,
 }
 
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ pub struct Cache {
     csrs: BTreeMap<String, PendingCsr>,
     leases: HashMap<String, Lease>,
     last_renewal: i64,
-    sandbox_failures: HashMap<String, i64>,
+    start_failures: HashMap<String, i64>,
     /// Since when each watch has worked without a break.
     synced_since: HashMap<Watched, i64>,
     /// The Nodes that were created while the watch worked, and have not been Ready yet.
@@ -64,7 +64,7 @@ impl Cache {
             }
             Watched::Leases => self.leases.retain(|name, _| names.contains(name)),
             Watched::Csrs => self.csrs.retain(|name, _| names.contains(name)),
-            Watched::SandboxFailures => {}
+            Watched::StartFailures => {}
         }
         self.synced_since.insert(watched, now);
     }
@@ -81,7 +81,7 @@ impl Cache {
             }
             Watched::Leases => drop(self.leases.remove(name)),
             Watched::Csrs => drop(self.csrs.remove(name)),
-            Watched::SandboxFailures => {}
+            Watched::StartFailures => {}
         }
     }
 
@@ -117,10 +117,10 @@ impl Cache {
     }
 
     /// One that comes with a listing may be old, and does not count.
-    pub fn put_sandbox_failure(&mut self, node: String, now: i64) {
-        if self.is_synced(Watched::SandboxFailures) {
-            self.sandbox_failures.retain(|_, seen| now - *seen < SANDBOX_FAILURE_SECONDS);
-            self.sandbox_failures.insert(node, now);
+    pub fn put_start_failure(&mut self, node: String, now: i64) {
+        if self.is_synced(Watched::StartFailures) {
+            self.start_failures.retain(|_, seen| now - *seen < START_FAILURE_SECONDS);
+            self.start_failures.insert(node, now);
         }
     }
 
@@ -147,7 +147,7 @@ impl Cache {
             let symptoms = Symptoms {
                 not_ready: !node.is_ready(),
                 late_lease: trusts_leases && is_late,
-                failing_sandboxes: self.sandbox_failures.get(name).is_some_and(|at| now - at < SANDBOX_FAILURE_SECONDS),
+                failing_starts: self.start_failures.get(name).is_some_and(|at| now - at < START_FAILURE_SECONDS),
                 ..Symptoms::default()
             };
             if symptoms.any() {

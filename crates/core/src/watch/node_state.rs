@@ -11,7 +11,7 @@ pub struct Symptoms {
     pub not_ready: bool,
     pub late_lease: bool,
     pub pending_csr: bool,
-    pub failing_sandboxes: bool,
+    pub failing_starts: bool,
     pub unregistered: bool,
 }
 

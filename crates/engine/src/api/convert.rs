@@ -1,12 +1,15 @@
 //! Kubernetes objects, cut down to facts.
 
 use joinctl_model::facts::cluster as facts;
+use joinctl_model::facts::probe::DnsService;
 use joinctl_model::formats::quantity;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Container, Event, Node, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerState, Event, Node, Pod, Service, Volume};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 
 pub fn seconds(time: Option<&Time>) -> i64 {
     time.map_or(0, |time| time.0.as_second())
@@ -68,6 +71,10 @@ pub fn node(node: Node) -> facts::Node {
         system_uuid: info.system_uuid,
         boot_id: info.boot_id,
         kubelet_version: info.kubelet_version,
+        runtime_version: info.container_runtime_version,
+        kernel_version: info.kernel_version,
+        os_image: info.os_image,
+        max_pods: capacity("pods") as usize,
         kubelet_port: status
             .daemon_endpoints
             .and_then(|endpoints| endpoints.kubelet_endpoint?.port.try_into().ok())
@@ -109,6 +116,12 @@ pub fn pod(pod: Pod) -> facts::Pod {
             message: waiting.message.unwrap_or_default(),
         })
     });
+    let since = |kind: &str| {
+        let mut conditions = status.conditions.iter().flatten();
+        let condition = conditions.find(|condition| condition.type_ == kind && condition.status == "True")?;
+        Some(condition.last_transition_time.as_ref()?.0.as_second())
+    };
+    let container_starts = containers().filter_map(|container| last_start(container.state.as_ref()?));
     let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
     facts::Pod {
         created: seconds(meta.creation_timestamp.as_ref()),
@@ -126,11 +139,31 @@ pub fn pod(pod: Pod) -> facts::Pod {
         has_empty_dir: spec.volumes.iter().flatten().any(|volume| volume.empty_dir.is_some()),
         has_claim: spec.volumes.iter().flatten().any(|volume| volume.persistent_volume_claim.is_some()),
         waiting: waiting.collect(),
+        scheduled: since("PodScheduled"),
+        started: container_starts.chain(since("PodReadyToStartContainers")).max(),
+        has_runtime_class: spec.runtime_class_name.is_some(),
+        has_remote_volume: spec.volumes.iter().flatten().any(|volume| !is_local(volume)),
+        are_events_known: false,
         proxy_server: spec.containers.iter().find_map(proxy_server),
         restarts: containers().map(|container| container.restart_count.unsigned_abs()).max().unwrap_or_default(),
         node: spec.node_name.clone().unwrap_or_default(),
         phase: status.phase.clone().unwrap_or_default(),
     }
+}
+
+fn last_start(state: &ContainerState) -> Option<i64> {
+    let ended = state.terminated.as_ref().filter(|ended| ended.reason.as_deref() != Some("StartError"));
+    let running = state.running.as_ref().and_then(|running| running.started_at.as_ref());
+    Some(running.or_else(|| ended?.started_at.as_ref())?.0.as_second())
+}
+
+fn is_local(volume: &Volume) -> bool {
+    volume.secret.is_some()
+        || volume.config_map.is_some()
+        || volume.projected.is_some()
+        || volume.downward_api.is_some()
+        || volume.empty_dir.is_some()
+        || volume.host_path.is_some()
 }
 
 /// Konnectivity's agent takes `--flag=value` and `--flag value`.
@@ -149,7 +182,25 @@ pub fn event(event: Event) -> facts::Event {
         reason: event.reason.unwrap_or_default(),
         message: event.message.unwrap_or_default(),
         last: seconds(event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref())),
+        first: event.first_timestamp.map(|first| first.0.as_second()),
+        is_normal: event.type_.as_deref() == Some("Normal"),
     }
+}
+
+/// `None` for one that serves only metrics, or has no address.
+pub fn dns_service(service: Service, slices: Option<&[EndpointSlice]>) -> Option<DnsService> {
+    let name = service.name_any();
+    let full_name = format!("{}/{name}", service.namespace()?);
+    let spec = service.spec.filter(|spec| spec.ports.iter().flatten().any(|port| port.port == 53))?;
+    let ready = slices.map(|slices| {
+        let own = slices.iter().filter(|slice| slice.labels().get("kubernetes.io/service-name") == Some(&name));
+        let endpoints = own.flat_map(|slice| &slice.endpoints);
+        let ready =
+            endpoints.filter(|endpoint| endpoint.conditions.as_ref().and_then(|held| held.ready) != Some(false));
+        ready.flat_map(|endpoint| &endpoint.addresses).filter_map(|address| address.parse().ok()).collect()
+    });
+    let addresses: Vec<_> = spec.cluster_ips.iter().flatten().filter_map(|address| address.parse().ok()).collect();
+    (!addresses.is_empty()).then_some(DnsService { name: full_name, addresses, ready })
 }
 
 pub fn csr(csr: CertificateSigningRequest) -> facts::Csr {

@@ -25,7 +25,7 @@ pub fn pods_on(node: &str) -> ListParams {
 }
 
 /// The one that kubectl would take, else the one that controllers call `manager`, else the first.
-fn main_container(pod: &PodObject) -> Option<String> {
+pub(super) fn main_container(pod: &PodObject) -> Option<String> {
     let names = || pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| &container.name);
     let annotated = pod.annotations().get("kubectl.kubernetes.io/default-container");
     annotated.or(names().find(|name| *name == "manager")).or(names().next()).cloned()

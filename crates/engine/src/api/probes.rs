@@ -1,30 +1,42 @@
 //! The probes of one node that go through the API server.
 
 use futures::future::join_all;
+use joinctl_core::context::test_pod::is_test_pod;
+use joinctl_core::jobs::blame;
 use joinctl_model::facts::cluster::{Event, Pod, PodUsage};
-use joinctl_model::facts::probe::KubeletReply;
+use joinctl_model::facts::probe::{DnsService, KubeletReply};
 use joinctl_reach::DIAL_TIMEOUT;
-use k8s_openapi::api::core::v1::Event as EventObject;
+use k8s_openapi::api::core::v1::{Event as EventObject, Pod as PodObject, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ListParams, LogParams};
 use serde_json::Value;
 
-use super::{ApiClient, ApiError, Objects, convert, pods_on};
+use super::pods::main_container;
+use super::{ApiClient, ApiError, KUBE_SYSTEM, Objects, convert, pods_on};
 
 const MAX_STUCK_PODS: usize = 10;
 
-/// For anything that the API server fetches from a kubelet.
+const LOG_ERRORS: [&str; 4] = [
+    "failed to try resolving symlinks",
+    "failed to open log file",
+    "failed to stat log file",
+    "unable to retrieve container logs",
+];
+
+/// For anything that the API server fetches from a kubelet. A 401 is the kubelet's, since the API server has just
+/// accepted the same credentials.
 fn kubelet_reply(answer: Result<String, ApiError>) -> Result<KubeletReply, ApiError> {
     match answer {
         Ok(_) => Ok(KubeletReply::Answered),
         Err(ApiError::Timeout(waited)) => Ok(KubeletReply::Silent(waited.as_millis() as u64)),
-        Err(ApiError::Status { code: 500.., message }) => Ok(KubeletReply::Failed(message)),
+        Err(ApiError::Status { code: 401 | 500.., message }) => Ok(KubeletReply::Failed(message)),
         Err(error) => Err(error),
     }
 }
 
-async fn events(objects: Objects<'_, EventObject>, selector: String) -> Vec<Event> {
-    let listed = objects.list(&ListParams::default().fields(&selector)).await;
-    listed.unwrap_or_default().into_iter().map(convert::event).collect()
+async fn events(objects: Objects<'_, EventObject>, selector: String) -> Option<Vec<Event>> {
+    let listed = objects.list(&ListParams::default().fields(&selector)).await.ok()?;
+    Some(listed.into_iter().map(convert::event).collect())
 }
 
 impl ApiClient {
@@ -32,23 +44,51 @@ impl ApiClient {
         kubelet_reply(self.kubelet_text(node, "/healthz/ping", DIAL_TIMEOUT).await)
     }
 
+    /// It asks for no line. A kubelet that cannot open the log answers with success, and with its error as the log.
     pub(crate) async fn ping_pod_log(&self, namespace: &str, name: &str) -> Result<KubeletReply, ApiError> {
-        kubelet_reply(self.pod_log(namespace, name.to_owned(), LogParams::default(), DIAL_TIMEOUT).await)
+        let pod = self.namespaced::<PodObject>(namespace).get(name).await?;
+        let params = LogParams { container: main_container(&pod), tail_lines: Some(0), ..LogParams::default() };
+        match self.pod_log(namespace, name.to_owned(), params, DIAL_TIMEOUT).await {
+            Ok(text) if LOG_ERRORS.iter().any(|start| text.starts_with(start)) => Ok(KubeletReply::Failed(text)),
+            Err(ApiError::Status { code: 405, message }) => Ok(KubeletReply::Failed(message)),
+            answer => kubelet_reply(answer),
+        }
     }
 
-    /// A node's pods, with its own Events and the warnings of the pods that have no sandbox.
+    /// A node's pods, with its own Events and those of the pods that wait.
     pub(crate) async fn workload(&self, node: &str) -> Result<(Vec<Pod>, Vec<Event>), ApiError> {
         let on_node = pods_on(node);
         let of_node = events(self.all(), format!("involvedObject.kind=Node,involvedObject.name={node}"));
-        let (pods, mut found) = futures::join!(self.pods(&on_node), of_node);
-        let pods = pods?;
-        let mut warnings = Vec::new();
-        for pod in pods.iter().filter(|pod| !pod.has_sandbox && !pod.has_finished()).take(MAX_STUCK_PODS) {
-            let selector = format!("type=Warning,involvedObject.uid={}", pod.uid);
-            warnings.push(events(self.namespaced(&pod.namespace), selector));
+        let (pods, of_node) = futures::join!(self.pods(&on_node), of_node);
+        let mut pods = pods?;
+        let mut waiting: Vec<&mut Pod> = pods.iter_mut().filter(|pod| pod.is_waiting()).collect();
+        waiting.sort_by_key(|pod| (!is_test_pod(pod), pod.has_sandbox, std::cmp::Reverse(pod.created)));
+        waiting.truncate(MAX_STUCK_PODS);
+        let mut requests = Vec::new();
+        for pod in &waiting {
+            requests.push(events(self.namespaced(&pod.namespace), format!("involvedObject.uid={}", pod.uid)));
         }
-        found.extend(join_all(warnings).await.concat());
+        let mut found = of_node.unwrap_or_default();
+        for (pod, of_pod) in waiting.into_iter().zip(join_all(requests).await) {
+            pod.are_events_known = of_pod.is_some();
+            found.extend(of_pod.into_iter().flatten().filter(|event| event.reason != "Unhealthy"));
+        }
         Ok((pods, found))
+    }
+
+    pub(crate) async fn has_start_failure(&self, pod: &Pod) -> bool {
+        let found = events(self.namespaced(&pod.namespace), format!("involvedObject.uid={}", pod.uid)).await;
+        found.iter().flatten().any(blame::is_start_failure)
+    }
+
+    /// CoreDNS and kube-dns both carry this label, and so do the EndpointSlices of their Services.
+    pub(crate) async fn dns_services(&self) -> Result<Vec<DnsService>, ApiError> {
+        let labelled = ListParams::default().labels("k8s-app=kube-dns");
+        let (services, slices) =
+            (self.namespaced::<Service>(KUBE_SYSTEM), self.namespaced::<EndpointSlice>(KUBE_SYSTEM));
+        let (services, slices) = futures::join!(services.list(&labelled), slices.list(&labelled));
+        let slices = slices.ok();
+        Ok(services?.into_iter().filter_map(|service| convert::dns_service(service, slices.as_deref())).collect())
     }
 
     pub async fn pod_usage(&self, node: &str) -> Result<Vec<PodUsage>, ApiError> {

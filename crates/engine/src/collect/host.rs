@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, StreamExt};
-use joinctl_core::diagnose::next_probes;
+use joinctl_core::diagnose::{foreseen_results, next_probes};
 use joinctl_model::facts::host::{Host, Scope, Section};
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::facts::ssh::SshAttempt;
 use joinctl_model::facts::{Fact, Facts, Intent, Purpose};
 use joinctl_reach::{Session, Vantage};
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use super::login::Connection;
 use super::read_host::{User, read_host};
@@ -22,6 +24,8 @@ use crate::progress::HostProgress;
 use crate::transport::Transport;
 
 const MAX_PROBES: usize = 150;
+/// After this much silence, the host's own firewall rules may stand for the rest of the wait.
+const QUIET: Duration = Duration::from_millis(400);
 /// What each section of a host's facts gets: at first, after one has hung, and where everything is slow.
 const FIRST_READ_SECONDS: u64 = 3;
 const SECOND_READ_SECONDS: u64 = 12;
@@ -88,6 +92,7 @@ impl<'a> HostCollector<'a> {
         }
         let mut started: Vec<Probe> = Vec::new();
         let mut running = FuturesUnordered::new();
+        let mut may_foresee = true;
         loop {
             if let Some(read) = read.take() {
                 self.add_host(&mut facts, read);
@@ -98,9 +103,21 @@ impl<'a> HostCollector<'a> {
                     running.push(self.run_probe(probe, intent.purpose).boxed());
                 }
             }
+            let is_waiting = !running.is_empty();
             tokio::select! {
                 done = &mut reading, if facts.is_host_pending => read = Some(done),
-                Some(result) = running.next() => facts.probe_results.push(result),
+                Some(result) = running.next() => {
+                    facts.probe_results.push(result);
+                    may_foresee = true;
+                }
+                () = sleep(QUIET), if may_foresee && is_waiting && !facts.is_host_pending => {
+                    may_foresee = false;
+                    let pending: Vec<Probe> = started.iter().filter(|probe| facts.result_of(probe).is_none()).cloned().collect();
+                    if let Some(results) = foreseen_results(&facts, &pending, QUIET.as_millis() as u64) {
+                        facts.probe_results.extend(results);
+                        running.clear();
+                    }
+                }
                 else => return facts,
             }
         }

@@ -7,7 +7,7 @@ use futures::future::FutureExt;
 use joinctl_core::diagnose::probe_scripts;
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::facts::{Fact, Purpose};
-use joinctl_reach::{Exec, Local, Vantage, probe_link};
+use joinctl_reach::{Exec, ExecError, Local, Vantage, probe_link};
 use tokio::time::timeout;
 
 use super::HostCollector;
@@ -16,7 +16,8 @@ use super::HostCollector;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(25);
 /// A cloud's command line is run several times over, and each run takes seconds.
 const CLOUD_TIMEOUT: Duration = Duration::from_secs(120);
-const SCRIPT_TIMEOUT: Duration = Duration::from_secs(7);
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(9);
+const INSPECTION_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_SCRIPT_OUTPUT_BYTES: usize = 1 << 20;
 const MAX_CONSOLE_BYTES: usize = 512 << 10;
 
@@ -53,6 +54,8 @@ impl HostCollector<'_> {
                 let (pods, events) = api()?.workload(node).await?;
                 ProbeResult::Workload { pods, events }
             }
+            Probe::PodLog { namespace, name } => ProbeResult::Kubelet(api()?.ping_pod_log(namespace, name).await?),
+            Probe::ClusterDns => ProbeResult::DnsServices(api()?.dns_services().await?),
             Probe::Usage { node } => ProbeResult::Usage(api()?.pod_usage(node).await?),
             Probe::Record { node } => {
                 let record = api()?.node_record(node).await?;
@@ -69,12 +72,19 @@ impl HostCollector<'_> {
     async fn run_probe_script(&self, probe: &Probe) -> Fact<ProbeResult> {
         let (from, script) = probe_scripts::script(probe).ok_or("there is no script for it")?;
         self.progress.command(&script);
+        let is_inspection = matches!(probe, Probe::Inspect { .. });
+        let limit = if is_inspection { INSPECTION_TIMEOUT } else { SCRIPT_TIMEOUT };
         let exec = Exec {
-            as_root: from == ProbeOrigin::Host,
+            as_root: from == ProbeOrigin::Host || is_inspection,
             max_output: MAX_SCRIPT_OUTPUT_BYTES,
-            ..Exec::new(script).deadline(SCRIPT_TIMEOUT)
+            ..Exec::new(script).deadline(limit)
         };
-        let output = self.origin(&from).await?.exec(exec).await.map_err(|error| error.to_string())?;
+        let output = match self.origin(&from).await?.exec(exec).await {
+            Ok(output) => output,
+            // Each line of an inspection stands by itself.
+            Err(ExecError::TimedOut { partial }) if is_inspection && !partial.stdout.is_empty() => partial,
+            Err(error) => return Err(error.to_string()),
+        };
         Ok(probe_scripts::read(probe, &output.stdout))
     }
 

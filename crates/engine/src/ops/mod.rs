@@ -6,6 +6,7 @@ pub mod create;
 pub mod diagnose;
 pub mod dump;
 pub mod fix;
+pub mod probe;
 pub mod remove;
 pub mod scope;
 pub mod tunnel;

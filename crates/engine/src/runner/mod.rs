@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use joinctl_core::steps::remote::{self, Cleanup, Mark, Run, StepProgress};
-use joinctl_model::facts::Facts;
+use joinctl_model::facts::{Facts, Intent};
 use joinctl_model::loss::Loss;
 use joinctl_model::report::{StepReport, StepState};
 use joinctl_model::step::{Action, Plan, Step, StepError, StepKind};
@@ -43,6 +43,7 @@ pub struct RunReport {
 pub(crate) struct Runner<'a> {
     plan: &'a Plan,
     host: &'a HostCollector<'a>,
+    intent: Intent,
     /// `None` when the plan runs nothing on the host.
     vantage: Option<Arc<dyn Vantage>>,
     run: Run,
@@ -117,6 +118,7 @@ impl<'a> Runner<'a> {
         let runner = Self {
             plan,
             host,
+            intent: facts.intent.clone(),
             vantage: host_facts.and_then(|_| host.vantage()),
             run: Run { id, wait_seconds: timeout.as_secs(), download_port: proxy.as_ref().map(|proxy| proxy.port) },
             timeout,
@@ -216,6 +218,7 @@ impl<'a> Runner<'a> {
         let depends_on_kubelet = matches!(
             step.action,
             Action::Join(_)
+                | Action::Verify { .. }
                 | Action::JoinControlPlane { .. }
                 | Action::AwaitKubelet(_)
                 | Action::AwaitReady

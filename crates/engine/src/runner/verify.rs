@@ -1,10 +1,13 @@
-//! Proves that a node works: a pod starts on it, and the API server can read that pod's log.
+//! Proves that a node works: a pod starts on it, its log can be read, and it reaches Services, DNS and other nodes.
 
 use std::time::Duration;
 
 use futures::future::FutureExt;
-use joinctl_core::plan::drain::TEST_POD;
+use joinctl_core::context::test_pod;
+use joinctl_core::diagnose::diagnose;
+use joinctl_core::plan::join_monitor;
 use joinctl_model::facts::probe::KubeletReply;
+use joinctl_model::facts::{Facts, Intent};
 use joinctl_model::formats::certs::sha256_hex;
 use joinctl_model::step::StepError;
 use k8s_openapi::api::core::v1::{
@@ -13,7 +16,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::Runner;
 use super::cleanup::TempObject;
@@ -23,27 +26,68 @@ use crate::api::{KUBE_SYSTEM, convert, managed_by_joinctl};
 /// A kubelet remembers for 30 s that an API server which was starting denied a request.
 const KUBELET_DENIAL_CACHE: Duration = Duration::from_secs(45);
 
+/// How long kube-proxy and the pod network may take to carry a new node's traffic.
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(45);
+const PROBE_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
 impl Runner<'_> {
-    /// The log is read only with a `log_timeout`, which is how long the kubelet may fail to give it.
+    /// The log and the pod network are tried only with a `log_timeout`, which is how long the kubelet may fail to give
+    /// the log.
     pub(super) async fn verify(&self, image: &str, log_timeout: Option<Duration>) -> Result<(), StepError> {
-        let api = self.api()?;
-        // The same name each time, so that a pod left by a run that was killed is replaced.
-        let digest: String = sha256_hex(self.plan.node.as_bytes()).chars().take(10).collect();
-        let name = format!("{TEST_POD}{digest}");
-        self.wait_until(|| async { Ok(api.namespaced::<Pod>(KUBE_SYSTEM).delete_now(&name).await?) }).await?;
-        let create = {
-            let api = api.clone();
-            let pod = test_pod(&name, &self.plan.node, image, self.timeout);
-            async move { api.namespaced(KUBE_SYSTEM).create(&pod).await.map(drop) }
-        };
-        self.create_temporary(TempObject::Pod { name: name.clone() }, create.boxed()).await?;
+        let name = self.create_test_pod("", image).await?;
         self.wait_until(|| self.check_running(&name)).await?;
         if let Some(log_timeout) = log_timeout {
             let deadline = Instant::now() + log_timeout;
             self.wait_until(|| self.check_log(&name, deadline)).await?;
+            let deadline = Instant::now() + NETWORK_TIMEOUT;
+            self.wait_until(|| self.check_network(deadline)).await?;
         }
         self.clean_up().await;
         Ok(())
+    }
+
+    /// Returns the node's facts from while a test pod is on it, once that pod has started or has shown that it cannot.
+    pub(crate) async fn probe(&self, image: &str) -> Result<Facts, StepError> {
+        let name = self.create_test_pod("-probe", image).await?;
+        let pods = self.api()?.namespaced::<Pod>(KUBE_SYSTEM);
+        let began = Instant::now();
+        while began.elapsed() < self.timeout {
+            let pod = convert::pod(pods.get(&name).await?);
+            if pod.is_running() || pod.has_finished() {
+                break;
+            }
+            if began.elapsed() > test_pod::FIRST_ATTEMPT && self.api()?.has_start_failure(&pod).await {
+                break;
+            }
+            self.host.progress.waiting("waiting for a test pod to start");
+            sleep(PROBE_POLL_INTERVAL).await;
+        }
+        Ok(self.host.refresh(&self.intent).await)
+    }
+
+    /// The same name each time, so that a pod left by a run that was killed is replaced.
+    async fn create_test_pod(&self, suffix: &str, image: &str) -> Result<String, StepError> {
+        let api = self.api()?;
+        let digest: String = sha256_hex(self.plan.node.as_bytes()).chars().take(10).collect();
+        let name = format!("{}{digest}{suffix}", test_pod::NAME_PREFIX);
+        self.wait_until(|| async { Ok(api.namespaced::<Pod>(KUBE_SYSTEM).delete_now(&name).await?) }).await?;
+        let create = {
+            let api = api.clone();
+            let pod = manifest(&name, &self.plan.node, image, self.timeout + NETWORK_TIMEOUT);
+            async move { api.namespaced(KUBE_SYSTEM).create(&pod).await.map(drop) }
+        };
+        self.create_temporary(TempObject::Pod { name: name.clone() }, create.boxed()).await?;
+        Ok(name)
+    }
+
+    async fn check_network(&self, deadline: Instant) -> Result<(), NotYet> {
+        let intent = Intent { failed_step: Some(String::new()), ..self.intent.clone() };
+        let facts = self.host.collect(self.host.collector.recent_cluster(Duration::from_secs(1)), &intent).await;
+        let Some(failure) = join_monitor::network_failure(&diagnose(&facts)) else { return Ok(()) };
+        if Instant::now() > deadline && !self.api()?.had_outage_since(deadline - NETWORK_TIMEOUT) {
+            return Err(StepError::Failed(failure).into());
+        }
+        Err(NotYet::Waiting(format!("the pod network: {failure}")))
     }
 
     async fn check_running(&self, name: &str) -> Result<(), NotYet> {
@@ -78,7 +122,7 @@ impl Runner<'_> {
 }
 
 /// On the pod network, and within the restricted Pod Security standard.
-fn test_pod(name: &str, node: &str, image: &str, timeout: Duration) -> Pod {
+fn manifest(name: &str, node: &str, image: &str, timeout: Duration) -> Pod {
     let resources = |cpu: &str, memory: &str| {
         Some(
             [("cpu", cpu), ("memory", memory)]

@@ -69,6 +69,31 @@ pub fn active_config(host: &Host) -> Option<(&str, Vec<String>)> {
     Some((path, types.filter_map(Value::as_str).map(str::to_owned).collect()))
 }
 
+/// What the active config says of the network that pods get.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodNetwork<'a> {
+    pub path: &'a str,
+    pub name: String,
+    pub mtu: Option<u64>,
+    /// Those that `host-local` hands addresses out of, where the config itself names them.
+    pub subnets: Vec<ipnet::IpNet>,
+}
+
+pub fn pod_network(host: &Host) -> Option<PodNetwork<'_>> {
+    let (path, text) = host.files_under("/etc/cni/net.d/").next()?;
+    let config: Value = serde_json::from_str(text).ok()?;
+    let main = config["plugins"].get(0).unwrap_or(&config);
+    let ipam = Some(&main["ipam"]).filter(|ipam| ipam["type"] == "host-local");
+    let ranges = ipam.and_then(|ipam| ipam["ranges"].as_array()).into_iter().flatten();
+    let ranges = ranges.filter_map(Value::as_array).flatten().chain(ipam);
+    Some(PodNetwork {
+        path,
+        name: config["name"].as_str().unwrap_or_default().to_owned(),
+        mtu: main["mtu"].as_u64().filter(|mtu| *mtu > 0),
+        subnets: ranges.filter_map(|range| range["subnet"].as_str()?.parse().ok()).collect(),
+    })
+}
+
 /// Whether pods hang on a Linux bridge, where Services work only if bridged packets are filtered.
 pub fn uses_bridge(host: &Host) -> bool {
     active_config(host)

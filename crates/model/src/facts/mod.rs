@@ -5,6 +5,7 @@ pub mod cloud;
 pub mod cluster;
 pub mod cni;
 pub mod host;
+pub mod inspection;
 pub mod link_probe;
 mod node_record;
 pub mod probe;

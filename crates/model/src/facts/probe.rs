@@ -8,6 +8,7 @@ use super::Fact;
 use super::cloud::{Vm, VmId};
 use super::cluster::{Event, Pod, PodUsage};
 use super::host::Host;
+use super::inspection::{Inspection, Record};
 use super::link_probe::{DialFailure, LinkProbe, LinkProbeResult};
 use crate::formats::proxy;
 
@@ -43,6 +44,28 @@ pub enum Probe {
     PodDial {
         sandbox: String,
         to: SocketAddr,
+    },
+    /// The same, and then a request that fills a whole packet.
+    PodExchange {
+        sandbox: String,
+        to: SocketAddr,
+    },
+    /// A DNS query from the network namespace of a pod.
+    PodQuery {
+        sandbox: String,
+        server: IpAddr,
+        name: String,
+    },
+    /// The end of a pod's log, through the API server. No line of it is kept.
+    PodLog {
+        namespace: String,
+        name: String,
+    },
+    /// The cluster's DNS Services.
+    ClusterDns,
+    Inspect {
+        on: ProbeOrigin,
+        inspection: Inspection,
     },
     /// A name, put straight to one of the host's name servers.
     NameServer {
@@ -130,6 +153,9 @@ pub enum ProbeResult {
     Link(LinkProbeResult),
     Routes(Vec<RouteTo>),
     Dialled(Result<(), DialFailure>),
+    Exchanged(Result<Exchange, DialFailure>),
+    DnsServices(Vec<DnsService>),
+    Inspected(Vec<Record>),
     /// A DNS response code, or `None` for no response.
     ResponseCode(Option<u8>),
     OwnNode {
@@ -159,6 +185,25 @@ pub enum KubeletReply {
     Silent(u64),
     /// The API server's own words.
     Failed(String),
+}
+
+/// What came of a large request on a connection that was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exchange {
+    LargeAnswered,
+    OnlySmallAnswered,
+    /// The server refused the connection, or answers no request of any size.
+    Unanswered,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DnsService {
+    /// `namespace/name`.
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    /// Its endpoints that are ready. `None` when they could not be read.
+    pub ready: Option<Vec<IpAddr>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -31,6 +31,8 @@ pub enum Root {
     Link(Link),
     /// Any that is not about the operator's own SSH connection.
     Any,
+    /// The same, but not one that is itself only a sign of some unknown fault.
+    AnyCause,
 }
 
 /// The part of a cause's name before the dot.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CauseFamily, NamedCause, Root};
+use super::{CauseFamily, Job, NamedCause, Root};
 use crate::link::Link;
 use crate::redact;
 use crate::step::{Step, StepKind};
@@ -39,6 +39,10 @@ pub struct Relations {
     pub fault: String,
     /// `add` puts it right, so it is no reason to refuse the host.
     pub fixed_by_add: bool,
+    /// The job that it stops, where its link does not say.
+    pub stops: Option<Job>,
+    /// It rests on the wording of a log line alone.
+    pub is_from_log: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

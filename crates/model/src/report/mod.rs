@@ -3,6 +3,7 @@
 mod cause;
 mod finding;
 pub mod groups;
+mod jobs;
 mod redaction;
 mod steps;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cause::{CauseFamily, NamedCause, Root};
 pub use self::finding::{Confidence, Evidence, Finding, Fix, Grade, Path, Relations, Severity};
 pub use self::groups::Group;
+pub use self::jobs::{Job, JobCheck, JobState};
 pub use self::steps::{StepReport, StepState};
 use crate::loss::Loss;
 
@@ -55,6 +57,9 @@ pub struct HostReport {
     /// Root causes only, the most likely first.
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
+    /// For a node: what its status rests on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobCheck>,
     /// What was changed, or in a dry run would be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<StepReport>,

@@ -28,6 +28,7 @@ impl HostReport {
         self.findings.iter_mut().for_each(Finding::redact);
         redact_all(self.unchecked.iter_mut().map(|gap| &mut gap.reason));
         redact_all(self.steps.iter_mut().map(|step| &mut step.title));
+        redact_all(self.jobs.iter_mut().map(|check| &mut check.evidence));
         redact_all(&mut self.notes);
     }
 }

@@ -1,13 +1,16 @@
 pub mod cgroup;
 pub mod clock_skew;
+pub mod corrupt_state;
 pub mod cpu_starved;
 pub mod disk_full;
 pub mod down;
 pub mod inotify_exhausted;
 pub mod ip_forward_off;
+pub mod limit_reached;
 pub mod memory_starved;
 pub mod module_missing;
 pub mod noexec;
+pub mod path_unusable;
 pub mod port_in_use;
 pub mod security_denied;
 pub mod stale_state;

@@ -47,7 +47,7 @@ pub static CAUSE: Cause = Cause {
         shared::ABOUT_NOEXEC.odds(15),
     ],
     rule: Rule::One(rule),
-    log_weight: LogWeight::WhileFailing,
+    log_weight: LogWeight::BelowInspection,
     ..Cause::BLANK
 };
 

@@ -77,7 +77,7 @@ pub static CAUSE: Cause = Cause {
         shared::UNKNOWN_AUTHORITY.odds(15),
     ],
     rule: Rule::One(rule),
-    log_weight: LogWeight::WhileFailing,
+    log_weight: LogWeight::BelowInspection,
     ..Cause::BLANK
 };
 

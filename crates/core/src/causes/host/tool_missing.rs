@@ -52,7 +52,7 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(55, r"which: no \S+ in \(").unless(r"^\W*(\+|warn)"),
     ],
     rule: Rule::One(rule),
-    log_weight: LogWeight::WhileFailing,
+    log_weight: LogWeight::BelowInspection,
     ..Cause::BLANK
 };
 

@@ -93,7 +93,16 @@ fn rule(context: &HostContext) -> Option<Finding> {
         .with_evidence(&context.name, unit.describe())
         .with_optional_evidence(&context.name, exit_message)
         .fixed_by_add(true);
+    if unit.is_crashing() {
+        return Some(advise_on_crash(context, finding, name));
+    }
     Some(finding.fix_with(&context.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
+}
+
+/// Starting it again would only repeat the error.
+pub(crate) fn advise_on_crash(context: &HostContext, finding: Finding, service: &str) -> Finding {
+    let advice = format!("Fix the error with which {service} exits. Its journal has the lines that lead up to it.");
+    finding.suggest(&context.name, advice, format!("journalctl -u {service} -n 50"))
 }
 
 /// A masked unit was stopped on purpose. A datastore may be stopped for a restore, so starting one needs consent too.

@@ -3,10 +3,11 @@ use joinctl_model::report::{Finding, Grade, Root};
 use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
-use crate::causes::kubelet::stopped::grade_of_start;
+use crate::causes::kubelet::stopped::{advise_on_crash, grade_of_start};
 use crate::causes::pattern::Pattern;
 use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
 use crate::context::{HostContext, Stage, container_runtime};
+use crate::error_text::ErrorText;
 
 pub static CAUSE: Cause = Cause {
     name: "runtime.down",
@@ -112,14 +113,19 @@ fn rule(context: &HostContext) -> Option<Finding> {
             "systemctl restart containerd",
         ));
     }
-    let exit_message =
-        unit.is_crashing().then(|| host.systemd().last_run_log(name).lines().last().map(str::to_owned)).flatten();
+    let exit_message = unit
+        .is_crashing()
+        .then(|| host.systemd().last_run_log(name).lines().last().map(|line| ErrorText::read(line).innermost))
+        .flatten();
     let step =
         Step::script(StepKind::Start, format!("Start {name} and enable it at boot"), call("start_service", [name]))
             .then_restart_kubelet();
     let grade = grade_of_start(context, host, unit);
     let finding =
         finding.with_evidence(&context.name, unit.describe()).with_optional_evidence(&context.name, exit_message);
+    if unit.is_crashing() {
+        return Some(advise_on_crash(context, finding, name));
+    }
     (!unit.is_running() && !unit.is_starting())
         .then(|| finding.fix_with(&context.name, grade, Some(step), Some(format!("systemctl enable --now {name}"))))
 }

@@ -9,6 +9,7 @@ use joinctl_model::report::{Confidence, Evidence, Finding, Root, Severity};
 
 use crate::causes::{self, LogWeight};
 use crate::context::{HostContext, Stage, container_runtime, kubelet_health, vm, workload};
+use crate::jobs::blame::{self, Blame};
 use crate::links::Links;
 use crate::logs;
 
@@ -46,10 +47,13 @@ pub(super) fn extend(context: &HostContext, links: &Links, findings: &mut Vec<Fi
             finding.fix.iter_mut().for_each(|fix| fix.on.clone_from(&context.name));
             finding.explains.clear();
             finding.relations.fixed_by_add = !context.is_member() && source.label != STEP;
+            finding.relations.is_from_log = true;
             let is_sure = finding.confidence <= Confidence::Likely;
             match cause.log_weight {
                 LogWeight::Decisive if is_sure => findings.push(finding),
-                LogWeight::WhileFailing if is_sure && source.is_current => findings.push(finding),
+                LogWeight::WhileFailing | LogWeight::BelowInspection if is_sure && source.is_current => {
+                    findings.push(finding)
+                }
                 LogWeight::BelowState if context.host.is_some() && source.label != STEP => {}
                 _ if finding.link.is_some_and(|link| links.works(link)) => {}
                 _ if source.is_current && is_sure => fallbacks.push(finding),
@@ -140,9 +144,9 @@ fn sources(context: &HostContext) -> Vec<Source> {
     }
     let in_cluster =
         |label, text: &str| Source { from: "cluster".to_owned(), label, text: text.to_owned(), is_current: true };
-    sources.extend(
-        workload::sandbox_failures(context).iter().take(5).map(|(_, event)| in_cluster("Event", &event.message)),
-    );
+    let of_node =
+        workload::sandbox_failures(context).into_iter().filter(|(pod, event)| blame::of(pod, event) != Blame::Pod);
+    sources.extend(of_node.take(5).map(|(_, event)| in_cluster("Event", &event.message)));
     let not_ready = context
         .live_node()
         .filter(|node| context.host.is_none() && !kubelet_health::is_starting(context, node))

@@ -107,6 +107,11 @@ pub struct Node {
     pub system_uuid: String,
     pub boot_id: String,
     pub kubelet_version: String,
+    pub runtime_version: String,
+    pub kernel_version: String,
+    pub os_image: String,
+    /// 0 when it is not known.
+    pub max_pods: usize,
     pub kubelet_port: u16,
     pub cores: u32,
     pub memory_bytes: u64,
@@ -242,6 +247,15 @@ pub struct Pod {
     /// Whether its sandbox exists.
     pub has_sandbox: bool,
     pub waiting: Vec<Waiting>,
+    /// When it was bound to its node.
+    pub scheduled: Option<i64>,
+    /// When it last got a sandbox, or one of its containers last started.
+    pub started: Option<i64>,
+    pub has_runtime_class: bool,
+    /// Whether a volume comes from outside the node, so that mounting it may take minutes without an Event.
+    pub has_remote_volume: bool,
+    /// Whether its Events were read, so that the lack of one means something.
+    pub are_events_known: bool,
     pub restarts: u32,
     /// For an agent of the API server's tunnel: its server, as `host:port`.
     pub proxy_server: Option<String>,
@@ -271,6 +285,19 @@ impl Pod {
         self.owner.as_ref().is_some_and(|(kind, _)| kind == "DaemonSet" || kind == "Node")
     }
 
+    /// Whether it is meant to run, and some part of it does not.
+    pub fn is_waiting(&self) -> bool {
+        !self.deleting && !self.has_finished() && (!self.has_sandbox || !self.waiting.is_empty())
+    }
+
+    pub fn is_on_pod_network(&self) -> bool {
+        !self.host_network
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase == "Running" && !self.deleting
+    }
+
     pub fn has_finished(&self) -> bool {
         self.phase == "Succeeded" || self.phase == "Failed"
     }
@@ -283,6 +310,11 @@ pub struct Event {
     pub reason: String,
     pub message: String,
     pub last: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<i64>,
+    /// Its type is Normal, not Warning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_normal: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

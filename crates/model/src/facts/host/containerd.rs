@@ -36,6 +36,11 @@ impl<'a> Containerd<'a> {
         Some(cri.and_then(|row| row.split_whitespace().last()).unwrap_or("absent"))
     }
 
+    /// Whether it was asked over its socket, and gave no answer.
+    pub fn is_silent(self) -> bool {
+        self.host.has_section(Section::Runtime) && self.cri_state().is_none()
+    }
+
     /// Whether it is known to have the image.
     pub fn has_image(self, image: &str) -> bool {
         self.host.text(Section::Runtime).lines().any(|line| line.strip_prefix("image ") == Some(image))

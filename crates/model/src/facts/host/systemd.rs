@@ -38,6 +38,10 @@ impl<'a> Unit<'a> {
         !["disabled", "masked", ""].contains(&self.get("UnitFileState"))
     }
 
+    pub fn main_pid(self) -> Option<u32> {
+        self.get("MainPID").parse().ok().filter(|pid| *pid != 0)
+    }
+
     pub fn restarts(self) -> u32 {
         self.get("NRestarts").parse().unwrap_or_default()
     }

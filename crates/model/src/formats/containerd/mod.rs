@@ -50,6 +50,14 @@ pub struct ContainerdSettings {
     pub hosts_folders: Vec<String>,
     /// From 2.1 it pulls through a service that takes a list of folders for the name of one, and so reads none of them.
     pub reads_one_folder: bool,
+    /// Where it keeps images and its database.
+    pub root: Option<String>,
+    /// Where it keeps what lasts only until a reboot.
+    pub state: Option<String>,
+    /// The shim of the default runtime, if that is of runc's kind: a path, or a name to look for on the PATH.
+    pub shim: Option<String>,
+    /// The same, for the program that this shim runs.
+    pub oci_runtime: Option<String>,
 }
 
 fn get<'a>(config: &'a DocumentMut, path: &[&str]) -> Option<&'a Item> {
@@ -88,6 +96,10 @@ impl ContainerdSettings {
         let registry = |key: &str| images("registry")?.get(key);
         let mirrors = registry("mirrors");
         let folders = strings(registry("config_path"));
+        let program = |setting: &[&str], default: &str| {
+            let chosen = strings(cri(&[&["containerd", "runtimes", runtime], setting].concat())).pop();
+            is_runc.then(|| chosen.unwrap_or_else(|| default.to_owned()))
+        };
         Self {
             cri_disabled: strings(config.get("disabled_plugins")).iter().any(|plugin| is_cri(plugin)),
             systemd_cgroup: is_runc.then_some(systemd.unwrap_or_default()),
@@ -97,6 +109,10 @@ impl ContainerdSettings {
             has_inline_mirrors: mirrors.and_then(Item::as_table_like).is_some_and(|mirrors| !mirrors.is_empty()),
             hosts_folders: folders.iter().flat_map(|list| list.split(':')).map(str::to_owned).collect(),
             reads_one_folder: images("use_local_image_pull").and_then(Item::as_bool) == Some(false),
+            root: strings(config.get("root")).pop(),
+            state: strings(config.get("state")).pop(),
+            shim: program(&["runtime_path"], "containerd-shim-runc-v2"),
+            oci_runtime: program(&["options", "BinaryName"], "runc"),
         }
     }
 
