@@ -34,7 +34,7 @@ const FINDERS: [(&str, Constructor); 9] = [
         r#"\b((?:cni|eth|ens|eno|bond|br|tunl|vx|wg|docker)\d[\w.]*|enp\d\w+|(?:flannel|vxlan)\.\w+|cilium_\w+)\b"#,
         device,
     ),
-    (r"\b(?:tcp|udp)[46]? (?:\S+->)?\[?([0-9a-fA-F:.]+?)\]?:\d+\b", address),
+    (r"\b(?:tcp|udp)[46]? (?:\S+->)?\[?([0-9a-fA-F:.]+)\]?:\d+\b", address),
 ];
 
 static COMPILED: LazyLock<Vec<(Regex, Constructor)>> = LazyLock::new(|| {
