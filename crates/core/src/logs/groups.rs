@@ -56,11 +56,8 @@ impl MatchGroups {
     }
 
     pub fn read(&mut self, position: Position, text: &[u8]) {
-        INDEX.candidates(text, &mut self.scratch, &mut self.candidates);
-        if self.candidates.is_empty() {
-            return;
-        }
-        let id = self.cache.entry(text, &self.candidates, &mut self.scratch).group(|| {
+        let id = self.cache.group(text, || {
+            INDEX.candidates(text, &mut self.scratch, &mut self.candidates);
             INDEX.keep_matching(text, &mut self.candidates);
             self.table.id(&self.candidates, position, text, None)
         });
