@@ -20,6 +20,16 @@ pub struct Pattern {
     pub unless: Option<&'static str>,
     /// Some line of the log must match this.
     pub given: Option<&'static str>,
+    /// This must hold of the values in the line.
+    pub when: Option<Comparison>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    /// One IPv4 address is in the line twice.
+    RepeatsAnAddress,
+    /// Of two different IPv4 ranges in the line, one contains the other.
+    RangesOverlap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +48,7 @@ impl Pattern {
     pub const LIKELY: u8 = 50;
 
     pub const fn new(odds: u8, regex: &'static str) -> Self {
-        Self { regex, odds, role: PatternRole::Fault, link: None, unless: None, given: None }
+        Self { regex, odds, role: PatternRole::Fault, link: None, unless: None, given: None, when: None }
     }
 
     pub const fn sure(regex: &'static str) -> Self {
@@ -72,5 +82,9 @@ impl Pattern {
 
     pub const fn given(self, regex: &'static str) -> Self {
         Self { given: Some(regex), ..self }
+    }
+
+    pub const fn when(self, comparison: Comparison) -> Self {
+        Self { when: Some(comparison), ..self }
     }
 }

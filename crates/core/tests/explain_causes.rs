@@ -63,7 +63,7 @@ fn a_kubelet_that_waits_for_its_join_is_no_blocker() {
 }
 
 #[test]
-fn settings_that_name_a_fault_are_no_fault() {
+fn lines_that_only_resemble_a_fault_are_no_fault() {
     for log in [
         "kubeadm join --ignore-preflight-errors=Swap,DirAvailable--etc-kubernetes-manifests,Port-10250",
         "Tolerations: node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule",
@@ -73,6 +73,12 @@ fn settings_that_name_a_fault_are_no_fault() {
         "<192.0.2.7> SSH: EXEC ssh -C -o ControlMaster=auto -o ConnectTimeout=10 192.0.2.7 true",
         "TASK [kubernetes/preinstall : Stop if unsupported os] ***",
         "cannot automatically set CgroupDriver when starting the Kubelet: cannot execute 'docker info': executable file not found in $PATH",
+        "avc:  denied  { read } for comm=\"kubelet\" tcontext=system_u:object_r:var_t:s0 tclass=file permissive=1",
+        "avc:  denied  { read } for comm=\"httpd\" tcontext=system_u:object_r:var_t:s0 tclass=file permissive=0",
+        "apparmor=\"DENIED\" operation=\"ptrace\" profile=\"cri-containerd.apparmor.d\" comm=\"ps\"",
+        "Updating kernel flag failed (running in UserNS, ignoring): open /proc/sys/kernel/panic: permission denied",
+        "Adding member c=https://192.0.2.13:2380 to etcd cluster [a=https://192.0.2.1:2380]",
+        "cannot add route 10.9.4.0/24: conflict, 10.8.0.0/16 is on tun3",
         "# disabled_plugins = [\"cri\"]",
     ] {
         assert_eq!(blockers(log), [""; 0], "{log}");
@@ -127,6 +133,20 @@ fn a_rare_fault_is_found_among_repeats() {
 }
 
 #[test]
+fn a_port_that_differs_once_is_found_among_repeats() {
+    let line = |second: usize, port| format!("{second:05} dial tcp 192.0.2.7:{port}: connect: connection refused\n");
+    let probes: String = (0..7000).map(|second| line(second, 10248)).collect();
+    assert_eq!(blockers(&probes), [""; 0]);
+    assert!(!blockers(&format!("{probes}{}{probes}", line(7, 10250))).is_empty());
+}
+
+#[test]
+fn a_word_that_differs_once_is_found_among_repeats() {
+    let routine: String = (0..7000).map(|second| format!("{second:05} pod cidr was assigned\n")).collect();
+    assert_eq!(blockers(&format!("{routine}00007 pod cidr not assigned\n{routine}")), ["cni.no-pod-cidr"]);
+}
+
+#[test]
 fn a_timeout_is_never_confirmed_and_names_its_link() {
     for (address, link) in [
         ("192.0.2.7:22", Link::Ssh),
@@ -150,6 +170,10 @@ fn an_unknown_log_gets_its_most_repeated_errors() {
     assert_eq!(report.status, Status::Unknown);
     assert_eq!(
         report.notes,
-        ["Error 2 times, last on line 3: error: widget 2 jammed", "Error on line 4: fatal: out of gears"]
+        [
+            "This is a cause that joinctl does not know. The innermost error, on line 4, is: fatal: out of gears",
+            "Error 2 times, last on line 3: error: widget 2 jammed",
+            "Error on line 4: fatal: out of gears"
+        ]
     );
 }

@@ -8,13 +8,16 @@ mod broken_link;
 pub mod cloud;
 pub mod cluster;
 pub mod cni;
+mod detail;
 pub mod dns;
 pub mod drain;
 pub mod etcd;
 pub(crate) mod flag_fix;
+pub mod gpu;
 pub(crate) mod harmless;
 pub mod host;
 pub mod identity;
+pub mod installer;
 pub mod join;
 pub mod kubelet;
 pub mod machine;
@@ -32,10 +35,11 @@ pub mod tunnel;
 
 use joinctl_model::report::{Finding, HostReport, NamedCause};
 
+pub use self::detail::Detail;
 pub use self::manual::markdown;
 use crate::context::HostContext;
 use crate::links::{BrokenLink, Links};
-pub use crate::pattern::{Pattern, PatternRole};
+pub use crate::pattern::{Comparison, Pattern, PatternRole};
 use crate::{pattern, platforms};
 
 #[derive(Debug)]
@@ -58,6 +62,8 @@ pub struct Cause {
     pub recovered_by: &'static [&'static str],
     /// Platforms add their own wordings: see `all_patterns`.
     pub patterns: &'static [Pattern],
+    /// Wordings that use the values in a matched line. The first that fits is used.
+    pub details: &'static [Detail],
     /// Finds it in a machine's present state.
     pub rule: Rule,
     pub log_weight: LogWeight,
@@ -103,6 +109,7 @@ impl Cause {
         explained_by: &[],
         recovered_by: &[],
         patterns: &[],
+        details: &[],
         rule: Rule::None,
         log_weight: LogWeight::LastResort,
     };
@@ -133,6 +140,7 @@ pub static ALL: &[&Cause] = &[
     &net::wrong_service::CAUSE,
     &net::cidr_overlap::CAUSE,
     &net::wrong_node_ip::CAUSE,
+    &net::interface_missing::CAUSE,
     &dns::name_unknown::CAUSE,
     &dns::server_unreachable::CAUSE,
     &dns::resolv_conf_missing::CAUSE,
@@ -166,9 +174,12 @@ pub static ALL: &[&Cause] = &[
     &host::cpu_starved::CAUSE,
     &host::memory_starved::CAUSE,
     &host::stale_state::CAUSE,
+    &host::container_restricted::CAUSE,
+    &host::filesystem_unsupported::CAUSE,
     &host::security_denied::CAUSE,
     &boot::user_data_invalid::CAUSE,
     &boot::ignition_not_fetched::CAUSE,
+    &boot::script_failed::CAUSE,
     &packages::locked::CAUSE,
     &packages::key_invalid::CAUSE,
     &packages::signature_rejected::CAUSE,
@@ -179,6 +190,9 @@ pub static ALL: &[&Cause] = &[
     &runtime::too_old::CAUSE,
     &runtime::cgroup_driver_mismatch::CAUSE,
     &runtime::image_pull::CAUSE,
+    &runtime::ambiguous::CAUSE,
+    &gpu::driver_mismatch::CAUSE,
+    &gpu::runtime_not_configured::CAUSE,
     &kubelet::stopped::CAUSE,
     &kubelet::version_skew::CAUSE,
     &kubelet::bad_config::CAUSE,
@@ -210,9 +224,14 @@ pub static ALL: &[&Cause] = &[
     &cloud::bastion_unfit::CAUSE,
     &machine::not_created::CAUSE,
     &machine::not_provisioned::CAUSE,
+    &machine::provider_id_mismatch::CAUSE,
     &machine::no_node::CAUSE,
     &agent::stopped::CAUSE,
     &cluster::not_kubeadm::CAUSE,
+    &cluster::config_mismatch::CAUSE,
+    &cluster::no_control_plane::CAUSE,
+    &installer::facts_missing::CAUSE,
+    &installer::version_unsupported::CAUSE,
     &join::unfinished::CAUSE,
     &drain::data_loss::CAUSE,
     &service::proxy_down::CAUSE,

@@ -66,12 +66,7 @@ impl MatchGroups {
 
     /// Records the best way to rejoin a wrapped line, if that matches a regex which none of its `parts` matches.
     pub fn read_joined(&mut self, first: Position, last: Position, parts: &[Vec<u8>], rejoined: &[Vec<u8>]) {
-        let matches = |text: &Vec<u8>| {
-            let mut ids = Vec::new();
-            INDEX.candidates(text, &mut Vec::new(), &mut ids);
-            INDEX.keep_matching(text, &mut ids);
-            ids
-        };
+        let matches = |text: &Vec<u8>| INDEX.matching(text);
         let matched_by_parts: Vec<usize> = parts.iter().flat_map(matches).collect();
         let count_new = |ids: &[usize]| ids.iter().filter(|id| !matched_by_parts.contains(id)).count();
         let best = rejoined.iter().rev().map(|text| (matches(text), text)).max_by_key(|(ids, _)| count_new(ids));

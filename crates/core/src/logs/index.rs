@@ -6,9 +6,9 @@ use std::sync::{LazyLock, OnceLock};
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::literals;
 use super::search::Search;
-use crate::causes::{self, Cause, Pattern, harmless, recovery};
+use super::{compare, literals};
+use crate::causes::{self, Cause, Comparison, Pattern, harmless, recovery};
 use crate::platforms;
 
 pub static INDEX: LazyLock<Index> = LazyLock::new(Index::new);
@@ -37,6 +37,7 @@ impl LazyRegex {
 pub struct Matcher {
     regex: LazyRegex,
     unless: Option<LazyRegex>,
+    when: Option<Comparison>,
     /// The causes that it points to. Empty for context and recovery.
     pub causes: Vec<(&'static Cause, &'static Pattern)>,
 }
@@ -46,7 +47,7 @@ impl Matcher {
     pub fn find(&self, text: &[u8]) -> Option<usize> {
         let end = self.regex.find(text)?;
         let is_excluded = self.unless.as_ref().is_some_and(|unless| unless.find(text).is_some());
-        if is_excluded { None } else { Some(end) }
+        (!is_excluded && self.when.is_none_or(|comparison| compare::holds(comparison, text))).then_some(end)
     }
 
     /// Whether the regex could match across two unrelated lines that were joined.
@@ -55,9 +56,12 @@ impl Matcher {
     }
 }
 
+/// A matcher's regex, its `unless` and its `when`.
+type Key = (&'static str, Option<&'static str>, Option<Comparison>);
+
 pub struct Index {
     pub matchers: Vec<Matcher>,
-    ids: HashMap<(&'static str, Option<&'static str>), usize>,
+    ids: HashMap<Key, usize>,
     search: Search,
     matchers_by_word: Vec<Vec<usize>>,
 }
@@ -66,11 +70,11 @@ impl Index {
     fn new() -> Self {
         let mut matchers = Vec::new();
         let mut ids = HashMap::new();
-        let mut add = |regex, unless: Option<_>, cause_and_pattern: Option<_>| {
-            let id = *ids.entry((regex, unless)).or_insert_with(|| {
+        let mut add = |(regex, unless, when): Key, cause_and_pattern: Option<_>| {
+            let id = *ids.entry((regex, unless, when)).or_insert_with(|| {
                 let regex = LazyRegex::new(regex);
                 let unless = unless.map(LazyRegex::new);
-                matchers.push(Matcher { regex, unless, causes: Vec::new() });
+                matchers.push(Matcher { regex, unless, when, causes: Vec::new() });
                 matchers.len() - 1
             });
             matchers[id].causes.extend(cause_and_pattern);
@@ -81,11 +85,11 @@ impl Index {
         for &cause in causes::ALL {
             context.extend(cause.recovered_by);
             for pattern in cause.all_patterns() {
-                add(pattern.regex, pattern.unless, Some((cause, pattern)));
+                add((pattern.regex, pattern.unless, pattern.when), Some((cause, pattern)));
                 context.extend(pattern.given);
             }
         }
-        context.into_iter().for_each(|regex| add(regex, None, None));
+        context.into_iter().for_each(|regex| add((regex, None, None), None));
 
         let mut by_word = BTreeMap::<_, Vec<_>>::new();
         for (id, matcher) in matchers.iter().enumerate() {
@@ -99,7 +103,7 @@ impl Index {
 
     /// The id of a context or recovery regex.
     pub fn id(&self, regex: &'static str) -> Option<usize> {
-        self.ids.get(&(regex, None)).copied()
+        self.ids.get(&(regex, None, None)).copied()
     }
 
     /// Fills `ids` with the matchers whose literal words are in `text`, in ascending order.
@@ -108,6 +112,14 @@ impl Index {
         self.search.find(text, scratch, |word| self.matchers_by_word[word].iter().for_each(|&id| ids.push(id)));
         ids.sort_unstable();
         ids.dedup();
+    }
+
+    /// The matchers that match `text`, in ascending order.
+    pub fn matching(&self, text: &[u8]) -> Vec<usize> {
+        let mut ids = Vec::new();
+        self.candidates(text, &mut Vec::new(), &mut ids);
+        self.keep_matching(text, &mut ids);
+        ids
     }
 
     pub fn keep_matching(&self, text: &[u8], ids: &mut Vec<usize>) {

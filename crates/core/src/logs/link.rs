@@ -58,6 +58,7 @@ static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| {
 pub fn applies_to(cause: &Cause) -> bool {
     matches!(CauseFamily::of(cause.name), Some(CauseFamily::Net | CauseFamily::Dns | CauseFamily::Tls))
         && cause.name != causes::dns::resolv_conf_missing::CAUSE.name
+        && cause.name != causes::net::interface_missing::CAUSE.name
 }
 
 pub fn infer(text: &[u8]) -> Option<Link> {

@@ -6,6 +6,8 @@
 mod clean;
 
 mod cache;
+mod compare;
+mod details;
 mod groups;
 mod index;
 mod lines;
@@ -16,9 +18,10 @@ mod ranking;
 mod search;
 mod tail;
 mod text_check;
+mod unknown;
 mod wrapped;
 
-use joinctl_model::report::{Confidence, HostReport, Status, Unchecked};
+use joinctl_model::report::{Confidence, HostReport, Severity, Status, Unchecked};
 use joinctl_model::text::TextError;
 
 /// Reads one log in pieces of any size, in bounded memory.
@@ -58,14 +61,15 @@ impl Scanner {
         splitter.finish(&mut |number, line| reader.read(number, line));
         reader.wrapped_line.flush(&mut reader.groups);
 
-        (report.findings, report.notes) = ranking::decide(&reader.groups);
+        let decision = ranking::decide(&reader.groups);
+        (report.findings, report.notes) = (decision.findings, decision.notes);
+        if !decision.is_specific {
+            reader.admit_what_is_unknown(&mut report);
+        }
         if report.blockers().next().is_some() {
             report.status = Status::Broken;
         } else if reader.tail.is_empty() {
             report.unchecked.push(Unchecked { what: "the log".into(), reason: "it is empty".into() });
-        }
-        if report.blockers().all(|finding| finding.confidence == Confidence::Possible) {
-            report.notes.extend(reader.tail.repeated_errors(ranking::joined_at(&reader.groups)));
         }
         report
     }
@@ -108,5 +112,25 @@ impl LineReader {
             self.groups.read(position, text);
             self.tail.push(position, text);
         });
+    }
+
+    /// A broad wording, such as a timeout, is no likely cause beside a fatal error that no pattern knows.
+    fn admit_what_is_unknown(&self, report: &mut HostReport) {
+        let fatal_error = unknown::fatal_error(&self.tail, &self.groups);
+        if fatal_error.is_some() {
+            let blockers = report.findings.iter_mut().filter(|finding| finding.severity == Severity::Blocker);
+            blockers.for_each(|finding| finding.confidence = Confidence::Possible);
+        }
+        if report.blockers().any(|finding| finding.confidence != Confidence::Possible) {
+            return;
+        }
+        let errors = self.tail.repeated_errors(ranking::joined_at(&self.groups));
+        // With a finding or a recovery to report, the most frequent error may well be a known one.
+        let knows_nothing = report.findings.is_empty() && report.notes.is_empty();
+        let most_frequent = errors.first().filter(|_| knows_nothing).map(|error| (error.position, error.text));
+        if let Some((position, text)) = fatal_error.or(most_frequent) {
+            report.notes.extend(unknown::notes(position, text));
+        }
+        report.notes.extend(errors.iter().map(tail::RepeatedError::note));
     }
 }

@@ -27,15 +27,19 @@ static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
     ))
 });
 
-/// The line, or as much of it as fits around the byte at `focus`.
-pub fn around(line: &[u8], focus: usize) -> String {
+pub fn masked(line: &[u8]) -> String {
     let Some(secret) = SECRET.as_ref() else { return String::new() };
-    // Masking comes first: a cut could leave half a secret that no longer looks like one.
     let masked = secret.replace_all(line, |found: &regex::bytes::Captures| {
         let mut kept = found.iter().skip(1).flatten().map(|group| group.as_bytes());
         [kept.next().unwrap_or_default(), b"***", kept.next().unwrap_or_default()].concat()
     });
-    let text = String::from_utf8_lossy(&masked);
+    String::from_utf8_lossy(&masked).into_owned()
+}
+
+/// The line, or as much of it as fits around the byte at `focus`.
+pub fn around(line: &[u8], focus: usize) -> String {
+    // Masking comes first: a cut could leave half a secret that no longer looks like one.
+    let text = masked(line);
     let end = text.floor_char_boundary(focus.saturating_add(MAX_BYTES / 4).max(MAX_BYTES));
     let start = text.ceil_char_boundary(end.saturating_sub(MAX_BYTES));
     let before = if start > 0 { "…" } else { "" };

@@ -9,7 +9,7 @@ use joinctl_model::report::{CauseFamily, Confidence, Evidence, Finding, Fix, Sev
 
 use super::groups::{MatchGroup, MatchGroups};
 use super::index::INDEX;
-use super::{Position, link};
+use super::{Position, details, link};
 use crate::causes::{Cause, Pattern, PatternRole, harmless, recovery};
 use crate::platforms;
 
@@ -17,6 +17,10 @@ use crate::platforms;
 const ROOT_CAUSE_ODDS: u8 = 70;
 /// A possible cause gets at least these odds if the log also has a warning about it.
 const ODDS_AFTER_WARNING: u8 = 65;
+/// A wording with lower odds also follows from faults that the catalogue lacks.
+const SPECIFIC_ODDS: u8 = 75;
+/// The same for a cause that others explain, such as a service that is down.
+const SPECIFIC_ODDS_OF_AN_EFFECT: u8 = 81;
 const MAX_QUOTES: usize = 4;
 const MAX_NOTES: usize = 3;
 
@@ -48,6 +52,11 @@ impl Candidate<'_> {
 
     fn is_vague(&self) -> bool {
         self.role == PatternRole::Symptom || self.odds < Pattern::LIKELY
+    }
+
+    fn is_specific(&self) -> bool {
+        let least = if self.cause.explained_by.is_empty() { SPECIFIC_ODDS } else { SPECIFIC_ODDS_OF_AN_EFFECT };
+        self.role == PatternRole::Fault && self.odds >= least
     }
 
     fn explains(&self, other: &Candidate) -> bool {
@@ -120,8 +129,15 @@ pub fn joined_at(groups: &MatchGroups) -> Option<Position> {
     groups.last(recovery::JOINED)
 }
 
-/// Returns the findings, and notes about the faults that were resolved before the end of the log.
-pub fn decide(groups: &MatchGroups) -> (Vec<Finding>, Vec<String>) {
+pub struct Decision {
+    pub findings: Vec<Finding>,
+    /// About the faults that were resolved before the end of the log.
+    pub notes: Vec<String>,
+    /// A blocker rests on a wording that points to its cause, and not only to something that many faults bring about.
+    pub is_specific: bool,
+}
+
+pub fn decide(groups: &MatchGroups) -> Decision {
     let mut context = Context { groups, last: HashMap::new() };
     let mut unresolved = Vec::new();
     let mut notes = Vec::new();
@@ -165,7 +181,8 @@ pub fn decide(groups: &MatchGroups) -> (Vec<Finding>, Vec<String>) {
         }
     }
     remaining.sort_by_key(Candidate::rank);
-    (findings(&remaining, &folded), notes)
+    let is_specific = remaining.iter().any(Candidate::is_specific);
+    Decision { findings: findings(&remaining, &folded), notes, is_specific }
 }
 
 /// Follows the causes that explain `candidate` to the root cause.
@@ -196,7 +213,7 @@ fn findings(ranked: &[Candidate], folded: &[(&str, &MatchGroup)]) -> Vec<Finding
         quoted.sort_by_key(|group| group.first);
         quoted.dedup_by_key(|group| group.first);
         let symptoms = folded.iter().filter(|(root, _)| *root == cause.name).take(MAX_QUOTES);
-        findings.push(Finding {
+        let mut finding = Finding {
             cause: cause.name.to_owned(),
             link: own().filter(|candidate| candidate.odds == best.odds).filter_map(Candidate::link).min(),
             severity: if is_warning { Severity::Warning } else { Severity::Blocker },
@@ -216,7 +233,9 @@ fn findings(ranked: &[Candidate], folded: &[(&str, &MatchGroup)]) -> Vec<Finding
             path: None,
             check: (confidence != Confidence::Confirmed).then(|| cause.check.to_owned()),
             relations: Default::default(),
-        });
+        };
+        details::fill(&mut finding, cause);
+        findings.push(finding);
     }
     findings
 }

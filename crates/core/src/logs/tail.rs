@@ -1,16 +1,22 @@
-//! Keeps the last lines of the log, to show their most frequent errors when no cause is found.
+//! Keeps the last lines of the log, to show their errors when no cause is found.
 
 use std::collections::{HashMap, VecDeque};
 
-use super::{Position, index, quote};
+use super::{Position, quote};
+use crate::error_text;
 
 const MAX_LINES: usize = 500;
 const MAX_ERRORS_SHOWN: usize = 5;
-const ERROR: &str =
-    r"\b(err(or|o)?|fail(ed|ure)?|fatal?|panic|denied|refused|cannot|unable|timed out)\b|\b[EF]\d{4} |^E: ";
 
 #[derive(Default)]
 pub struct Tail(VecDeque<(Position, Vec<u8>)>);
+
+/// The last of the errors that have one shape.
+pub struct RepeatedError<'a> {
+    pub times: usize,
+    pub position: Position,
+    pub text: &'a [u8],
+}
 
 impl Tail {
     pub fn is_empty(&self) -> bool {
@@ -25,23 +31,36 @@ impl Tail {
         self.0.push_back((position, buffer));
     }
 
-    /// Lines count as the same when they differ only in words that hold a digit.
-    pub fn repeated_errors(&self, after: Option<Position>) -> Vec<String> {
-        let Some(error) = index::compile(ERROR) else { return Vec::new() };
-        let mut groups = HashMap::<_, (usize, _, _, _)>::new();
-        for (position, text) in self.0.iter().filter(|(position, _)| Some(*position) > after) {
-            let Some(focus) = error.shortest_match(text) else { continue };
-            let words = text.split(|&byte| byte == b' ');
-            let shape: Vec<_> = words.filter(|word| !word.is_empty() && !word.iter().any(u8::is_ascii_digit)).collect();
-            let times = groups.get(&shape).map_or(0, |&(times, ..)| times);
-            groups.insert(shape, (times + 1, *position, focus, text));
+    pub fn lines_after(&self, start: Option<Position>) -> impl DoubleEndedIterator<Item = (Position, &[u8])> {
+        let lines = self.0.iter().map(|(position, text)| (*position, text.as_slice()));
+        lines.filter(move |(position, _)| Some(*position) > start)
+    }
+
+    /// The most frequent first.
+    pub fn repeated_errors(&self, after: Option<Position>) -> Vec<RepeatedError<'_>> {
+        let mut by_shape = HashMap::<String, RepeatedError>::new();
+        for (position, text) in self.lines_after(after) {
+            let line = String::from_utf8_lossy(text);
+            if error_text::is_error(&line) {
+                let shape = error_text::shape(&line);
+                let times = by_shape.get(&shape).map_or(0, |error| error.times) + 1;
+                by_shape.insert(shape, RepeatedError { times, position, text });
+            }
         }
-        let mut groups: Vec<_> = groups.into_values().collect();
-        groups.sort_unstable_by(|a, b| b.cmp(a));
-        let note = |(times, position, focus, text): (usize, Position, usize, &Vec<u8>)| match times {
-            1 => format!("Error on line {}: {}", position.line, quote::around(text, focus)),
-            _ => format!("Error {times} times, last on line {}: {}", position.line, quote::around(text, focus)),
-        };
-        groups.into_iter().take(MAX_ERRORS_SHOWN).map(note).collect()
+        let mut errors: Vec<_> = by_shape.into_values().collect();
+        errors.sort_unstable_by_key(|error| std::cmp::Reverse((error.times, error.position)));
+        errors.truncate(MAX_ERRORS_SHOWN);
+        errors
+    }
+}
+
+impl RepeatedError<'_> {
+    pub fn note(&self) -> String {
+        // The innermost error is at the end of a long line.
+        let quote = quote::around(self.text, self.text.len());
+        match self.times {
+            1 => format!("Error on line {}: {quote}", self.position.line),
+            times => format!("Error {times} times, last on line {}: {quote}", self.position.line),
+        }
     }
 }

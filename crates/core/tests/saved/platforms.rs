@@ -40,6 +40,21 @@ fn condition(kind: &str, status: &str, reason: &str) -> Condition {
 }
 
 #[test]
+fn a_node_is_linked_only_to_the_machine_with_its_provider_id() {
+    let with = |id: &str| {
+        changed("joined", |facts| {
+            facts.capi_machine = crate::facts("machine-without-node-v1beta1").capi_machine;
+            cluster(facts).nodes.iter_mut().flatten().for_each(|node| node.provider_id = id.to_owned());
+        })
+    };
+    let (blockers, said) = with("k3s://m1");
+    assert_eq!(blockers, "machine.provider-id-mismatch Confirmed");
+    assert!(said.contains("k3s://m1") && said.contains("lab://m1"), "{said}");
+    assert_eq!(with("").0, "machine.provider-id-mismatch Likely");
+    assert!(!with("lab://m1").0.contains("provider-id-mismatch"));
+}
+
+#[test]
 fn each_rule_of_the_approver_is_named() {
     type Change = fn(&mut Facts);
     let rules: [(Change, &str); 3] = [

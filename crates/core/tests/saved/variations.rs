@@ -46,6 +46,22 @@ fn a_lookup_that_times_out_blames_only_name_servers_that_were_heard_to_be_silent
 }
 
 #[test]
+fn several_runtimes_stop_only_a_join_that_chose_none() {
+    let is_ambiguous = |flags: &str, second_socket: &str| {
+        let blockers = changed("kubelet-waiting-for-a-join", |facts| {
+            let sections = &mut host(facts).sections;
+            sections.insert("join".to_owned(), format!("source: runcmd\nkubeadm join {flags}\n"));
+            sections.entry("paths".to_owned()).or_default().push_str(&format!("\n{second_socket}\n"));
+        });
+        blockers.contains("runtime.ambiguous")
+    };
+    assert!(is_ambiguous("", "/run/cri-dockerd.sock"));
+    assert!(!is_ambiguous("--cri-socket unix:///run/cri-dockerd.sock", "/run/cri-dockerd.sock"));
+    assert!(!is_ambiguous("--config /etc/join.yaml", "/run/cri-dockerd.sock"));
+    assert!(!is_ambiguous("", ""));
+}
+
+#[test]
 fn versions() {
     assert_eq!(
         changed("kubelet-waiting-for-a-join", |facts| {

@@ -2,7 +2,8 @@ use joinctl_model::facts::capi::ControllerRole;
 use joinctl_model::link::Link;
 use joinctl_model::report::{Finding, Root};
 
-use crate::causes::{Cause, Rule};
+use crate::causes::pattern::Pattern;
+use crate::causes::{Cause, Rule, shared};
 use crate::context::HostContext;
 use crate::platforms::capi::{self, CapiEvidence, approver};
 
@@ -15,6 +16,17 @@ pub static CAUSE: Cause = Cause {
     check: "The VM's console log shows each of Ignition's attempts, and why it failed.",
     advice: "Make sure that the VM can resolve and reach the HostedCluster's `status.ignitionEndpoint`. Ignition \
         retries automatically.",
+    patterns: &[
+        shared::CONFIG_SERVER_FAILS.odds(50),
+        Pattern::new(
+            46,
+            concat!(
+                r"ignition\[\d+\]: GET (error|result: (Not Found|Unauthorized|Forbidden))",
+                r"|A start job is running for Ignition \(fetch"
+            ),
+        )
+        .symptom(),
+    ],
     rule: Rule::One(rule),
     ..Cause::BLANK
 };

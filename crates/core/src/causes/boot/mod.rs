@@ -1,2 +1,3 @@
 pub mod ignition_not_fetched;
+pub mod script_failed;
 pub mod user_data_invalid;

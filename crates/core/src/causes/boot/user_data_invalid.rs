@@ -34,7 +34,7 @@ pub static CAUSE: Cause = Cause {
                 r"|Cloud config schema errors|Invalid user-data |Ignition failed: |Ignition has failed"
             ),
         ),
-        Pattern::new(35, r"Failed to run module scripts.user|Failed running /var/lib/cloud/instance/scripts").symptom(),
+        Pattern::new(30, r"Failed to run module scripts.user|Failed running /var/lib/cloud/instance/scripts").symptom(),
         Pattern::new(
             85,
             concat!(
@@ -65,6 +65,13 @@ pub static CAUSE: Cause = Cause {
                 r"|Failed to start .*Ignition \(|Failed to start Load cloud-config",
                 r"|Failed to run module (write.files|runcmd)",
                 r"|(runcmd|part-\d+|user-data\S*): (line )?\d+: (Syntax error|unexpected EOF)|/bin/(ba)?sh\^M"
+            ),
+        ),
+        Pattern::new(
+            80,
+            concat!(
+                r#"failed to decode (node config|"\w+" \(wrong Kind\))|MIME type is not multipart"#,
+                r"|JSON did not match any supported media type"
             ),
         ),
         shared::EKS_JOIN_FAILED.odds(12),

@@ -19,7 +19,7 @@ pub static CAUSE: Cause = Cause {
             88,
             concat!(
                 r"CIDRNotAvailable|no remaining CIDRs left to allocate|required IPv[46] PodCIDR not available",
-                r"|does(n't| not) contain .*PodCIDR|Kubenet does not have netConfig|lack of PodCIDR",
+                r"|Kubenet does not have netConfig|lack of PodCIDR",
                 r"|no podCidr for node|node\.Spec\.PodCIDR not set|CIDRAssignmentFailed",
                 r"|out of the range of cluster cidr"
             ),
@@ -35,6 +35,7 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(36, r"subnet\.env: no such file|no IP addresses available in range set"),
+        Pattern::new(45, r"does(n't| not) contain .*PodCIDR"),
         shared::ABOUT_POD_CIDR.odds(13),
     ],
     rule: Rule::One(rule),

@@ -17,7 +17,7 @@ pub static CAUSE: Cause = Cause {
     check: "`ls /etc/cni/net.d`, and `kubectl get pods -A -o wide --field-selector spec.nodeName=NAME` for the CNI's \
         pod.",
     advice: "Install a CNI, or find out why its pod does not run on this node.",
-    explained_by: &["cni.plugin-missing", "cni.no-pod-cidr"],
+    explained_by: &["cni.plugin-missing", "cni.no-pod-cidr", "net.interface-missing", "cluster.config-mismatch"],
     recovered_by: &[recovery::NODE_READY, recovery::SANDBOX_RUNS],
     patterns: &[
         Pattern::new(
@@ -54,6 +54,13 @@ pub static CAUSE: Cause = Cause {
             ),
         )
         .symptom(),
+        Pattern::new(
+            58,
+            concat!(
+                r"No configured Calico pools|cilium\.sock: connect: (no such file|connection refused)",
+                r"|Cilium API client timeout exceeded|dial tcp 127\.0\.0\.1:50051: connect: connection refused"
+            ),
+        ),
         shared::LISTED_NOT_READY.odds(22),
         shared::SANDBOX_RESTARTS.odds(20),
         shared::ABOUT_CNI_CONFIG.odds(11),

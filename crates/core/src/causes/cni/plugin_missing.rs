@@ -5,7 +5,7 @@ use joinctl_model::report::{Finding, Grade, Root};
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{self, Cause, LogWeight, Rule, shared};
+use crate::causes::{self, Cause, Detail, LogWeight, Rule, shared};
 use crate::context::{HostContext, Stage, container_runtime, workload};
 use crate::steps::runtime;
 
@@ -37,6 +37,15 @@ pub static CAUSE: Cause = Cause {
             .unless(r"failed to load cni during init"),
         shared::ABOUT_CNI_BINARIES.odds(13),
     ],
+    details: &[Detail::new(
+        r#"find plugin "(?<plugin>[\w.-]+)" in path \[(?<folder>/[\w./-]+)"#,
+        "{plugin} is not in {folder}",
+    )
+    .check("`ls -l {folder} /opt/cni/bin`")
+    .advice(
+        "Install {plugin} in {folder}. If it is in another folder, add that folder to the runtime's CNI \
+                settings.",
+    )],
     rule: Rule::One(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK

@@ -3,7 +3,7 @@ use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 
@@ -44,6 +44,11 @@ pub static CAUSE: Cause = Cause {
         shared::RESOLVER_FAILED.odds(45),
         shared::JOIN_TIMED_OUT.odds(14),
     ],
+    details: &[Detail::new(
+        r"(lookup|resolve host(name)?:?) (?<name>[a-z0-9][\w.-]*\w)( on \S+|:|;|$)",
+        "the name is {name}",
+    )
+    .check("`getent hosts {name}` on the machine that wrote the log, and the same on a working node.")],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

@@ -2,7 +2,7 @@ use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 
@@ -36,6 +36,8 @@ pub static CAUSE: Cause = Cause {
         shared::CURL_UNRESOLVED.odds(45),
         shared::AKS_NO_DNS.odds(40),
     ],
+    details: &[Detail::new(r"lookup (?<name>[\w.-]+) on (?<server>[\d.]+):53", "{server} gives no answer for {name}")
+        .check("`dig @{server} {name}` on the machine that wrote the log.")],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

@@ -15,7 +15,7 @@ pub static CAUSE: Cause = Cause {
     patterns: &[
         Pattern::sure(r"too many learner members in cluster"),
         Pattern::new(76, r"can only promote a learner member which is in sync|rpc not supported for learner"),
-        Pattern::new(60, r"Waiting for other members to finish joining etcd"),
+        Pattern::new(60, r"Waiting for other members to finish joining etcd").unless(r"unhealthy cluster"),
         Pattern::new(
             74,
             concat!(

@@ -1,8 +1,8 @@
 use joinctl_model::facts::host::etcd::Member;
 use joinctl_model::report::{Confidence, Finding};
 
-use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::pattern::{Comparison, Pattern};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::{HostContext, control_plane, etcd_members};
 use crate::links::etcd::is_alive;
 
@@ -33,12 +33,19 @@ pub static CAUSE: Cause = Cause {
                 r"|member \S+ is unhealthy.*remove"
             ),
         ),
+        // The new member has the address of one that is still listed.
+        Pattern::new(90, r"Adding member \S+ to etcd cluster \[").when(Comparison::RepeatsAnAddress),
         shared::ETCD_CHECK_FAILS.odds(73),
         shared::ETCD_REFUSES_CHANGE.odds(54),
         shared::PEER_UNREACHABLE.odds(30),
         shared::API_WITHOUT_STORE.odds(16),
         shared::PEER_DIAL_FAILS.odds(38),
     ],
+    details: &[Detail::new(
+        r"Adding member \S+=https://(?<address>[\d.]+):2380 to",
+        "the new member's address is {address}",
+    )
+    .check("`etcdctl member list` on a working server shows an older member with {address}.")],
     rule: Rule::One(rule),
     ..Cause::BLANK
 };

@@ -14,6 +14,7 @@ pub static CAUSE: Cause = Cause {
     check: "`stat -fc %T /sys/fs/cgroup; cat /sys/fs/cgroup/cgroup.controllers /proc/cmdline`",
     advice: "Boot with cgroup v2 and the missing controller, for example `systemd.unified_cgroup_hierarchy=1 \
         cgroup_enable=memory`.",
+    explained_by: &["host.container-restricted"],
     recovered_by: &[recovery::REGISTERED, recovery::KUBELET_HEALTHY],
     patterns: &[
         Pattern::new(
@@ -69,6 +70,18 @@ pub static CAUSE: Cause = Cause {
             ),
         )
         .symptom(),
+        Pattern::new(
+            84,
+            concat!(
+                r"cpu\.(max|weight|cfs_\w+)\W+ no such file",
+                r"|controller \W?(cpu|cpuset|memory|pids|io)\W? is not available",
+                r"|cgroups?:? .*(memory|cpuset|pids) (cgroup|controller",
+                r"|subsystem) (is )?(not (found|mounted|supported|enabled)|disabled|missing)",
+                r"|Failed to mount cgroup2?\b.*(no such|invalid argument)",
+                r"|cgroup2? (root|filesystem) .*(is not|not) mounted"
+            ),
+        )
+        .unless(r"level=(info|warning)|Failed to get system container stats"),
         shared::KUBELET_UNHEALTHY.odds(8),
         shared::ABOUT_CGROUPS.odds(12),
     ],

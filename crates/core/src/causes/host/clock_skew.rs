@@ -3,7 +3,7 @@ use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::causes::{Cause, Detail, LogWeight, Rule, recovery, shared};
 use crate::context::{HostContext, Stage};
 use crate::links::{LinkFault, Links};
 
@@ -45,6 +45,10 @@ pub static CAUSE: Cause = Cause {
         shared::OUT_OF_DATE.odds(45),
         shared::ABOUT_CLOCKS.odds(14),
     ],
+    details: &[Detail::new(
+        r"current time (?<now>[\w:+-]+) is before (?<start>[\w:+-]*\w)",
+        "it showed {now}, before the certificate starts at {start}",
+    )],
     rule: Rule::EachWithLinks(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK

@@ -3,7 +3,7 @@ use joinctl_model::report::Finding;
 use joinctl_model::shell;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::causes::{Cause, Detail, LogWeight, Rule, shared};
 use crate::context::{HostContext, node_setup};
 
 pub static CAUSE: Cause = Cause {
@@ -47,8 +47,11 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(45, r"curl: \(23\) Fail| 100% /(var\S*|tmp)? *$"),
+        Pattern::new(80, r#"command terminated with exit status=(131)\b|"ExitCode": ?"(131)""#),
         shared::ABOUT_DISKS.odds(13),
     ],
+    details: &[Detail::new(r#"(?<folder>/[\w./-]+)/[\w.:-]*"?: no space left"#, "there is no room in {folder}")
+        .check("`df -h {folder}` and `df -i {folder}`, or the same for the nearest folder that exists.")],
     rule: Rule::One(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK

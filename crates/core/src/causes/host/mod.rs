@@ -1,8 +1,10 @@
 pub mod cgroup;
 pub mod clock_skew;
+pub mod container_restricted;
 pub mod cpu_starved;
 pub mod disk_full;
 pub mod down;
+pub mod filesystem_unsupported;
 pub mod inotify_exhausted;
 pub mod ip_forward_off;
 pub mod memory_starved;

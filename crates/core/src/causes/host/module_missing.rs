@@ -2,7 +2,7 @@ use joinctl_model::facts::cni;
 use joinctl_model::report::{Finding, Grade};
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, recovery, shared};
+use crate::causes::{Cause, Detail, Rule, recovery, shared};
 use crate::context::HostContext;
 use crate::steps::kernel;
 
@@ -14,6 +14,7 @@ pub static CAUSE: Cause = Cause {
     check: "`modprobe -n -v MODULE`, and `ls /lib/modules/$(uname -r)`.",
     advice: "Load the module and list it in /etc/modules-load.d. If it is absent, install the extra modules for the \
         running kernel, or reboot into the installed one.",
+    explained_by: &["host.container-restricted", "gpu.driver-mismatch"],
     recovered_by: &[recovery::NODE_READY],
     patterns: &[
         Pattern::new(
@@ -64,7 +65,7 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(
             45,
             concat!(
-                r"iptables: No chain/target/match by that name|/dev/kmsg: no such file",
+                r"iptables: No chain/target/match by that name",
                 r"|failed to (create|add) veth.*not supported",
                 r"|(netlink|xfrm|rule|route|qdisc|ipset).*: protocol not supported",
                 r"|RTNETLINK answers: (Operation )?not supported|could not open moddep file"
@@ -74,9 +75,41 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(46, r"missing br.netfilter module|Hint: \S+ (kernel )?module|is the \S+ module loaded"),
         Pattern::new(90, r"(No match for argument|Unable to find a match): kernel-modules"),
         Pattern::new(26, r"subnet\.env: no such file"),
+        Pattern::new(
+            70,
+            concat!(
+                r"(fatal|Error while creating daemon|Unable to (initialize|create|set ?up)",
+                r"|failed to (start|initialize|create)).*\bprotocol not supported|could not load module \w+",
+                r"|iptables modules could not be initialized|CONFIG_\w+ kernel parameter is required",
+                r"|ipset v[\d.]+: Kernel (error|and userspace incompatible)",
+                r"|(tunl0|ipip|geneve|cilium_\w+).*(operation not supported|no such device)",
+                r"|nft: Protocol not supported|Could not process rule: (No such file|Operation not supported)",
+                r#"|command terminated with exit status=(49)\b|"ExitCode": ?"(49)""#
+            ),
+        )
+        .unless(r"address family|level=info|\(delete\)"),
+        Pattern::new(
+            86,
+            concat!(
+                r"Couldn't load (match|target) .(socket|set|recent|physdev|rpfilter|bpf|TPROXY|CT|NOTRACK|DNAT",
+                r"|SNAT|REDIRECT)'"
+            ),
+        ),
+        // kubeadm reads the kernel's config from this module when /boot has none.
+        Pattern::new(58, r#"unable to load kernel module: "configs""#),
         shared::CALICO_NOT_READY.odds(17),
         shared::ABOUT_MODULES.odds(13),
     ],
+    details: &[Detail::new(
+        r"(FATAL: Module|could not load module|could not insert) '?(?<module>[\w-]+)",
+        "the module is {module}",
+    )
+    .check("`modprobe -v {module}`")
+    .advice(
+        "Install the package that has {module} for the running kernel, such as linux-modules-extra or \
+                kernel-modules-extra, then load it.",
+    )
+    .command("modprobe {module}")],
     rule: Rule::One(rule),
     ..Cause::BLANK
 };

@@ -3,7 +3,7 @@ use joinctl_model::report::{Finding, Grade};
 use joinctl_model::shell;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, shared};
+use crate::causes::{Cause, Detail, LogWeight, Rule, shared};
 use crate::context::{HostContext, Stage, container_runtime};
 
 pub static CAUSE: Cause = Cause {
@@ -13,6 +13,7 @@ pub static CAUSE: Cause = Cause {
         and /var. A missing execute bit gives the same error.",
     check: "`findmnt -T PATH -o TARGET,OPTIONS` and `ls -l PATH`",
     advice: "Run from a file system that allows programs, or remount that one with `exec`.",
+    explained_by: &["host.security-denied"],
     patterns: &[
         Pattern::new(
             90,
@@ -46,6 +47,8 @@ pub static CAUSE: Cause = Cause {
         ),
         shared::ABOUT_NOEXEC.odds(15),
     ],
+    details: &[Detail::new(r#"(?<program>/[\w./+-]+)"?: Permission denied"#, "{program} may not run")
+        .check("`findmnt -T {program}` shows noexec. If it does not, see `ls -lZ {program}`.")],
     rule: Rule::One(rule),
     log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK

@@ -3,7 +3,7 @@ use joinctl_model::facts::host::etcd::{CLIENT_PORT, PEER_PORT};
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::causes::{Cause, Detail, LogWeight, Rule, recovery};
 use crate::context::{HostContext, Stage, etcd_members, kubelet_settings};
 
 pub static CAUSE: Cause = Cause {
@@ -22,7 +22,8 @@ pub static CAUSE: Cause = Cause {
                 r"\bPort \d+ is in use|address already in use|port is already allocated",
                 r"|port \d+ is already (in use|bound|used)"
             ),
-        ),
+        )
+        .unless(r"to UP state|(vxlan|geneve) device"),
         Pattern::new(
             86,
             concat!(
@@ -30,7 +31,10 @@ pub static CAUSE: Cause = Cause {
                 r"|Address in use\b"
             ),
         ),
+        Pattern::new(50, r"(to UP state|vxlan device|geneve device): address already in use"),
     ],
+    details: &[Detail::new(r"(\bPort |listen (tcp|udp)\d? \S*:)(?<port>\d+)", "the port is {port}")
+        .check("`ss -tulpn 'sport = :{port}'` names the program that holds it.")],
     rule: Rule::One(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK

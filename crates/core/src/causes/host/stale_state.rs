@@ -2,7 +2,7 @@ use joinctl_model::facts::host::Section;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::causes::{Cause, Detail, LogWeight, Rule, recovery, shared};
 use crate::context::{HostContext, Stage};
 use crate::steps::marks;
 
@@ -35,7 +35,7 @@ pub static CAUSE: Cause = Cause {
                 r"|failed to add vxlanRoute.*file exists|vxlan device .*already exists",
                 r"|already exists with incompatible configuration",
                 r"|is already (a member|part) of (a|another) cluster|failed to set bridge addr",
-                r"|Host is already registered|critical configuration value mismatch",
+                r"|Host is already registered",
                 r"|already part of (a|another|the) cluster"
             ),
         ),
@@ -71,11 +71,40 @@ pub static CAUSE: Cause = Cause {
                 r"|unable to connect to Cilium (daemon|agent)"
             ),
         ),
+        // Another plugin's VXLAN device holds the UDP port.
+        Pattern::new(
+            72,
+            concat!(
+                r"(set|bring|setting) (v6 )?(up )?(interface|link|device) \S+ (to )?up\b.*address already in use",
+                r"|(vxlan|geneve).*address already in use"
+            ),
+        )
+        .unless(r"listen"),
+        Pattern::new(
+            70,
+            concat!(
+                r"(container veth name|veth) .*already exists",
+                r"|failed to (add|create) (ip )?(route|addr\w*)\b.*file exists",
+                r"|has been allocated to \w+, duplicate allocation"
+            ),
+        ),
         shared::UNAUTHORIZED.odds(28),
         shared::KUBELET_START_TIMEOUT.odds(23),
         shared::NOT_JOINED_YET.odds(20),
         shared::UNKNOWN_AUTHORITY.odds(15),
     ],
+    details: &[Detail::new(
+        concat!(
+            r#"(interface |link |device |addr: ")(?<device>cni0|flannel\.\d+|flannel-v6\.\d+|cilium_vxlan"#,
+            r"|vxlan\.calico)\b"
+        ),
+        "{device} conflicts with what an earlier pod network left",
+    )
+    .check("`ip -d address show type vxlan`, and `ip address show {device}`.")
+    .advice(
+        "Delete the device of the earlier pod network with `ip link delete`, then restart the network plugin's \
+                pod.",
+    )],
     rule: Rule::One(rule),
     log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK

@@ -3,7 +3,7 @@ use joinctl_model::report::{Finding, Grade};
 use joinctl_model::step::Step;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
+use crate::causes::{Cause, Detail, LogWeight, Rule, recovery, shared};
 use crate::context::{HostContext, kubelet_settings};
 use crate::steps::kernel::{self, Sysctl};
 
@@ -27,7 +27,8 @@ pub static CAUSE: Cause = Cause {
                 r"|bridge-nf-call-ip6?tables (is disabled|= 0)",
                 r"|could not create session key: disk quota exceeded|max_map_count \[\d+\] is too low"
             ),
-        ),
+        )
+        .unless(r"running in UserNS, ignoring"),
         Pattern::new(
             82,
             concat!(
@@ -41,8 +42,25 @@ pub static CAUSE: Cause = Cause {
         .unless(r"no such file"),
         Pattern::new(44, r"missing br.netfilter module or unset sysctl"),
         Pattern::new(20, r"bridge-nf-call-ip6?tables does not exist"),
+        Pattern::new(70, r#"command terminated with exit status=(103)\b|"ExitCode": ?"(103)""#),
         shared::OPEN_FILES.odds(30),
         shared::ABOUT_SYSCTLS.odds(11),
+    ],
+    details: &[
+        Detail::new(
+            r"kernel parameter value (?<key>[\w.]+)=(?<found>\d+) - expected (?<wanted>\d+)",
+            "{key} is {found}, and must be {wanted}",
+        )
+        .check("`sysctl {key}`")
+        .advice("Set it now, and in a file in /etc/sysctl.d. Do the same for any other setting in the evidence.")
+        .command("sysctl -w {key}={wanted}"),
+        Detail::new(
+            r"kernel flag: (?<key>[\w/]+), expected value: (?<wanted>\d+), actual value: (?<found>\d+)",
+            "{key} is {found}, and must be {wanted}",
+        )
+        .check("`sysctl {key}`")
+        .advice("Set it now, and in a file in /etc/sysctl.d. Do the same for any other setting in the evidence.")
+        .command("sysctl -w {key}={wanted}"),
     ],
     rule: Rule::One(rule),
     log_weight: LogWeight::BelowState,

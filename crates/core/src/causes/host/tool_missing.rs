@@ -4,7 +4,7 @@ use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::causes::{Cause, Detail, LogWeight, Rule, recovery};
 use crate::context::{HostContext, Stage, container_runtime, workload};
 
 pub static CAUSE: Cause = Cause {
@@ -50,7 +50,29 @@ pub static CAUSE: Cause = Cause {
         .unless(r"skipping|\.(ya?ml|json|conf|cfg|txt|pem)'|OCI runtime exec|container process|\bcni\b|credential"),
         Pattern::new(35, r#"exit (status|code):? 127\b|exited with status:? 127\b|"rc": 127\b"#).symptom(),
         Pattern::new(55, r"which: no \S+ in \(").unless(r"^\W*(\+|warn)"),
+        Pattern::new(
+            84,
+            concat!(
+                r"invalid (conmon|pinns) path|(conmon|pinns|crun|runc)\W? (binary |executable )?not found in",
+                r"|invalid runtime_path for runtime|mount\.(nfs4?|cifs|ceph) helper program",
+                r"|bad option; for several filesystems"
+            ),
+        ),
+        Pattern::new(
+            86,
+            concat!(
+                r"netaddr is not present|requires python\W?s? ?-?(netaddr|jmespath)",
+                r"|You need to install \W?(netaddr|jmespath)|Requires: container-selinux",
+                r"|nothing provides (container-selinux|socat|conntrack)"
+            ),
+        ),
     ],
+    details: &[Detail::new(
+        r#"(?<program>[\w.+-]+)"?:? (executable file not found|command not found|not found in system path)"#,
+        "the program is {program}",
+    )
+    .check("`command -v {program}`, as root.")
+    .advice("Install the package that provides {program}, or add its folder to the service's PATH.")],
     rule: Rule::One(rule),
     log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK

@@ -53,6 +53,15 @@ pub static CAUSE: Cause = Cause {
                 r"|uses unknown compression for member"
             ),
         ),
+        Pattern::new(
+            76,
+            concat!(
+                r"kernel version: NOT OK|(BPF|eBPF)\b.*(requires|needs) (a |Linux )?kernel",
+                r"|Require support for .*\(Linux [\d.]+ or newer\)|requirements failed.*(bpf|kernel)",
+                r"|Fatal glibc error: CPU does not support|x86-64-v[234]\b.*(required|not supported)",
+                r"|v[234] microarchitecture support"
+            ),
+        ),
         shared::ABOUT_KERNELS.odds(12),
     ],
     rule: Rule::One(rule),

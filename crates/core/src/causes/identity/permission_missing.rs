@@ -52,6 +52,7 @@ pub static CAUSE: Cause = Cause {
                 r"|cannot create certificatesigningrequests"
             ),
         ),
+        Pattern::new(58, r"error getting ClusterInformation: connection is unauthorized"),
         shared::UNAUTHORIZED.odds(44),
         shared::EKS_JOIN_FAILED.odds(35),
     ],

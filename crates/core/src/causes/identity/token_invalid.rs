@@ -69,6 +69,7 @@ pub static CAUSE: Cause = Cause {
                 r"|certificatesigningrequests)"
             ),
         ),
+        Pattern::new(90, r"token is required to join"),
         shared::NO_SIGNATURE.odds(70),
         shared::UNAUTHORIZED.odds(40),
         shared::ANONYMOUS.odds(30),

@@ -1,5 +1,5 @@
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, recovery, shared};
+use crate::causes::{Cause, Detail, LogWeight, recovery, shared};
 
 pub static CAUSE: Cause = Cause {
     name: "kubelet.bad-config",
@@ -65,12 +65,26 @@ pub static CAUSE: Cause = Cause {
                 r"|kubelet.*status=200/CHDIR"
             ),
         ),
+        Pattern::new(44, r#"command terminated with exit status=(34)\b|"ExitCode": ?"(34)""#),
+        Pattern::new(
+            80,
+            concat!(
+                r"Hostname must consist of lower case",
+                r#"|(nodeRegistration\.name|Node "[^"]*" is invalid: metadata\.name): Invalid value"#
+            ),
+        ),
         shared::KUBELET_UNHEALTHY.odds(26),
         shared::NOT_JOINED_YET.odds(25),
         shared::KUBELET_START_TIMEOUT.odds(20),
         shared::KUBELET_EXITS.odds(20),
         shared::ABOUT_KUBELET_CONFIG.odds(12),
     ],
+    details: &[Detail::new(r"unknown flag: --(?<flag>[\w-]+)", "it does not know the flag --{flag}")
+        .check(
+            "`grep -r -e --{flag} /var/lib/kubelet/kubeadm-flags.env /etc/default /etc/sysconfig \
+                /etc/systemd/system`",
+        )
+        .advice("Remove --{flag} from the file that sets it, then restart the service.")],
     log_weight: LogWeight::Decisive,
     ..Cause::BLANK
 };

@@ -24,6 +24,9 @@ pub static CAUSE: Cause = Cause {
         "runtime.cri-disabled",
         "runtime.cgroup-driver-mismatch",
         "tls.cert-expired",
+        "host.container-restricted",
+        "host.filesystem-unsupported",
+        "host.security-denied",
     ],
     recovered_by: &[recovery::REGISTERED, recovery::KUBELET_HEALTHY, r"Started.*kubelet"],
     patterns: &[

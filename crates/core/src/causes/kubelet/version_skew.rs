@@ -2,7 +2,7 @@ use joinctl_model::formats::version::Version;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, recovery};
+use crate::causes::{Cause, Detail, LogWeight, Rule, recovery};
 use crate::context::HostContext;
 
 pub static CAUSE: Cause = Cause {
@@ -55,7 +55,7 @@ pub static CAUSE: Cause = Cause {
                 r#"|incompatible (kubelet|kubernetes) version|unknown API groupVersion "kubeadm"#
             ),
         )
-        .unless(r"^W\d{4}"),
+        .unless(r"^W\d{4}|external etcd"),
         Pattern::new(
             40,
             concat!(
@@ -64,6 +64,26 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(28, r#"is forbidden: User "system:bootstrap:"#),
+        Pattern::new(
+            80,
+            r"joining node has (a )?different version|(node|nodes) must (run|have) the same (minor )?version",
+        ),
+    ],
+    details: &[
+        Detail::new(
+            r#"Kubelet version: "?v?(?<kubelet>[\d.]*\d)\S* Control plane version: "?v?(?<cluster>[\d.]*\d)"#,
+            "the kubelet is {kubelet}, and the control plane is {cluster}",
+        )
+        .advice("Install the kubelet and kubeadm of version {cluster} on the node."),
+        Detail::new(
+            r"control plane version >= v?(?<least>[\d.]*\d)\. Current version: v?(?<cluster>[\d.]*\d)",
+            "this kubeadm needs a control plane of {least} or later, and the cluster has {cluster}",
+        )
+        .advice("Install the kubelet and kubeadm of version {cluster} on the node."),
+        Detail::new(
+            r#""kubelet-config-(?<minor>1\.\d+)""#,
+            "the node asks for the settings of version {minor}, which the cluster does not offer",
+        ),
     ],
     rule: Rule::One(rule),
     log_weight: LogWeight::BelowState,

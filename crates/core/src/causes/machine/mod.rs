@@ -1,3 +1,4 @@
 pub mod no_node;
 pub mod not_created;
 pub mod not_provisioned;
+pub mod provider_id_mismatch;

@@ -1,8 +1,8 @@
 use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::Finding;
 
-use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::pattern::{Comparison, Pattern};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{LinkFault, Links, addresses};
 
@@ -38,8 +38,18 @@ pub static CAUSE: Cause = Cause {
             ),
         )
         .unless(r"\bport|TASK \[|\bnot (within|inside|in the)"),
+        Pattern::new(66, r"(route|subnet|range)\w*\b.*(conflict|already in use|already exists|file exists)")
+            .when(Comparison::RangesOverlap),
+        Pattern::new(88, r"cannot be the same network segment as"),
         shared::SERVICE_UNANSWERED.odds(35),
     ],
+    details: &[Detail::new(
+        concat!(
+            r"(?<first>\d+\.\d+\.\d+\.\d+/\d+)\W.*(overlap|conflict",
+            r"|collide).*?(?<second>\d+\.\d+\.\d+\.\d+/\d+)"
+        ),
+        "{first} overlaps {second}",
+    )],
     rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK
 };

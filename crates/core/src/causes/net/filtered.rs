@@ -59,11 +59,19 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(
             56,
             concat!(
-                r"command terminated with exit status=(9|31|35|41|99)\b",
+                r"command terminated with exit status=(9|2[0-35-9]|31|3[35-7]|4[12]|7[01]|83|99|117|205|211)\b",
                 r"|(CniDownload|AptUpdate|K8SDownload|AptInstall)Timeout\w*Error|ClusterUnreachable"
             ),
         ),
         Pattern::new(22, r"Back-off pulling image|ImagePullBackOff"),
+        Pattern::new(
+            55,
+            concat!(
+                r"operation error (ec2imds|EC2|EKS|STS|SSM): .*(deadline exceeded|request canceled",
+                r"|exceeded maximum number of attempts.*send request)"
+            ),
+        )
+        .unless(r"StatusCode: [45]"),
         shared::AKS_NO_EGRESS.odds(68),
         shared::UNANSWERED_ABROAD.odds(62),
         shared::SERVICE_UNANSWERED.odds(61),
@@ -87,6 +95,7 @@ pub static CAUSE: Cause = Cause {
         shared::DISCOVERY_STALLS.odds(29),
         shared::CALICO_NOT_READY.odds(24),
     ],
+    details: &[shared::DIALLED],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

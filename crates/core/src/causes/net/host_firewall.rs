@@ -50,6 +50,7 @@ pub static CAUSE: Cause = Cause {
         shared::DISCOVERY_STALLS.odds(22),
         shared::CALICO_NOT_READY.odds(26),
     ],
+    details: &[shared::DIALLED],
     rule: Rule::EachBrokenLink(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK

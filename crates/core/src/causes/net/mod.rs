@@ -1,6 +1,7 @@
 pub mod cidr_overlap;
 pub mod filtered;
 pub mod host_firewall;
+pub mod interface_missing;
 pub mod ipv6_blocked;
 pub mod mtu;
 pub mod no_route;

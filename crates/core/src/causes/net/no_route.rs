@@ -45,6 +45,7 @@ pub static CAUSE: Cause = Cause {
         shared::AKS_NO_EGRESS.odds(22),
         shared::UNANSWERED.odds(18),
     ],
+    details: &[shared::DIALLED],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

@@ -6,7 +6,7 @@ use joinctl_model::shell::call;
 use joinctl_model::step::{Step, StepKind};
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 use crate::steps::files;
@@ -79,6 +79,7 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(88, r"client is not using the websocket protocol").on(Link::Agent),
         Pattern::new(14, r"certificate is valid for .*, not \S"),
         Pattern::new(18, r"Back-off pulling image|ImagePullBackOff"),
+        Pattern::new(66, r#"command terminated with exit status=(160)\b|"ExitCode": ?"(160)""#),
         shared::UNANSWERED_ABROAD.odds(40),
         shared::HANDSHAKE_STALLS.odds(30),
         shared::CUT_OFF.odds(28),
@@ -88,6 +89,10 @@ pub static CAUSE: Cause = Cause {
         shared::UNANSWERED.odds(10),
         shared::ABOUT_PROXIES.odds(14),
     ],
+    details: &[Detail::new(
+        r"proxyconnect tcp: dial tcp (?<host>[\w.-]+):(?<port>\d+)",
+        "the proxy is {host}, port {port}",
+    )],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

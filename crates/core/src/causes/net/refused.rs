@@ -3,7 +3,7 @@ use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 
@@ -29,6 +29,11 @@ pub static CAUSE: Cause = Cause {
         shared::SSH_HUNG_UP.odds(12),
         shared::LOCAL_API_REFUSED.odds(51),
     ],
+    details: &[Detail::new(
+        r"dial tcp \[?(?<host>[\w.:-]+?)\]?:(?<port>\d+):",
+        "{host} refuses connections to port {port}",
+    )
+    .check("`ss -tlnp 'sport = :{port}'` on {host} shows whether anything listens, and on which address.")],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

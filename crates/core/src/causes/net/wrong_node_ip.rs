@@ -3,7 +3,7 @@ use joinctl_model::report::Confidence::Likely;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, LogWeight, Rule, flag_fix, shared};
+use crate::causes::{Cause, Detail, LogWeight, Rule, flag_fix, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 use crate::steps::kubelet_flags;
@@ -15,6 +15,7 @@ pub static CAUSE: Cause = Cause {
         that every VM shares, for example. Logs, exec and pod traffic then go to the wrong place.",
     check: "Compare INTERNAL-IP in `kubectl get nodes -o wide` with `ip -br address` on the node.",
     advice: "Set the kubelet's `--node-ip`, and the CNI's interface, to the address that the other nodes reach.",
+    explained_by: &["net.interface-missing"],
     patterns: &[
         Pattern::new(
             76,
@@ -43,7 +44,8 @@ pub static CAUSE: Cause = Cause {
                 r"|provided node ip for node \S+ is not valid"
             ),
         ),
-        Pattern::new(66, r"dial tcp 10\.0\.2\.15:\d+"),
+        // VirtualBox and QEMU give this address to every guest.
+        Pattern::new(84, r"dial tcp 10\.0\.2\.15:\d+"),
         Pattern::new(
             40,
             concat!(
@@ -72,6 +74,22 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
         Pattern::new(24, r"certificate is valid for .*, not \d|validate certificate for [\d.]+ because"),
+        Pattern::new(
+            52,
+            concat!(
+                r"Using autodetected IPv4 address on interface (docker\d|br-[0-9a-f]{12}|virbr\d|nodelocaldns",
+                r"|kube-ipvs\d)"
+            ),
+        )
+        .warning(),
+        Pattern::new(
+            72,
+            concat!(
+                r"Unexpected connect from unknown address",
+                r"|(failed|unable) to determine (the )?IPv[46] (address )?of \S+",
+                r"|(IPv[46]|node) address could not be derived"
+            ),
+        ),
         shared::PEERS_SILENT.odds(45),
         shared::KUBELET_UNANSWERED.odds(34),
         shared::KUBELET_REFUSED.odds(25),
@@ -81,6 +99,11 @@ pub static CAUSE: Cause = Cause {
         shared::CALICO_NOT_READY.odds(27),
         shared::ABOUT_NODE_IP.odds(11),
     ],
+    details: &[Detail::new(
+        r"already using the IPv[46] address (?<address>[\da-f.:]*[\da-f])",
+        "another node already uses {address}",
+    )
+    .check("`ip -br address` on both nodes shows which interface has {address}.")],
     rule: Rule::EachBrokenLink(rule),
     log_weight: LogWeight::BelowState,
     ..Cause::BLANK

@@ -16,6 +16,7 @@ pub static CAUSE: Cause = Cause {
     advice: "Correct the setting that the error names, and restart the runtime. Keep the rest of the file: with \
         another \
         `root`, containerd loses track of the containers that are still running.",
+    explained_by: &["gpu.runtime-not-configured", "host.filesystem-unsupported"],
     recovered_by: &[recovery::RUNTIME_UP],
     patterns: &[
         Pattern::new(
@@ -35,7 +36,7 @@ pub static CAUSE: Cause = Cause {
             66,
             concat!(
                 r#"failed to load plugin"? .*io\.containerd\.(grpc\.v1\.cri|cri\.v1)"#,
-                r"|error initializing graphdriver|Found multiple CRI (sockets|endpoints)",
+                r"|error initializing graphdriver",
                 r"|runtime \S+ binary not installed|failed to resolve runtime path"
             ),
         ),
@@ -49,7 +50,7 @@ pub static CAUSE: Cause = Cause {
                 r"|invalid runtime (name|type)|failed to get sandbox runtime",
                 r"|snapshotter \S+ (not found|was not found|not loaded)",
                 r"|registries\.(conf|yaml).*(error|invalid|failed)|error loading registries",
-                r"|mixing sysregistry v1/v2|backing xfs filesystem is formatted without d_type"
+                r"|mixing sysregistry v1/v2"
             ),
         ),
         Pattern::new(
@@ -60,6 +61,15 @@ pub static CAUSE: Cause = Cause {
             ),
         )
         .unless(r"Waiting for containerd startup|unknown service"),
+        Pattern::new(
+            80,
+            concat!(
+                r"failed to find runtime handler|(invalid|unknown|unsupported) cgroup manager",
+                r"|database (graph|storage) driver .*(mismatch|does not match)",
+                r#"|/etc/containers/policy\.json: no such file|invalid policy in "/etc/containers"#,
+                r"|containerd 1\.\* doesn't support containerd configuration"
+            ),
+        ),
         shared::CRI_V1_MISSING.odds(15),
         shared::ABOUT_RUNTIME_CONFIG.odds(14),
     ],

@@ -36,6 +36,7 @@ pub static CAUSE: Cause = Cause {
                 r"|systemd cgroup flag passed, but|Unit name \S+ is not valid|expected cgroupsPath"
             ),
         ),
+        Pattern::new(95, r"conmon cgroup should be"),
         shared::SANDBOX_RESTARTS.odds(40),
         shared::KUBELET_UNHEALTHY.odds(38),
         shared::KUBELET_START_TIMEOUT.odds(24),

@@ -25,6 +25,10 @@ pub static CAUSE: Cause = Cause {
         "host.inotify-exhausted",
         "host.module-missing",
         "host.cgroup",
+        "host.container-restricted",
+        "host.filesystem-unsupported",
+        "host.security-denied",
+        "gpu.runtime-not-configured",
     ],
     recovered_by: &[recovery::RUNTIME_UP, recovery::REGISTERED, r"containerd successfully booted"],
     patterns: &[
@@ -64,6 +68,7 @@ pub static CAUSE: Cause = Cause {
         )
         .unless(r"Waiting for containerd startup"),
         Pattern::new(45, r"Unable to access the (Docker socket|service on /var/run/docker)"),
+        Pattern::new(45, r#"command terminated with exit status=(24)\b|"ExitCode": ?"(24)""#),
         shared::PLEG_STALLS.odds(40),
     ],
     rule: Rule::One(rule),

@@ -67,6 +67,14 @@ pub static CAUSE: Cause = Cause {
         Pattern::new(14, r"cni plugin not initialized|cni config uninitialized")
             .unless(r"failed to load cni during init"),
         Pattern::new(72, r"invalid reference format|Error response from daemon: no such image"),
+        Pattern::new(
+            82,
+            concat!(
+                r"short.name .*(did not resolve|resolution enforced|returns ambiguous list)|Source image rejected",
+                r"|is rejected by policy|command terminated with exit status=(207|208|212)\b",
+                r#"|"ExitCode": ?"(207|208|212)""#
+            ),
+        ),
     ],
     rule: Rule::Each(rule),
     log_weight: LogWeight::BelowState,

@@ -1,3 +1,4 @@
+pub mod ambiguous;
 pub mod bad_config;
 pub mod cgroup_driver_mismatch;
 pub mod cri_disabled;

@@ -43,6 +43,13 @@ pub static CAUSE: Cause = Cause {
             ),
         )
         .unless(r"RuntimeConfig"),
+        Pattern::new(
+            76,
+            concat!(
+                r"unsupported shim version|(container create failed|crun",
+                r"|OCI runtime error): unknown version specified"
+            ),
+        ),
         shared::CRI_V1_MISSING.odds(45),
         shared::CRI_ALPHA_MISSING.odds(30),
     ],

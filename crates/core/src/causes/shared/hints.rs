@@ -58,3 +58,6 @@ pub const ABOUT_QUORUM: Pattern = about!(r"quorum");
 pub const ABOUT_LEARNERS: Pattern = about!(r"learner\b");
 pub const ABOUT_KONNECTIVITY: Pattern = about!(r"konnectivity");
 pub const ABOUT_SIGNING_KEYS: Pattern = about!(r"gpg key|gpgkey|apt-key|/keyrings/|Release\.key");
+pub const ABOUT_SECURITY_MODULES: Pattern = about!(r"selinux|apparmor|fapolicyd");
+pub const ABOUT_NESTING: Pattern = about!(r"unprivileged container|user namespace|lxc container|lxd container|openvz");
+pub const ABOUT_GPUS: Pattern = about!(r"nvidia");

@@ -2,7 +2,12 @@
 
 use joinctl_model::link::Link;
 
+use crate::causes::Detail;
 use crate::causes::pattern::Pattern;
+
+/// The address that a Go program could not reach.
+pub const DIALLED: Detail =
+    Detail::new(r"dial tcp \[?(?<host>[\w.:-]+?)\]?:(?<port>\d+): ", "the connection to {host}, port {port}, fails");
 
 /// Nothing listens, or a firewall rejects with a reset.
 pub const REFUSED: Pattern = Pattern::shared(concat!(

@@ -126,3 +126,16 @@ pub const ETCD_REFUSES_CHANGE: Pattern = Pattern::shared(r"etcdserver: unhealthy
 
 /// A row of `kubectl get nodes`.
 pub const LISTED_NOT_READY: Pattern = Pattern::shared(r"\S +NotReady(,SchedulingDisabled)? +\S+ +\d+[smhdy]").symptom();
+
+/// A container has no NVML: the toolkit did not put it there, or the host has no driver.
+pub const NVML_MISSING: Pattern = Pattern::shared(concat!(
+    r"could not load NVML library|libnvidia-ml\.so\S* cannot open shared object",
+    r"|ERROR_LIBRARY_NOT_FOUND|couldn't find libnvidia-ml"
+));
+
+/// The part of `NO_NODE_FOR_MACHINE` that names the provider ID.
+pub const NO_NODE_WITH_ID: Pattern = Pattern::shared(concat!(
+    r"(Waiting for a|cannot find) node with (matching |spec\.)ProviderID|Cannot assign NodeRef",
+    r"|no matching Node\b"
+))
+.symptom();

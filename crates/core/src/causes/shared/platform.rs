@@ -46,3 +46,7 @@ pub const CALICO_NOT_READY: Pattern =
     Pattern::shared(r"calico/node is not ready|felix is not (ready|live)|unable to connect to BIRDv4 socket")
         .symptom()
         .on(Link::Overlay);
+
+/// The server that gives a new machine its Ignition config has none to give.
+pub const CONFIG_SERVER_FAILS: Pattern =
+    Pattern::shared(r"GET result: (Internal Server Error|Service Unavailable|Bad Gateway)");

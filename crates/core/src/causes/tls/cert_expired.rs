@@ -5,7 +5,7 @@ use joinctl_model::report::Finding;
 use joinctl_model::shell;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{LinkFault, Links};
 
@@ -43,6 +43,10 @@ pub static CAUSE: Cause = Cause {
         shared::PEER_REJECTS_CERTIFICATE.odds(25),
         shared::ANONYMOUS.odds(20),
     ],
+    details: &[Detail::new(
+        r"current time (?<now>[\w:+-]+) is after (?<end>[\w:+-]*\w)",
+        "it ended at {end}, and the clock showed {now}",
+    )],
     rule: Rule::EachWithLinks(rule),
     ..Cause::BLANK
 };

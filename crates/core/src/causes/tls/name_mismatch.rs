@@ -3,7 +3,7 @@ use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Rule, shared};
+use crate::causes::{Cause, Detail, Rule, shared};
 use crate::context::HostContext;
 use crate::links::{BrokenLink, LinkFault};
 
@@ -38,6 +38,10 @@ pub static CAUSE: Cause = Cause {
         ),
         shared::PEER_REJECTS_CERTIFICATE.odds(20),
     ],
+    details: &[Detail::new(
+        r"certificate is valid for .*, not (?<name>[\w.:-]*\w)",
+        "the certificate does not list {name}",
+    )],
     rule: Rule::EachBrokenLink(rule),
     ..Cause::BLANK
 };

@@ -1,0 +1,2 @@
+pub mod driver_mismatch;
+pub mod runtime_not_configured;

@@ -1,0 +1,2 @@
+pub mod facts_missing;
+pub mod version_unsupported;
