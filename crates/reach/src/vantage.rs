@@ -39,11 +39,20 @@ pub struct Exec {
     pub deadline: Duration,
     /// Bytes kept of each output stream.
     pub max_output: usize,
+    /// For a script that only reads, and has no timeouts of its own. It times out after a silence this long, or a longer
+    /// one on a host that has been slow so far. It is also stopped when it passes `max_output` or loses its connection.
+    pub patience: Option<Duration>,
 }
 
 impl Exec {
     pub fn new(script: impl Into<String>) -> Self {
-        Self { script: script.into(), as_root: false, deadline: Duration::from_secs(30), max_output: 8 << 20 }
+        Self {
+            script: script.into(),
+            as_root: false,
+            deadline: Duration::from_secs(30),
+            max_output: 8 << 20,
+            patience: None,
+        }
     }
 
     #[must_use]

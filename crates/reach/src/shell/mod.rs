@@ -6,7 +6,7 @@ mod sections;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::protocol::{BODY, DONE, LOGIN_NOISE, READY, RunAs, STATUS, STDERR, STDOUT, SUDO, SUDO_PROMPT};
 use self::sections::Sections;
@@ -16,6 +16,10 @@ use crate::{Exec, ExecError, Output};
 /// Output past the limit is read and dropped, to get the exit status. After this many dropped bytes, the script is
 /// stopped.
 const MAX_DROPPED_BYTES: usize = 32 << 20;
+
+/// A host that took a second to get this far may take this many for its next command.
+const PATIENCE_PER_SECOND: u32 = 4;
+const MAX_PATIENCE: Duration = Duration::from_secs(30);
 
 pub enum Event {
     Stdout(Vec<u8>),
@@ -120,9 +124,15 @@ impl<P: Process> Shell<P> {
         self.stderr.limit(BODY, exec.max_output);
         self.process.set_on_drop(OnDrop::Stop);
         let run = async {
-            self.process.send(protocol::input(&exec.script, &self.nonce).as_bytes()).await;
+            let began = Instant::now();
+            self.process.send(protocol::input(exec, &self.nonce).as_bytes()).await;
             while self.stdout.position() < DONE || (self.stderr.position() < DONE && !self.streams_joined()) {
-                match self.advance().await {
+                let patience = exec.patience.filter(|_| self.stdout.position() >= BODY);
+                let wait = patience.map_or(deadline, |least| stretched(least, began.elapsed()));
+                let Ok(event) = timeout(wait, self.advance()).await else {
+                    return Err(ExecError::TimedOut { partial: self.output(None) });
+                };
+                match event {
                     Some(Event::Ended(_)) if self.stdout.position() < BODY => {
                         let output = excerpt(self.stderr.text(READY));
                         return Err(ExecError::NoSession(format!("the shell ended before the script began: {output}")));
@@ -130,6 +140,7 @@ impl<P: Process> Shell<P> {
                     Some(Event::Ended(status)) => return Ok(status),
                     Some(_) => return Err(ExecError::ConnectionLost),
                     None if self.dropped_too_much(BODY) => return Ok(None),
+                    None if patience.is_some() && self.stdout.dropped(BODY) > 0 => return Ok(None),
                     None => {}
                 }
             }
@@ -192,5 +203,20 @@ impl<P: Process> Shell<P> {
         let output = self.sudo_output().replace(&format!("[sudo: {SUDO_PROMPT}] Password:"), SUDO_PROMPT);
         let verdict = output.split_once(SUDO_PROMPT).map_or(output.as_str(), |(_, after)| after);
         StartError::Sudo { output: excerpt(verdict.replace(SUDO_PROMPT, "")), asked_again: self.sudo_asked_again() }
+    }
+}
+
+fn stretched(patience: Duration, taken: Duration) -> Duration {
+    (taken * PATIENCE_PER_SECOND).min(MAX_PATIENCE).max(patience)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_host_is_given_longer_within_a_bound() {
+        let seconds = |taken| stretched(Duration::from_secs(3), Duration::from_secs(taken)).as_secs();
+        assert_eq!([0, 2, 100].map(seconds), [3, 8, 30]);
     }
 }

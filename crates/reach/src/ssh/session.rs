@@ -108,7 +108,7 @@ impl Session {
             self.no_shell.store(matches!(error, StartError::NoShell(_) | StartError::Stalled), Ordering::Relaxed);
             not_tried(error.into())
         })?;
-        match shell.run(&Exec::new(format!("getent ahosts -- {}", quote(name))), wait).await {
+        match shell.run(&Exec::new(format!("exec getent ahosts -- {}", quote(name))), wait).await {
             Ok(Output { status: 2, .. }) => Err(DialFailure::NameUnknown),
             Ok(output) => {
                 let addresses = parse_addresses(&output.stdout);

@@ -32,6 +32,9 @@ async fn assert_runs_scripts(on: &dyn Vantage, account: Account) {
     assert_eq!(stdout(on, exec("true & wait; trap 'echo last' EXIT")).await, "last\n");
     let broken = on.exec(exec("if then")).await.unwrap();
     assert!(broken.status == 2 && broken.stderr.to_lowercase().contains("syntax error"), "{broken:?}");
+    for text in ["'$x\\!\n\n\t a  \n", "é\u{1}\u{81}\n"] {
+        assert_eq!(stdout(on, exec(&format!("printf %s {}", joinctl_model::shell::quote(text)))).await, text);
+    }
     let large = format!("wc -c <<'END'\n{}END", "'$x\\!\n".repeat(100_000));
     assert_eq!(stdout(on, exec(&large)).await.trim(), "600000");
     let arguments = stdout(on, exec("token=s3cr3t-t0ken; cat /proc/[0-9]*/cmdline 2>/dev/null; true")).await;
@@ -48,6 +51,14 @@ async fn assert_enforces_limits(on: &dyn Vantage, account: Account) {
 
     let late = on.exec(exec("sleep 300 & echo $!; wait").deadline(Duration::from_secs(3))).await;
     let Err(ExecError::TimedOut { partial }) = late else { panic!("{late:?}") };
+    let pid: u32 = partial.stdout.trim().parse().unwrap();
+    stdout(on, exec(&format!("while grep -qs 'State:.*sleeping' /proc/{pid}/status; do sleep 0.1; done"))).await;
+
+    let patient = |script: &str| Exec { patience: Some(Duration::from_secs(2)), ..exec(script) };
+    assert_eq!(stdout(on, patient("for n in 1 2 3; do echo $n; sleep 0.8; done")).await, "1\n2\n3\n");
+    assert!(on.exec(patient("seq 1000; sleep 300")).await.unwrap().truncated);
+    let silent = on.exec(patient("trap '' TERM; sleep 300 & echo $!; wait").deadline(Duration::from_secs(200))).await;
+    let Err(ExecError::TimedOut { partial }) = silent else { panic!("{silent:?}") };
     let pid: u32 = partial.stdout.trim().parse().unwrap();
     stdout(on, exec(&format!("while grep -qs 'State:.*sleeping' /proc/{pid}/status; do sleep 0.1; done"))).await;
 }
