@@ -1,5 +1,6 @@
 //! Every layer picks up the platform of `platforms/made_up.rs`.
 
+use joinctl_model::facts::host::script::Pass;
 use joinctl_model::facts::host::{Host, Scope, Section};
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::facts::{Facts, Intent};
@@ -32,7 +33,7 @@ fn facts() -> Facts {
 
 #[test]
 fn its_unit_paths_and_logs_are_collected() {
-    let script = collect::script(Scope::Platforms, 3);
+    let script = collect::script(Scope::Platforms, Pass::InTurn, 3);
     for (variable, word) in [
         ("wanted_units=", "quokkad"),
         ("wanted_paths=", "/opt/quokka"),

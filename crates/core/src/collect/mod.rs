@@ -2,12 +2,13 @@
 
 mod logs;
 
-use joinctl_model::facts::host::script::{self as parts, Additions};
+use joinctl_model::facts::host::script::{self as parts, Additions, Pass};
 use joinctl_model::facts::host::{Lookup, Scope};
 use joinctl_model::shell;
 
 pub use self::logs::{LogSource, PlatformLog, journal_units, log_sources, platform_logs};
 use crate::platforms::{self, Collector};
+use crate::steps::library;
 
 /// platforms.sh says what each is for.
 const HOOKS: [&str; 9] = [
@@ -22,10 +23,10 @@ const HOOKS: [&str; 9] = [
     "first_boot",
 ];
 
-/// The script whose output `Host::from_output` reads.
-pub fn script(scope: Scope, timeout_seconds: u64) -> String {
+/// The script whose output a `Reading` takes.
+pub fn script(scope: Scope, pass: Pass, timeout_seconds: u64) -> String {
     let additions = if scope == Scope::Peer { Additions::default() } else { additions() };
-    parts::assemble(scope, timeout_seconds, &additions)
+    library::code(&parts::assemble(scope, pass, timeout_seconds, &additions))
 }
 
 fn additions() -> Additions {

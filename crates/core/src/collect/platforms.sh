@@ -1,5 +1,6 @@
 #!/bin/sh
 # Calls the collectors of other platforms. Like collect.sh, they write nothing and print no key or token.
+# On a host that does not have its platform, a hook starts no process.
 # A collector defines PREFIX_HOOK for each hook that it needs, and $HOOK_hooks lists those functions:
 #   agents                           prints "agent: PROGRAM", and then its server, pin, version, node-name and log
 #   proxied_units                    prints the units whose proxy settings matter
@@ -15,20 +16,21 @@ is_any() {
   return 1
 }
 
-first_url() { grep -oE 'https?://[^"'"'"' ,;\\[:cntrl:]]+' | head -n 1 | sed -E 's,//[^/]*@,//,; s/^/server: /'; }
-first_digest() { grep -oE '[0-9a-f]{64}' | head -n 1 | cut -c 1-16 | sed 's/^/pin: /'; }
+first_url() { grep -oE 'https?://[^"'"'"' ,;\\[:cntrl:]]+' | sed -E 's,//[^/]*@,//,; s/^/server: /; q'; }
+first_digest() { grep -oE '[0-9a-f]{64}' | sed -E 's/^(.{16}).*/pin: \1/; q'; }
 as_log() { cut -c 1-1500 | sed 's/^/log: /'; }
 
 unit_log() { # unit_log UNIT: what a running unit said lately, or the last words of one that does not run
-  case $(systemctl show --value -p MainPID "$1") in
+  case $(exec systemctl show --value -p MainPID "$1") in
     0 | '') required_for agent_log journalctl -q -b -u "$1" -n 30 -o cat ;;
-    *) required_for agent_log journalctl -q --since -2min -n 150 -o cat "_SYSTEMD_INVOCATION_ID=$(systemctl show --value -p InvocationID "$1")" ;;
+    *) required_for agent_log journalctl -q --since -2min -n 150 -o cat "_SYSTEMD_INVOCATION_ID=$(exec systemctl show --value -p InvocationID "$1")" ;;
   esac | as_log
 }
 
 # FUNCTION is given the log file, and prints the settings that it shows.
 describe_pod() { # describe_pod AGENT FOLDER-PATTERN [FUNCTION]: by the log of its latest container, if that wrote lately
-  [ -d /var/log/pods ] || return 0
+  # shellcheck disable=SC2086 # a pattern
+  exists /var/log/pods/$2 || return 0
   file=$(find -L /var/log/pods -maxdepth 3 -path "/var/log/pods/$2/*.log" -mmin -6 -printf '%T@ %p\n' 2>/dev/null | sort -n | tail -n 1 | cut -d' ' -f2-)
   [ -n "$file" ] || return 0
   echo "agent: $1"

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use joinctl_model::facts::host::{PATHS, Section};
+use joinctl_model::facts::host::{PATHS, Reading, Section};
 use regex::Regex;
 
 use super::*;
@@ -38,8 +39,8 @@ fn sources() -> Vec<(PathBuf, String)> {
 
 #[test]
 fn the_script_prints_the_sections_that_the_model_knows() {
-    let script = script(Scope::Platforms, 3);
-    let printed = Regex::new(r"(?m)(?:^read_|^ +next_section |^printf '@@joinctl )(\w+)").unwrap();
+    let script = script(Scope::Platforms, Pass::InTurn, 3);
+    let printed = Regex::new(r"(?m)(?:^read_|^ +next_section )(\w+)").unwrap();
     let mut printed: Vec<&str> = printed.captures_iter(&script).map(|found| found.get(1).unwrap().as_str()).collect();
     let mut known: Vec<&str> = Section::ALL.iter().map(|section| section.name()).collect();
     printed.push(Section::Kubelet.name());
@@ -50,8 +51,25 @@ fn the_script_prints_the_sections_that_the_model_knows() {
 }
 
 #[test]
+fn each_pass_prints_the_sections_that_it_is_asked_for() {
+    let not_begun = |scope, pass| {
+        let output = Command::new("sh").args(["-c", &script(scope, pass, 3)]).output().unwrap();
+        let mut reading = Reading::new(scope);
+        reading.add(&String::from_utf8_lossy(&output.stdout));
+        reading.not_begun()
+    };
+    for scope in [Scope::Peer, Scope::Platforms] {
+        assert_eq!(not_begun(scope, Pass::InTurn), []);
+    }
+    let asked = [Section::Lock, Section::KubeletUnit, Section::Disks, Section::FirstBoot];
+    let mut others = Reading::new(Scope::Platforms).not_begun();
+    others.retain(|section| !asked.contains(section));
+    assert_eq!(not_begun(Scope::Platforms, Pass::SideBySide(&asked)), others);
+}
+
+#[test]
 fn no_two_parts_of_the_script_define_the_same_function() {
-    let script = script(Scope::Platforms, 3);
+    let script = script(Scope::Platforms, Pass::InTurn, 3);
     let definition = Regex::new(r"(?m)^\w+\(\)").unwrap();
     let mut names: Vec<&str> = definition.find_iter(&script).map(|name| name.as_str()).collect();
     names.sort_unstable();

@@ -10,5 +10,5 @@ describe_jetpack() {
   find logs/installation.log logs/initialize.log logs/jetpack.log logs/jetpackd.log -mmin -60 -exec tail -q -n 40 {} + 2>/dev/null | as_log
 }
 
-cyclecloud_agents() { (describe_jetpack); }
+cyclecloud_agents() { [ ! -d /opt/cycle/jetpack ] || (describe_jetpack); }
 cyclecloud_proxied_units() { [ ! -d /opt/cycle/jetpack ] || echo jetpackd; }

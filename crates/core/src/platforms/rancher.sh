@@ -2,13 +2,15 @@
 # Reads the agents of Rancher, k3s and RKE2. collect/platforms.sh lists the hooks.
 # shellcheck disable=SC2154 # the caller sets $rancher_units
 
-rancher_units_in_use() { # the units of k3s, RKE2 and Rancher that are in use; RKE2 installs two, and runs one
-  [ -d /etc/rancher ] || [ -d /var/lib/rancher ] || return 0
-  for unit in $rancher_units; do
-    case $unit:$(ask_systemd show --value -p ActiveState,LoadState,UnitFileState "$unit" | sort | tr '\n' ' ') in
-      *:active* | *:activating* | *enabled* | *failed* | rancher-*loaded*) echo "$unit" ;;
-    esac
-  done 2>/dev/null
+has_rancher() { [ -d /etc/rancher ] || [ -d /var/lib/rancher ]; }
+
+print_if_in_use() { # print_if_in_use UNIT PROPERTIES: RKE2 installs two units, and runs one
+  case $1:$2 in *=active* | *=activating* | *enabled* | *failed* | rancher-*=loaded*) echo "$1" ;; esac
+}
+
+rancher_units_in_use() { # the units of k3s, RKE2 and Rancher
+  # shellcheck disable=SC2086 # a list of units
+  ! has_rancher || each_unit print_if_in_use ActiveState,LoadState,UnitFileState $rancher_units
 }
 
 rancher_folders() { # where k3s and RKE2 keep their data
@@ -40,7 +42,10 @@ describe_supervised() { # describe_supervised UNIT: flags outrank config files, 
 
 describe_rancher() { # once it is registered, it has its server's CA; until then, what its installer was told
   connection=/var/lib/rancher/agent/rancher2_connection_info.json
-  installer=$(grep -hsE 'CATTLE_(SERVER|CA_CHECKSUM)=|system-agent-install\.sh' /usr/local/custom_script/install.sh /var/lib/cloud/instance/scripts/*)
+  installer=
+  if exists /usr/local/custom_script/install.sh || exists /var/lib/cloud/instance/scripts/*; then
+    installer=$(exec grep -hsE 'CATTLE_(SERVER|CA_CHECKSUM)=|system-agent-install\.sh' /usr/local/custom_script/install.sh /var/lib/cloud/instance/scripts/*)
+  fi
   if [ -n "$1" ] && [ -s $connection ]; then
     echo 'agent: rancher-system-agent'
     grep -oE 'server: [^ ]+' $connection | first_url
@@ -59,14 +64,17 @@ describe_cluster_agent() { # describe_cluster_agent LOG: it prints its environme
 }
 
 rancher_agents() {
-  units=$(rancher_units_in_use)
-  for unit in $(echo "$units" | grep -v rancher); do describe_supervised "$unit"; done
-  describe_rancher "$(echo "$units" | grep rancher)"
+  units='' system_agent=''
+  ! has_rancher || units=$(rancher_units_in_use)
+  for unit in $units; do
+    case $unit in *rancher*) system_agent=$unit ;; *) describe_supervised "$unit" ;; esac
+  done
+  describe_rancher "$system_agent"
   describe_pod cattle-cluster-agent 'cattle-system_cattle-*-agent-*' describe_cluster_agent
 }
 
 rancher_proxied_units() { rancher_units_in_use; }
-rancher_kubeconfigs() { for folder in $(rancher_folders); do echo "$folder/agent/kubelet.kubeconfig"; done; }
+rancher_kubeconfigs() { ! has_rancher || for folder in $(rancher_folders); do echo "$folder/agent/kubelet.kubeconfig"; done; }
 
 rancher_has_api_proxy() { exists /var/lib/rancher; }
 
@@ -75,7 +83,7 @@ rancher_api_upstreams() {
     grep -v ServerURL
 }
 
-rancher_has_log_files() { exists /etc/rancher || exists /var/lib/rancher; }
+rancher_has_log_files() { has_rancher; }
 
 rancher_log_files() { # RKE2's kubelet, and its containerd and k3s's, write to files. One that is not being written says nothing of now
   for folder in $(rancher_folders); do

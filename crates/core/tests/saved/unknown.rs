@@ -8,6 +8,7 @@ use joinctl_core::collect;
 use joinctl_core::context::HostContext;
 use joinctl_core::diagnose::diagnose;
 use joinctl_core::plan::{self, Decision, Removal, RemoveOptions};
+use joinctl_model::facts::host::script::Pass;
 use joinctl_model::facts::host::{Host, Presence, Scope, Section};
 use joinctl_model::facts::probe::ProbeResult;
 use joinctl_model::facts::{Facts, Purpose};
@@ -44,7 +45,7 @@ const SHOWN_BY_A_PROBE: [&str; 2] = [
 /// Gives a saved host the record that today's script prints, for the sections that it has.
 #[cfg(test)]
 fn with_todays_record(mut facts: Facts) -> Facts {
-    let script = collect::script(Scope::Platforms, 3);
+    let script = collect::script(Scope::Platforms, Pass::InTurn, 3);
     let (record, _) = script.split_once("looked_for='").unwrap().1.split_once('\'').unwrap();
     let host = host(&mut facts);
     let is_true = |line: &&str| line.strip_prefix("section ").is_none_or(|name| host.sections.contains_key(name));

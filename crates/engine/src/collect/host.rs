@@ -1,20 +1,19 @@
 //! Gathers one machine's facts, and keeps its logins from one time to the next.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, StreamExt};
 use joinctl_core::diagnose::next_probes;
-use joinctl_model::facts::host::{Host, Scope, Section};
+use joinctl_model::facts::host::Scope;
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::facts::ssh::SshAttempt;
-use joinctl_model::facts::{Fact, Facts, Intent, Purpose};
+use joinctl_model::facts::{Facts, Intent, Purpose};
 use joinctl_reach::{Session, Vantage};
 use parking_lot::Mutex;
 
 use super::login::Connection;
-use super::read_host::{User, read_host};
+use super::read_host::{HostRead, read_host};
 use super::{ClusterRead, Collector};
 use crate::clock;
 use crate::fleet::HostRef;
@@ -22,31 +21,18 @@ use crate::progress::HostProgress;
 use crate::transport::Transport;
 
 const MAX_PROBES: usize = 150;
-/// What each section of a host's facts gets: at first, after one has hung, and where everything is slow.
-const FIRST_READ_SECONDS: u64 = 3;
-const SECOND_READ_SECONDS: u64 = 12;
-const SLOW_HOST_READ_SECONDS: u64 = 60;
-/// One hung daemon holds up no more sections than this.
-const MAX_HUNG_SECTIONS: usize = 4;
 
 pub struct HostCollector<'a> {
     pub(crate) collector: &'a Collector,
     pub(crate) host: HostRef,
     pub(crate) progress: HostProgress,
     pub(super) connection: Mutex<Connection>,
-    is_slow: AtomicBool,
-}
-
-struct HostRead {
-    host: Fact<Host>,
-    /// The operator's clock at that moment.
-    time: i64,
 }
 
 impl<'a> HostCollector<'a> {
     pub(super) fn new(collector: &'a Collector, host: HostRef) -> Self {
         let progress = HostProgress::start(collector.cx.progress.clone(), &host.name);
-        Self { collector, host, progress, connection: Mutex::default(), is_slow: AtomicBool::new(false) }
+        Self { collector, host, progress, connection: Mutex::default() }
     }
 
     pub(crate) fn vantage(&self) -> Option<Arc<dyn Vantage>> {
@@ -130,19 +116,8 @@ impl<'a> HostCollector<'a> {
     async fn read(&self, vantage: &dyn Vantage, purpose: Purpose) -> HostRead {
         let scope = if purpose == Purpose::Diagnose { Scope::Platforms } else { Scope::Host };
         self.progress.command("(one read-only script that collects the host's facts)");
-        if !self.is_slow.load(Ordering::Relaxed) {
-            let time = clock::now();
-            let host = read_host(vantage, scope, User::Root, FIRST_READ_SECONDS).await;
-            let is_slow = match &host {
-                Ok(read) if read.coverage().is_whole() => return HostRead { host, time },
-                Ok(read) => !read.has_section(Section::Paths) || read.unfinished.len() > MAX_HUNG_SECTIONS,
-                Err(_) => true,
-            };
-            self.is_slow.store(is_slow, Ordering::Relaxed);
-            self.progress.waiting("collecting its facts timed out; trying once more with a longer timeout");
-        }
-        let seconds = if self.is_slow.load(Ordering::Relaxed) { SLOW_HOST_READ_SECONDS } else { SECOND_READ_SECONDS };
-        let time = clock::now();
-        HostRead { host: read_host(vantage, scope, User::Root, seconds).await, time }
+        let on_last_try =
+            || self.progress.waiting("some of its facts are missing; trying once more with a longer timeout");
+        read_host(vantage, scope, on_last_try).await
     }
 }

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use joinctl_model::facts::host::{Host, Scope};
+use joinctl_model::facts::host::Host;
 use joinctl_model::facts::ssh::SshFailure;
 use joinctl_model::facts::{Fact, Purpose};
 use joinctl_reach::{Connector, Local, Session, Target, Vantage};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::read_host::{User, read_host};
+use super::read_host::{User, read_peer};
 use super::{Collector, HostCollector};
 use crate::fleet::HostRef;
 use crate::transport::Transport;
@@ -104,7 +104,7 @@ impl HostCollector<'_> {
         };
         peers.logins.lock().insert(node.to_owned(), login.clone());
         let seconds = if purpose == Purpose::Diagnose { 3 } else { 8 };
-        read_host(&*login.vantage(), Scope::Peer, login.user(), seconds).await.map(Arc::new)
+        read_peer(&*login.vantage(), login.user(), seconds).await.map(Arc::new)
     }
 
     /// Nobody asked a diagnosis to log in to them, so they get no prompt and no password, and their keys must be known.

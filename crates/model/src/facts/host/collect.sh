@@ -1,60 +1,12 @@
 #!/bin/sh
 # Everything that joinctl reads from a host, in one round trip. It writes nothing, and prints no key or token.
 # $scope is "host", "platforms" for that and platforms.sh, or "peer" for the network, the firewall and etcd alone.
-# $time_limit is the seconds that each section gets. script.rs sets these, and the lists of paths and units.
-# shellcheck disable=SC2317,SC2329,SC2154 # the sections are called by name, and the caller sets the variables
+# $time_limit is the seconds that each section gets. script.rs sets these, and the lists of sections, paths and units.
+# The sections may share one shell, so none may exit, change its folder or rely on a variable being unset.
+# shellcheck disable=SC2034,SC2317,SC2329,SC2154 # the sections are called by name, and share their variables with the other files
 
-newline='
-'
-has() { command -v "$1" >/dev/null 2>&1; }
-
-# Silence must never read as absence. So a command that hangs marks its section, and one that fails marks $part, which is
-# the section's name unless less than the whole section depends on the command. Standard error is never parsed.
-limited() { # Rust's coreutils report a timeout as 125
-  timeout -k 1 "$time_limit" "$@"
-  case $? in 124 | 125 | 137) echo @@joinctl-slow >&3 ;; esac
-}
-attempt() { # the same, and leaves the exit status in $status and standard error in $said
-  { said=$(timeout -k 1 "$time_limit" "$@" 2>&1 >&4); } 4>&1
-  status=$?
-  case $status in 124 | 125 | 137) echo @@joinctl-slow >&3 ;; *) return "$status" ;; esac
-}
-unknown() { printf '@@joinctl-failed %s %s\n' "$1" "${2%%"$newline"*}" >&3; } # unknown PART REASON
-failed() { unknown "$1" "$2 failed with status $status${said:+: $said}"; }    # failed PART PROGRAM: after an attempt
-required() { attempt "$@" || failed "$part" "$1"; }
-required_for() { # required_for PART COMMAND...
-  lesser=$1 && shift
-  attempt "$@" || failed "$lesser" "$1"
-}
-ask_systemd() { [ ! -d /run/systemd/system ] || required systemctl "$@"; }
-
-show() { # show FILE...: those that exist. A link to /dev/null counts, since that is how a drop-in is masked
-  for file; do
-    shift
-    if [ -f "$file" ] || [ -c "$file" ]; then set -- "$@" "$file"; fi
-  done
-  [ $# = 0 ] || required head -v -c 262144 -- "$@"
-}
-mask() { sed -E 's/\b([a-z0-9]{6})\.[a-z0-9]{16}\b/\1.hidden/g; s/(certificate-?[kK]ey[=: ]+"?)[0-9a-f]{64}/\1hidden/g'; }
-pids() { grep -lxE "$1" /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3 | head -n 20; }
-# shellcheck disable=SC3013,SC3067 # dash, bash and BusyBox all have -O and -ef
-host_pids() { # not another user's, nor those of a cluster that runs in containers here
-  for pid in $(pids "$1"); do
-    [ -O "/proc/$pid" ] || continue
-    if [ ! -e /proc/1/ns/net ] || [ "/proc/$pid/ns/net" -ef /proc/1/ns/net ]; then echo "$pid"; fi
-  done
-}
-arguments() { tr '\0' ' ' <"/proc/$1/cmdline"; }
-
-# A stage of one pipeline: all stages work at once, and each prints after the one before it.
-# The reader has the deadline, because a process stuck in the kernel cannot be killed.
-section() {
-  text=$( ({ part=$1; "read_$1"; printf '\n@@joinctl-end\n'; } </dev/null 2>/dev/null 3>&1 &) | timeout "$time_limit.5" head -c 4000000)
-  cat
-  printf '\n@@joinctl %s\n%s\n' "$1" "$text"
-}
-
-next_section() { part=$1 && printf '\n@@joinctl-end\n@@joinctl %s\n' "$1"; }
+read_looked_for() { printf %s "$looked_for"; }
+read_lock() { lock_state; }
 
 describe_peer() { # which machine it is, and its name servers. None of its files is taken
   echo scope=peer
@@ -71,17 +23,28 @@ describe_peer() { # which machine it is, and its name servers. None of its files
   done
 }
 
+describe_cni_mount() { # the latest of these mounts hides the others
+  mounts=$(exec grep -E '^[^ ]+ (/|/opt|/opt/cni|/opt/cni/bin) ' /proc/mounts)
+  split_at ' '
+  # shellcheck disable=SC2086 # its fields
+  set -- ${mounts##*"$newline"}
+  by_word
+  case $4 in *noexec*) echo "noexec_cni=$2" ;; *) echo noexec_cni= ;; esac
+}
+
 read_basics() {
   [ "$scope" != peer ] || describe_peer
   date +now=%s
-  echo "uid=$(id -u)"
-  uname -rm | { read -r kernel arch && printf '%s\n' "arch=$arch" "kernel=$kernel"; }
-  echo "hostname=$(uname -n)"
-  echo "cores=$(nproc)"
+  while read -r key _ value _; do
+    if [ "$key" = Uid: ]; then echo "uid=$value" && break; fi
+  done </proc/self/status
+  system=$(exec uname -nrm)
+  release=${system% *}
+  printf '%s\n' "arch=${system##* }" "kernel=${release##* }" "hostname=${release% *}" "cores=$(exec nproc)"
   stat -f -c cgroup_fs=%T /sys/fs/cgroup
-  # The latest of these mounts hides the others.
-  echo "noexec_cni=$(sed -En 's,^\S+ (/|/opt|/opt/cni|/opt/cni/bin) \S+ (\S+).*,\1 \2,p' /proc/mounts | tail -n 1 | grep noexec | cut -d' ' -f1)"
-  echo "resolv_conf_link=$(readlink /etc/resolv.conf)"
+  describe_cni_mount
+  printf resolv_conf_link=
+  { [ -L /etc/resolv.conf ] && readlink /etc/resolv.conf; } || echo
   for tool in apt-get conntrack containerd cp ctr dnf firewall-cmd iptables kubeadm kubelet losetup modprobe mount nft runc ssh systemctl ufw; do
     printf 'tool_%s=' "$tool"
     command -v "$tool" || echo
@@ -97,8 +60,16 @@ read_files() {
 }
 
 read_paths() {
-  # shellcheck disable=SC2046,SC2086 # a list of folders
-  set -- $wanted_program_folders $(grep -hsE '^\s*bin_dirs? *=' /etc/containerd/config.toml | grep -oE '/[^"'"'"' ]*')
+  # shellcheck disable=SC2086 # a list of folders
+  set -- $wanted_program_folders
+  if [ -f /etc/containerd/config.toml ]; then
+    named=$(exec grep -E '^\s*bin_dirs? *=' /etc/containerd/config.toml)
+    split_at "\"' $newline"
+    for word in $named; do
+      case $word in */*) set -- "$@" "/${word#*/}" ;; esac
+    done
+    by_word
+  fi
   for folder; do
     for plugin in "$folder"/*; do [ -x "$plugin" ] && echo "$plugin"; done
   done
@@ -107,23 +78,33 @@ read_paths() {
   done
 }
 
+tells_of_join() { case $1 in *kubeadm*join* | *JoinConfiguration* | *kind:\ Config* | *clusters:*certificate-authority*) ;; *) return 1 ;; esac }
+
 describe_join() { # describe_join SOURCE TEXT: what a join was told, with a digest in place of its token
-  case $2 in *kubeadm*join* | *JoinConfiguration* | *kind:\ Config* | *clusters:*certificate-authority*) ;; *) return ;; esac
+  tells_of_join "$2" || return
   echo "source: $1"
-  token=$(printf '%s\n' "$2" | grep -oE '\b[a-z0-9]{6}\.[a-z0-9]{16}\b' | head -n 1)
-  [ -n "$token" ] && echo "digest: ${token%.*} $(printf %s "$token" | sha256sum | cut -c 1-16)"
+  token=$(printf '%s\n' "$2" | grep -oE '\b[a-z0-9]{6}\.[a-z0-9]{16}\b')
+  token=${token%%"$newline"*}
+  [ -z "$token" ] || printf 'digest: %s %.16s\n' "${token%.*}" "$(printf %s "$token" | sha256sum)"
   printf '%s\n' "$2" | grep -oE 'kubeadm +join .*|apiServerEndpoint: .*|sha256:[0-9a-fA-F]+|\bserver: .*|certificate-authority-data: .*' |
-    sed -E 's/(--[a-z-]*(token|key)[= ]+)[^ ]+/\1hidden/g' | mask
+    mask_flags
 }
 
-describe_join_file() { [ -f "$1" ] && describe_join "$1" "$(head -c 65536 "$1" | sed -e ':a' -e '/\\$/{N; s/\\\n//; ba}')"; }
+describe_join_file() {
+  [ -f "$1" ] || return
+  told=$(exec head -c 65536 "$1")
+  tells_of_join "$told" || return
+  case $told in *\\"$newline"*) told=$(printf '%s\n' "$told" | sed -e ':a' -e '/\\$/{N; s/\\\n//; ba}') ;; esac
+  describe_join "$1" "$told"
+}
 
 read_join() {
-  for pid in $(host_pids kubeadm); do
-    command=$(arguments "$pid")
-    config=$(printf '%s\n' "$command" | grep -oE -- '--config[= ]/[^ ]+' | cut -c 10-)
+  find_pids kubeadm
+  for pid in $pids; do
+    capture_arguments "$pid"
+    config=$(printf '%s\n' "$out" | grep -oE -- '--config[= ]/[^ ]+' | cut -c 10-)
     discovery=$(grep -hsoE 'kubeConfigPath: /[^ ]+' "$config" | cut -c 17-)
-    describe_join "the running kubeadm" "$command
+    describe_join "the running kubeadm" "$out
 $(for file in "$config" "$discovery"; do [ -f "$file" ] && head -c 65536 "$file"; done)"
   done
   for file in /etc/kubernetes/bootstrap-kubelet.conf /run/kubeadm/kubeadm-join-config.yaml /etc/kubernetes/kubeadm-client.conf \
@@ -134,10 +115,15 @@ $(for file in "$config" "$discovery"; do [ -f "$file" ] && head -c 65536 "$file"
 
 read_processes() {
   read -r uptime _ </proc/uptime
-  for pid in $(host_pids 'kubeadm|kubelet'); do
-    started=$(cut -d' ' -f22 "/proc/$pid/stat") || continue
-    echo "$pid $((${uptime%.*} - started / 100)) $(arguments "$pid" | sed -E 's/(--[a-z-]*(token|key)[= ]+)[^ ]+/\1hidden/g')"
-  done 2>/dev/null | mask
+  find_pids 'kubeadm|kubelet'
+  for pid in $pids; do
+    read -r fields <"/proc/$pid/stat" || continue
+    # shellcheck disable=SC2086 # a name and numbers
+    set -- $fields
+    capture_arguments "$pid"
+    line="$pid $((${uptime%.*} - ${22:-0} / 100)) $out"
+    if may_hold_secret "$line"; then printf '%s\n' "$line" | mask_flags; else printf '%s\n' "$line"; fi
+  done
 }
 
 read_units() {
@@ -146,26 +132,55 @@ read_units() {
     $wanted_units '*.swap'
 }
 
-read_proxies() {
-  proxies() { sed -nE "s/^(export +)?((https?|no)_proxy=)/$1 \2/Ip"; }
-  env | proxies shell
-  inherited=$(ask_systemd show-environment)
-  for unit in kubelet containerd $([ "$scope" != platforms ] || proxied_units); do
-    ask_systemd show -p MainPID,Environment,EnvironmentFiles "$unit" | {
-      pid='' assigned='' files=''
-      while IFS='=' read -r key value; do
-        case $key in MainPID) pid=$value ;; Environment) assigned=$value ;; EnvironmentFiles) files="$files ${value%% *}" ;; esac
-      done
-      if [ -r "/proc/$pid/environ" ]; then
-        tr '\0' '\n' <"/proc/$pid/environ"
-      else
-        printf '%s\n' "$inherited"
-        [ -z "$assigned" ] || printf '%s\n' "$assigned" | xargs printf '%s\n'
-        for file in $files; do cat "$file" && echo; done
-      fi 2>/dev/null
-    } | proxies "$unit"
+print_proxies() { # print_proxies PROGRAM ASSIGNMENTS
+  by_line
+  for line in $2; do
+    case $line in 'export '*) line=${line#export} && line=${line#"${line%%[! ]*}"} ;; esac
+    case ${line%%_[pP][rR][oO][xX][yY]=*} in
+      "$line") ;;
+      [hH][tT][tT][pP] | [hH][tT][tT][pP][sS] | [nN][oO]) printf '%s %s\n' "$1" "$line" ;;
+    esac
   done
-  for pid in $(host_pids kubeadm); do tr '\0' '\n' <"/proc/$pid/environ" | proxies kubeadm; done
+  by_word
+}
+
+print_unit_proxies() { # print_unit_proxies UNIT PROPERTIES: those of its process, or else of its next start
+  pid='' assigned='' files=''
+  by_line
+  for line in $2; do
+    value=${line#*=}
+    case $line in MainPID=*) pid=$value ;; Environment=*) assigned=$value ;; EnvironmentFiles=*) files="$files ${value%% *}" ;; esac
+  done
+  by_word
+  if [ -r "/proc/$pid/environ" ]; then
+    capture_environment "$pid"
+    print_proxies "$1" "$out"
+    return
+  fi
+  if [ "$inherited" = unread ]; then
+    capture_systemd show-environment
+    inherited=$out
+  fi
+  print_proxies "$1" "$inherited"
+  case $assigned in *_[pP][rR][oO][xX][yY]=*) print_proxies "$1" "$(printf '%s\n' "$assigned" | xargs printf '%s\n')" ;; esac
+  for file in $files; do
+    [ ! -f "$file" ] || print_proxies "$1" "$(exec cat "$file")"
+  done
+}
+
+read_proxies() {
+  for name in http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY; do
+    eval "print_proxies shell \"\${$name+$name=\$$name}\""
+  done
+  inherited=unread units=
+  [ "$scope" != platforms ] || units=$(proxied_units)
+  # shellcheck disable=SC2086 # a list of units
+  each_unit print_unit_proxies MainPID,Environment,EnvironmentFiles kubelet containerd $units
+  find_pids kubeadm
+  for pid in $pids; do
+    capture_environment "$pid"
+    print_proxies kubeadm "$out"
+  done
   grep -RqsiE 'proxy|ForceIPv4|#include' /etc/apt/apt.conf /etc/apt/apt.conf.d &&
     required_for apt_settings apt-config dump --format 'apt %f = %v%n' | grep -iE '^apt Acquire::(https?::proxy|ForceIPv4)'
 }
@@ -178,8 +193,9 @@ read_packages() {
     # 1 means that one of them is not installed.
     [ "$status" -le 1 ] || failed package_database dpkg-query
     # Without lists there is no candidate, and with no cache file apt writes nothing.
-    if ! has containerd && ls /var/lib/apt/lists/*Packages* >/dev/null 2>&1; then
-      timeout 2 apt-cache -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= policy containerd | sed -n 's/^ *Candidate: /candidate /p'
+    if ! has containerd && exists /var/lib/apt/lists/*Packages*; then
+      timeout "$((time_limit * 2 / 3))" apt-cache -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= policy containerd |
+        sed -n 's/^ *Candidate: /candidate /p'
     fi
   elif has rpm; then
     {
@@ -190,42 +206,68 @@ read_packages() {
   fi
   for program in kubelet containerd; do
     has "$program" || continue
-    version=$(required_for "${program}_version" "$program" --version)
-    echo "binary $program ${version%%"$newline"*}"
+    capture "$program" --version || failed "${program}_version" "$program"
+    echo "binary $program ${out%%"$newline"*}"
   done
+}
+
+# shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef
+describe_package_lock() { # describe_package_lock INODE FILE LINE-OF-/proc/locks
+  case $3 in *:"$1 "*) ;; *) return ;; esac
+  by_word
+  # shellcheck disable=SC2086 # its fields
+  set -- "$2" $3
+  # An inode number is unique only on its own file system.
+  for descriptor in "/proc/$6/fd/"*; do
+    if [ "$descriptor" -ef "$1" ] && read -r program <"/proc/$6/comm"; then echo "$1 $6 $program" && break; fi
+  done
+  by_line
 }
 
 read_package_locks() {
-  grep -qE 'POSIX|OFDLCK' /proc/locks || return
-  stat -L -c '%i %n' /var/lib/dpkg/lock-frontend /var/lib/dpkg/lock /var/lib/apt/lists/lock /var/cache/apt/archives/lock \
-    /var/lib/rpm/.rpm.lock 2>/dev/null | while read -r inode file; do
-    grep -E "^[0-9]+: +(POSIX|OFDLCK) .*:$inode " /proc/locks | while read -r _ _ _ _ pid _; do
-      # An inode number is unique only on its own file system.
-      [ -n "$(find -L "/proc/$pid/fd" -maxdepth 1 -samefile "$file" 2>/dev/null)" ] && echo "$file $pid $(cat "/proc/$pid/comm")"
-    done
+  locks=$(exec grep -E '^[0-9]+: +(POSIX|OFDLCK) ' /proc/locks) || return
+  files=$(exec stat -L -c '%i %n' /var/lib/dpkg/lock-frontend /var/lib/dpkg/lock /var/lib/apt/lists/lock /var/cache/apt/archives/lock \
+    /var/lib/rpm/.rpm.lock)
+  by_line
+  for file in $files; do
+    for line in $locks; do describe_package_lock "${file%% *}" "${file#* }" "$line"; done
   done
+  by_word
 }
 
 read_runtime_config() {
-  {
+  if ! capture containerd config dump; then
     # That containerd rejects its config is an answer too.
-    attempt containerd config dump || printf '%s\n' "$said" | grep '^containerd: ' || failed runtime_config containerd
-  } | grep -vE '^\s*(password|auth|identitytoken) *='
+    out=$(printf '%s\n' "$said" | grep '^containerd: ') || failed runtime_config containerd
+  fi
+  case $out in
+    *password* | *auth[\ =]* | *identitytoken*) printf '%s\n' "$out" | grep -vE '^\s*(password|auth|identitytoken) *=' ;;
+    *) printf '%s\n' "$out" ;;
+  esac
 }
 
 read_runtime() {
   [ -S /run/containerd/containerd.sock ] || return
-  plugins=$(
-    { said=$(timeout 2 ctr --connect-timeout 1s --timeout 1s plugins ls 2>&1 >&4); } 4>&1 && exit
+  seconds=$((time_limit / 3))
+  plugins=$(become ctr --connect-timeout "${seconds}s" --timeout "${seconds}s" plugins ls 2>&1)
+  if ! note_status $?; then
     # On a host so busy that ctr itself hardly runs, silence says nothing about containerd.
-    if [ $? = 124 ] || ! timeout 0.5 ctr --version >/dev/null; then echo @@joinctl-slow >&3; fi
-    printf 'error: %s\n' "${said##*"$newline"}" >&3
-    exit 1
-  ) || return
+    timeout "$((seconds / 2)).$((seconds % 2 * 5))" ctr --version >/dev/null || echo @@joinctl-slow
+    printf 'error: %s\n' "${plugins##*"$newline"}"
+    return
+  fi
+  [ "$status" = 0 ] || return
   echo answered
-  printf '%s\n' "$plugins" | sed -n '/cri/s/^/plugin /p'
-  { timeout 2 ctr --connect-timeout 1s -n k8s.io images ls -q || unknown images "ctr failed with status $?"; } |
-    sed -n '/^sha256:/!s/^/image /p'
+  images=$(exec timeout "$((seconds * 2))" ctr --connect-timeout "${seconds}s" -n k8s.io images ls -q) ||
+    unknown images "ctr failed with status $?"
+  by_line
+  for line in $plugins; do
+    case $line in io.containerd.*cri*) printf 'plugin %s\n' "$line" ;; esac
+  done
+  for line in $images; do
+    case $line in sha256:*) ;; *) printf 'image %s\n' "$line" ;; esac
+  done
+  by_word
 }
 
 describe_plain_links() { # Ubuntu 24.04's ip can crash as it prints the details of a VXLAN device
@@ -239,7 +281,7 @@ describe_plain_links() { # Ubuntu 24.04's ip can crash as it prints the details 
 }
 
 read_network() {
-  if links=$(ip -d -j address); then printf '%s\n' "$links"; else describe_plain_links $?; fi
+  if links=$(exec ip -d -j address); then printf '%s\n' "$links"; else describe_plain_links $?; fi
   required ip -j -4 route show
   required ip -j -6 route show
 }
@@ -247,14 +289,20 @@ read_network() {
 read_listeners() { required ss -Hltnp; }
 
 read_disks() {
+  set --
   for folder in / /var /var/lib/kubelet /var/lib/containerd; do
-    [ -d "$folder" ] && required_for disk_space stat -f -c '%n %S %b %a %c %d' "$folder"
+    [ ! -d "$folder" ] || set -- "$@" "$folder"
   done
+  required_for disk_space stat -f -c '%n %S %b %a %c %d' "$@"
 }
 
 read_inotify() {
+  instances=$(become find /proc/[0-9]*/fd -maxdepth 1 -lname anon_inode:inotify -user root)
   # 1 means that a process ended while it was being read.
-  { attempt find /proc/[0-9]*/fd -maxdepth 1 -lname anon_inode:inotify -user root || [ "$status" = 1 ] || failed inotify find; } | wc -l
+  note_status $? || [ "$status" = 1 ] || unknown inotify "find failed with status $status"
+  # shellcheck disable=SC2086 # a list of paths
+  set -- $instances
+  echo $#
 }
 
 read_nft_json() { required nft -j list ruleset; }
@@ -269,20 +317,25 @@ journal() { required journalctl -q -b -n 250 -o short-unix --no-pager -u "$@" | 
 read_kubelet_log() { journal kubelet $kubelet_journals; }
 read_containerd_log() { journal containerd; }
 
+ask_etcd() { # ask_etcd NAME ARGUMENT ARGUMENT
+  printf '%s\n' "$1=$(become_etcdctl "$pid" "$settings" --dial-timeout 1s --command-timeout "$((time_limit - 1))s" -w json "$2" "$3")"
+}
+
 read_etcd() {
   pid=$(etcd_pid)
-  etcd_settings "$pid"
+  settings=$(etcd_settings "$pid")
+  [ -z "$settings" ] || printf '%s\n' "$settings"
   [ -n "$pid" ] || return
-  ask() { echo "$1=$(etcd_ctl "$pid" --dial-timeout 1s --command-timeout "$((time_limit - 1))s" -w json "$2" "$3" 2>/dev/null)"; }
-  ask status endpoint status &
-  ask members member list
+  ask_etcd status endpoint status &
+  ask_etcd members member list
   wait
 }
 
 read_etcd_log() {
-  # shellcheck disable=SC2012 # the kubelet chose these names
-  files=$(ls -tr /var/log/pods/kube-system_etcd-*/etcd/*.log 2>/dev/null | tail -n 2)
-  if [ -n "$files" ]; then echo "$files" | xargs tail -q -n 60 | cut -d' ' -f4- | cut -c 1-1000; else journal etcd | tail -n 60; fi
+  # shellcheck disable=SC2046 # the kubelet chose these names
+  set -- $(exec ls -tr /var/log/pods/kube-system_etcd-*/etcd/*.log)
+  [ $# -le 2 ] || shift $(($# - 2))
+  if [ $# -gt 0 ]; then tail -q -n 60 "$@" | cut -d' ' -f4- | cut -c 1-1000; else journal etcd | tail -n 60; fi
 }
 
 read_tunnels() {
@@ -294,33 +347,27 @@ read_tunnels() {
 
 read_boot_log() { required tail -c 65536 /var/log/cloud-init-output.log | mask; }
 
-# First, so that a run which ends while the rest is being read counts as busy.
-printf '@@joinctl lock\n%s\n@@joinctl-end\n' "$(lock_state 2>/dev/null)"
-printf '@@joinctl looked_for\n%s\n@@joinctl-end\n' "$looked_for"
+want_first looked_for
+# Before the rest, so that a run which ends while the rest is being read counts as busy.
+want_first lock
 
-# A section costs five processes, so one with nothing to read is answered here.
-pipeline=:
-want() { for name; do pipeline="$pipeline | section $name"; done; }
-want_if() { # want_if STATUS NAME...
-  if [ "$1" = 0 ]; then shift && want "$@"; else shift && printf '\n@@joinctl %s\n\n@@joinctl-end\n' "$@"; fi
-}
-exists() { [ -e "$1" ]; }
-
+# The quick sections come first, because joinctl judges from them how long to wait for the others.
 want basics network listeners
+if [ "$scope" != peer ]; then
+  want files paths join processes disks package_locks kubelet_unit units proxies inotify kubelet_log containerd_log
+  exists /var/log/cloud-init-output.log; want_if $? boot_log
+  has_etcd; want_if $? etcd_log
+  [ "$scope" != platforms ] || want_platforms
+  want packages
+  has containerd; want_if $? runtime_config
+  has ctr; want_if $? runtime
+fi
+has_etcd; want_if $? etcd
+exists /etc/joinctl; want_if $? tunnels
 has nft; want_if $? nft_json nft_text
 has iptables-nft-save; want_if $? iptables_nft
 has ip6tables-nft-save; want_if $? ip6tables_nft
 # Asking a back end that has no tables would load its modules.
 read -r _ 2>/dev/null </proc/net/ip_tables_names; want_if $? iptables_legacy
 read -r _ 2>/dev/null </proc/net/ip6_tables_names; want_if $? ip6tables_legacy
-has_etcd; want_if $? etcd
-exists /etc/joinctl; want_if $? tunnels
-if [ "$scope" != peer ]; then
-  want files proxies paths join kubelet_unit processes units packages package_locks disks inotify kubelet_log containerd_log
-  has containerd; want_if $? runtime_config
-  has ctr; want_if $? runtime
-  has_etcd; want_if $? etcd_log
-  exists /var/log/cloud-init-output.log; want_if $? boot_log
-fi
-[ "$scope" != platforms ] || want_platforms
-eval "$pipeline"
+finish_pass

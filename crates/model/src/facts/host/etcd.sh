@@ -11,7 +11,8 @@ has_etcd() {
 # Anyone can name a process etcd, and its etcdctl is about to run as root. So it has to be the service's, or root's in the static pod.
 etcd_pid() {
   # shellcheck disable=SC2013 # paths in /proc have no spaces
-  for pid in $(grep -lx etcd /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3); do
+  for file in $(exec grep -slx etcd /proc/[0-9]*/comm); do
+    pid=${file#/proc/} && pid=${pid%/*}
     for pod in /var/log/pods/kube-system_etcd-*; do
       if grep -qsF "pod${pod##*_}" "/proc/$pid/cgroup" && grep -qsE '^Uid:\s+0\s' "/proc/$pid/status"; then echo "$pid" && return; fi
     done
@@ -28,15 +29,24 @@ etcd_settings() { # etcd_settings [PID]: as name=value, from the process or else
     -e 's/^ *(- )?--(name|initial-cluster|listen-client-urls|trusted-ca-file|cert-file|key-file|data-dir)=/\2=/p'
 }
 
-etcd_ctl() { # etcd_ctl PID ARGUMENT...
-  etcd=$1 && shift
-  for pair in $(etcd_settings "$etcd"); do
+become_etcdctl() { # become_etcdctl PID SETTINGS ARGUMENT...: replaces the shell
+  etcd=$1 pairs=$2 && shift 2
+  for pair in $pairs; do
     case $pair in
-      listen-client-urls=*) set -- --endpoints "$(echo "${pair#*=}" | cut -d, -f1 | sed 's,//0\.0\.0\.0,//127.0.0.1,')" "$@" ;;
+      listen-client-urls=*)
+        url=${pair#*=} && url=${url%%,*}
+        case $url in *//0.0.0.0*) url=${url%%//*}//127.0.0.1${url#*//0.0.0.0} ;; esac
+        set -- --endpoints "$url" "$@"
+        ;;
       trusted-ca-file=?*) set -- --cacert "${pair#*=}" "$@" ;;
       cert-file=?*) set -- --cert "${pair#*=}" "$@" ;;
       key-file=?*) set -- --key "${pair#*=}" "$@" ;;
     esac
   done
-  env -i PATH=/usr/local/bin:/usr/bin:/bin:/opt/bin nsenter -t "$etcd" -m -r etcdctl "$@"
+  exec env -i PATH=/usr/local/bin:/usr/bin:/bin:/opt/bin nsenter -t "$etcd" -m -r etcdctl "$@"
 }
+
+etcd_ctl() ( # etcd_ctl PID ARGUMENT...
+  etcd=$1 && shift
+  become_etcdctl "$etcd" "$(etcd_settings "$etcd")" "$@"
+)

@@ -7,8 +7,9 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::{Host, Part, Section};
 
+pub(super) const HEADER: &str = "\n@@joinctl ";
 const SLOW: &str = "@@joinctl-slow\n";
-const FAILED: &str = "@@joinctl-failed ";
+pub(super) const FAILED: &str = "@@joinctl-failed ";
 const MAX_REASON_CHARS: usize = 200;
 /// The script reads no more of a file than this.
 pub(super) const MAX_FILE_BYTES: usize = 256 << 10;
@@ -33,11 +34,10 @@ const VITAL_IF_REQUESTED: [Section; 3] = [Section::KubeletUnit, Section::Kubelet
 impl Host {
     pub fn from_output(output: &str) -> Self {
         let mut host = Self::default();
-        for part in format!("\n{output}").split("\n@@joinctl ").skip(1) {
-            let (name, rest) = part.split_once('\n').unwrap_or((part, ""));
-            match rest.rsplit_once("\n@@joinctl-end").filter(|_| !rest.contains(SLOW)) {
-                Some((text, _)) => host.add_section(name, text),
-                None => host.unfinished.push(name.to_owned()),
+        for part in format!("\n{output}").split(HEADER).skip(1) {
+            match name_and_text(part) {
+                (name, Some(text)) => host.add_section(name, text),
+                (name, None) => host.unfinished.push(name.to_owned()),
             }
         }
         if !is_config_dump(host.text(Section::RuntimeConfig)) {
@@ -145,6 +145,12 @@ impl<'a> Coverage<'a> {
         let long = self.host.files.iter().filter(|(_, text)| text.len() >= MAX_FILE_BYTES);
         parts.chain(long.map(|(path, _)| (path.clone(), "only its first 256 KiB were read".to_owned()))).collect()
     }
+}
+
+/// Takes apart what follows a `HEADER`. A section that hung or was cut short has no text.
+pub(super) fn name_and_text(part: &str) -> (&str, Option<&str>) {
+    let (name, rest) = part.split_once('\n').unwrap_or((part, ""));
+    (name, rest.rsplit_once("\n@@joinctl-end").filter(|_| !rest.contains(SLOW)).map(|(text, _)| text))
 }
 
 fn is_config_dump(text: &str) -> bool {

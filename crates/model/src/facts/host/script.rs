@@ -1,6 +1,6 @@
 //! Puts together the script whose output `Host::from_output` reads.
 
-use super::{EmbeddedKubelet, LOCK_FUNCTIONS, Lookup, PATHS, Scope, etcd, kubelet, looked_for};
+use super::{EmbeddedKubelet, LOCK_FUNCTIONS, Lookup, PATHS, Scope, Section, etcd, kubelet, looked_for};
 use crate::shell::quote;
 
 /// What is saved of a unit besides its state.
@@ -35,7 +35,20 @@ pub struct Additions {
     pub functions: String,
 }
 
-pub fn assemble(scope: Scope, timeout_seconds: u64, additions: &Additions) -> String {
+/// Which sections the script reads, and how. passes.sh says what each way costs.
+#[derive(Clone, Copy, Debug)]
+pub enum Pass<'a> {
+    /// Every section of the scope. The caller has to stop the script if it hangs.
+    InTurn,
+    /// These sections, each with its own timeout.
+    SideBySide(&'a [Section]),
+}
+
+pub fn assemble(scope: Scope, pass: Pass, timeout_seconds: u64, additions: &Additions) -> String {
+    let (pass_name, sections): (_, Vec<&str>) = match pass {
+        Pass::InTurn => ("in-turn", Section::to_ask_for(scope).map(Section::name).collect()),
+        Pass::SideBySide(sections) => ("side-by-side", sections.iter().map(|section| section.name()).collect()),
+    };
     let paths = [PATHS, &additions.paths].concat();
     let wanted = |wanted: Lookup| {
         let patterns = paths.iter().filter(|(lookup, _)| *lookup == wanted).map(|(_, pattern)| *pattern);
@@ -52,6 +65,8 @@ pub fn assemble(scope: Scope, timeout_seconds: u64, additions: &Additions) -> St
     };
     let variables = [
         ("scope", scope_name.to_owned()),
+        ("pass", pass_name.to_owned()),
+        ("wanted_sections", sections.join(" ")),
         ("time_limit", timeout_seconds.to_string()),
         ("looked_for", looked_for::record(scope, &paths, &additions.kubelets)),
         ("wanted_files", wanted(Lookup::Text)),
@@ -65,6 +80,15 @@ pub fn assemble(scope: Scope, timeout_seconds: u64, additions: &Additions) -> St
         ("kubelet_variables", of_kubelets(|kubelet| kubelet.variables.to_owned()).join(" ")),
     ];
     let assignments: String = variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value))).collect();
-    let main = include_str!("collect.sh");
-    [&assignments, LOCK_FUNCTIONS, etcd::FUNCTIONS, kubelet::FUNCTIONS, &additions.functions, main].concat()
+    let files = [
+        &assignments,
+        include_str!("commands.sh"),
+        include_str!("passes.sh"),
+        LOCK_FUNCTIONS,
+        etcd::FUNCTIONS,
+        kubelet::FUNCTIONS,
+        &additions.functions,
+        include_str!("collect.sh"),
+    ];
+    files.concat()
 }

@@ -93,6 +93,20 @@ impl Section {
         !matches!(self, Self::Files | Self::KubeletUnit | Self::KubeletFiles)
     }
 
+    /// The sections that the script can be asked for. The others come with `KubeletUnit`.
+    pub(super) fn to_ask_for(scope: Scope) -> impl Iterator<Item = Self> {
+        let comes_with_another = |section| matches!(section, Self::Kubelet | Self::KubeletFiles | Self::Credentials);
+        Self::ALL.iter().copied().filter(move |section| section.scope() <= scope && !comes_with_another(*section))
+    }
+
+    /// What the script prints after this section when it is asked for it. `Join` gets a second part in this way.
+    pub(super) fn followers(self) -> &'static [Self] {
+        match self {
+            Self::KubeletUnit => &[Self::KubeletFiles, Self::Credentials, Self::Join],
+            _ => &[],
+        }
+    }
+
     pub(super) fn journal_of(service: &str) -> Option<Self> {
         match service {
             "kubelet" => Some(Self::KubeletLog),
