@@ -118,6 +118,10 @@ impl<'a> HostCollector<'a> {
         self.progress.command("(one read-only script that collects the host's facts)");
         let on_last_try =
             || self.progress.waiting("some of its facts are missing; trying once more with a longer timeout");
-        read_host(vantage, scope, on_last_try).await
+        let read = read_host(vantage, scope, on_last_try).await;
+        if purpose == Purpose::Diagnose {
+            self.session().iter().for_each(|session| session.stop_renewing_spare_shell());
+        }
+        read
     }
 }

@@ -74,6 +74,11 @@ impl Session {
         self.connection.is_closed()
     }
 
+    /// For when few scripts remain. A spare shell that is never used still costs the host a login shell and a sudo.
+    pub fn stop_renewing_spare_shell(&self) {
+        self.spare.iter().for_each(SpareShell::stop_renewing);
+    }
+
     /// Ends the connection and all that goes through it. Jump hosts are shared, so leave those to be dropped.
     pub async fn close(&self) {
         self.connection.close().await;

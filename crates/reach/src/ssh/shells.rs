@@ -3,6 +3,7 @@
 //! sshd takes no input for a session until its command runs, so a new shell costs two round trips before the script
 //! can be sent. The spare shell has already paid for those, and for the start of the login shell and sudo.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -51,19 +52,24 @@ pub struct SpareShell {
     connection: Arc<Connection>,
     run_as: RunAs,
     waiting: Mutex<Option<Waiting>>,
+    is_renewed: AtomicBool,
 }
 
 impl SpareShell {
     pub fn new(connection: Arc<Connection>, run_as: RunAs, shell: Shell<SshChannel>) -> Self {
         let waiting = hold(connection.clone(), async { Some(shell) });
-        Self { connection, run_as, waiting: Mutex::new(Some(waiting)) }
+        Self { connection, run_as, waiting: Mutex::new(Some(waiting)), is_renewed: true.into() }
+    }
+
+    pub fn stop_renewing(&self) {
+        self.is_renewed.store(false, Ordering::Relaxed);
     }
 
     /// Takes the spare and starts the next. There is none once the server has refused a session.
     pub async fn take(&self) -> Option<Shell<SshChannel>> {
         let connection = self.connection.clone();
         let run_as = self.run_as.clone();
-        let next = (!connection.slots.is_limited()).then(|| {
+        let next = (self.is_renewed.load(Ordering::Relaxed) && !connection.slots.is_limited()).then(|| {
             hold(connection.clone(), async move {
                 start(&connection, &run_as, START_TIMEOUT).await.ok().map(|(shell, _)| shell)
             })

@@ -126,10 +126,23 @@ read_processes() {
   done
 }
 
+has_unit_file() {
+  for folder in $unit_folders; do
+    if [ -e "$folder$1" ] || [ -L "$folder$1" ]; then return 0; fi
+  done
+  return 1
+}
+
 read_units() {
-  # shellcheck disable=SC2086 # a list of units
+  set -- /etc/systemd/system*/ /run/systemd/*/ /usr/local/lib/systemd/system/ /usr/lib/systemd/system/ /lib/systemd/system/
+  unit_folders=$*
+  set --
+  # To describe a unit that is not installed costs as much as any other. A pattern matches one only if it has been started.
+  for unit in $wanted_units; do
+    if [ "$unit" = kubelet ] || has_unit_file "$unit.service"; then set -- "$@" "$unit"; else set -- "$@" "$unit.service*"; fi
+  done
   ask_systemd show -p Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,NRestarts,Result,ExecMainStartTimestampMonotonic \
-    $wanted_units '*.swap'
+    "$@" '*.swap'
 }
 
 print_proxies() { # print_proxies PROGRAM ASSIGNMENTS
