@@ -2,6 +2,7 @@
 
 mod bundles;
 mod cluster_faults;
+mod cost;
 mod etcd;
 mod healthy;
 mod joining;
