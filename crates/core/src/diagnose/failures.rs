@@ -1,7 +1,7 @@
 //! Joins the four layers: each job that fails gets a finding, with its leads, and with a cause if the state shows one.
 
 use joinctl_model::link::Link;
-use joinctl_model::report::{Confidence, Finding, Job, Root, Severity};
+use joinctl_model::report::{Confidence, Evidence, Finding, Job, Root, Severity};
 
 use crate::causes::{self, Cause, LogWeight, Rule, cni, host, join, kubelet, net, node, runtime, service};
 use crate::context::{HostContext, Stage};
@@ -147,7 +147,7 @@ fn finding(failure: &Failure, cause: &Cause, confidence: Confidence, why: &str) 
 fn add_leads(context: &HostContext, finding: &mut Finding, leads: &[Lead]) {
     let from = if context.host.is_some() { &context.name } else { "cluster" };
     let shown = leads.iter().take(MAX_OTHER_LEADS);
-    finding.evidence.extend(shown.map(|lead| joinctl_model::report::Evidence::new(from, &lead.summary)));
+    finding.evidence.extend(shown.map(|lead| Evidence::new(from, &lead.summary)));
 }
 
 fn replace_vague(context: &HostContext, failure: &Failure, leads: &[Lead], lead: &Lead, findings: &mut Vec<Finding>) {
@@ -156,8 +156,21 @@ fn replace_vague(context: &HostContext, failure: &Failure, leads: &[Lead], lead:
     let vague: Vec<Finding> = findings.extract_if(.., |finding| is_vague(failure, finding)).collect();
     let confidence = if is_proven || failure.is_certain { Confidence::Likely } else { Confidence::Possible };
     let why = if is_proven { lead.summary.clone() } else { format!("the cause is not known, but {}", lead.summary) };
-    let mut new = lead.support(&context.name, finding(failure, cause, confidence, &why));
-    add_leads(context, &mut new, leads.get(1..).unwrap_or_default());
+    let mut new = finding(failure, cause, confidence, &why);
+    let others = leads.get(1..).unwrap_or_default();
+    if is_proven {
+        // Beside a proof, only what may be a second fault is worth reading.
+        new.evidence =
+            failure.signals.iter().filter(|signal| !signal.is_nearby).map(|signal| signal.evidence.clone()).collect();
+        let is_another = |other: &&Lead| {
+            other.strength == Strength::Proven && (other.kind != lead.kind || other.kind == LeadKind::Other)
+        };
+        new = lead.support(&context.name, new);
+        add_leads(context, &mut new, &others.iter().filter(is_another).cloned().collect::<Vec<_>>());
+    } else {
+        new = lead.support(&context.name, new);
+        add_leads(context, &mut new, others);
+    }
     new.relations.symptom_of = vec![if is_proven { Root::AnyCause } else { Root::Any }];
     if let Some(vague) = vague.first() {
         new.path.clone_from(&vague.path);
@@ -206,6 +219,7 @@ fn leave_open(context: &HostContext, failure: &Failure, leads: &[Lead], findings
     if failure.is_certain && !is_explained {
         let mut new =
             finding(failure, cause_of_failure(failure), Confidence::Likely, "joinctl does not know the cause");
+        new.relations.fixed_by_add = matches!(failure.scope, Scope::Service(_));
         add_leads(context, &mut new, leads);
         let advice = leads.iter().find(|lead| !lead.advice.is_empty()).map(|lead| lead.advice.clone());
         let new = advice.into_iter().fold(new, |new, advice| new.advise(&context.name, advice));
@@ -228,8 +242,10 @@ fn first_boot(context: &HostContext, findings: &mut Vec<Finding>) -> Vec<String>
     match errors.first().filter(|error| is_joining && error.state.is_some()) {
         _ if has_blocker => Vec::new(),
         Some(error) => {
-            let finding = context
-                .likely(&join::unfinished::CAUSE, format!("is stuck in its first boot: {} keeps failing", error.unit));
+            let finding = context.likely(
+                &causes::boot::script_failed::CAUSE,
+                format!("is stuck in its first boot: {} keeps failing", error.unit),
+            );
             let command = format!("journalctl -b -u {}", joinctl_model::shell::quote(error.unit));
             let finding = finding.with_evidence(&context.name, error.describe()).symptom_of(&[Root::Any]);
             findings.push(finding.suggest(&context.name, "Fix the error that the unit repeats.", command));

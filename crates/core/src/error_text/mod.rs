@@ -30,9 +30,11 @@ impl ErrorText {
     /// `message` is an Event's message, or a line of a log.
     pub fn read(message: &str) -> Self {
         let text = unwrapped(message.get(..message.floor_char_boundary(MAX_INPUT_BYTES)).unwrap_or_default());
-        let found = subjects::find(&text);
-        let innermost = innermost(&text, found.first().map(|(position, _)| *position));
-        Self { innermost, errno: Errno::last_in(&text), subjects: found.into_iter().map(|(_, name)| name).collect() }
+        let errno = Errno::last_in(&text);
+        let text = without_stack_trace(&text);
+        let found = subjects::find(text);
+        let innermost = innermost(text, found.first().map(|(position, _)| *position));
+        Self { innermost, errno, subjects: found.into_iter().map(|(_, name)| name).collect() }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {
@@ -88,6 +90,13 @@ fn unwrapped(message: &str) -> String {
     let pieces = body.split("\\n").flat_map(|line| line.split("\\t")).map(|piece| piece.replace('\\', ""));
     let flat = pieces.collect::<Vec<_>>().join(" ").split_whitespace().collect::<Vec<_>>().join(" ");
     flat.trim_end_matches(": unknown").to_owned()
+}
+
+/// A Go program that crashes prints its error first, and then where each goroutine was.
+fn without_stack_trace(text: &str) -> &str {
+    let starts = [" goroutine ", " runtime stack:", " SIGABRT: ", " fatal error: newosproc"];
+    let end = starts.iter().filter_map(|start| text.find(start)).min().filter(|end| *end > 0);
+    end.and_then(|end| text.get(..end)).unwrap_or(text)
 }
 
 /// The last clauses: back to the one that names the last subject, if that is near enough.

@@ -55,7 +55,7 @@ pub fn script(inspection: &Inspection) -> String {
             let routes = queries.iter().map(|query| call("inspect_route", query.arguments().split(' ')));
             routes.chain(["inspect_network\n".to_owned()]).collect()
         }
-        Inspection::Sandbox(path) => call("inspect_sandbox", [path]),
+        Inspection::Sandboxes(paths) => call("inspect_sandboxes", paths),
         Inspection::Settings => call("inspect_settings", [settings::CONTAINERD]),
         Inspection::Changes => "inspect_changes\n".to_owned(),
         Inspection::BootErrors => "inspect_boot\n".to_owned(),

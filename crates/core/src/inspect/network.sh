@@ -38,9 +38,14 @@ inspect_devices() {
   [ $# = 0 ] || put_sysctls network sysctl "$@"
 }
 
-inspect_sandbox() { # inspect_sandbox NETWORK-NAMESPACE
-  nsenter --net="$1" ip -o -batch - <<END | put_lines sandbox "$1" line
+inspect_sandboxes() { # inspect_sandboxes NETWORK-NAMESPACE...
+  for sandbox; do
+    put_lines sandbox "$sandbox" line <<END
+$(exec nsenter --net="$sandbox" ip -o -batch - <<COMMANDS
 address show scope global
 route show default
+COMMANDS
+)
 END
+  done
 }

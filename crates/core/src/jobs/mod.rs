@@ -37,11 +37,13 @@ pub struct Signal {
     pub evidence: Evidence,
     /// The whole message, and its parts.
     pub error: Option<(String, ErrorText)>,
+    /// It was logged near the failure, and may have nothing to do with it.
+    pub is_nearby: bool,
 }
 
 impl Signal {
     fn plain(from: &str, text: impl AsRef<str>) -> Self {
-        Self { evidence: Evidence::new(from, text), error: None }
+        Self { evidence: Evidence::new(from, text), error: None, is_nearby: false }
     }
 }
 
@@ -77,8 +79,14 @@ impl Failure {
         let error = ErrorText::read(message);
         if self.errors().all(|known| error_text::shape(&known.innermost) != error_text::shape(&error.innermost)) {
             let evidence = Evidence::new(from, format!("{source}: {}", error.innermost));
-            self.signals.push(Signal { evidence, error: Some((message.to_owned(), error)) });
+            self.signals.push(Signal { evidence, error: Some((message.to_owned(), error)), is_nearby: false });
         }
+    }
+
+    fn add_side_error(&mut self, from: &str, source: &str, message: &str) {
+        let known = self.signals.len();
+        self.add_error(from, source, message);
+        self.signals.iter_mut().skip(known).for_each(|signal| signal.is_nearby = true);
     }
 
     /// The most telling first.

@@ -7,29 +7,37 @@ use crate::context::{HostContext, Stage, container_runtime, kubelet_health};
 use crate::error_text;
 
 const MAX_ERRORS: usize = 3;
+const LAST_LINES: usize = 12;
+const FATAL: [&str; 4] = ["command failed", "level=fatal", "panic: ", "fatal error: "];
 
-/// The last different errors of the service's latest run, the last first.
+/// The error with which the service's latest run ended, and the errors that led up to it.
 pub(super) fn add_errors(context: &HostContext, failure: &mut Failure, service: &str) {
     let log = context.host.map(|host| host.systemd().last_run_log(service)).unwrap_or_default();
-    let is_fatal = |line: &&str| {
-        ["command failed", "level=fatal", "panic: ", "fatal error: "].iter().any(|mark| line.contains(mark))
-    };
-    let is_own_exit = |line: &&str| line.starts_with(&format!("{service}: "));
-    let errors = log.lines().rev().filter(|line| error_text::is_error(line) && !is_routine(line));
-    let fatal = log.lines().rev().find(|line| is_fatal(line) || is_own_exit(line));
-    let mut shapes = Vec::new();
-    for line in fatal.into_iter().chain(errors) {
-        let shape = error_text::shape(line);
-        if shapes.len() < MAX_ERRORS && !shapes.contains(&shape) {
-            shapes.push(shape);
-            failure.add_error(&context.name, service, line);
+    let is_fatal =
+        |line: &&str| FATAL.iter().any(|mark| line.contains(mark)) || line.starts_with(&format!("{service}: "));
+    let fatal = log.lines().rfind(is_fatal);
+    // containerd goes on without a plugin, and the first to fail takes those that need it along.
+    let of_plugin = log.lines().find(|line| line.contains("failed to load plugin") && !is_routine(line));
+    let last = log.lines().rev().take(LAST_LINES).filter(|line| error_text::is_error(line) && !is_routine(line));
+    for line in fatal.into_iter().chain(of_plugin) {
+        failure.add_error(&context.name, service, line);
+    }
+    for line in last {
+        if failure.errors().count() < MAX_ERRORS {
+            failure.add_side_error(&context.name, service, line);
         }
     }
 }
 
 /// Healthy services print these as they start.
 fn is_routine(line: &str) -> bool {
-    const ROUTINE: [&str; 9] = [
+    const ROUTINE: [&str; 15] = [
+        "exiting analyzeLines",
+        "oom score",
+        "no imagefs label",
+        "modprobe: ",
+        "devmapper not configured",
+        "tracing",
         "has been deprecated",
         "skip plugin",
         "skip loading plugin",

@@ -131,9 +131,11 @@ fn of_versions(context: &HostContext) -> Vec<Lead> {
         ("operating system", |node| &node.os_image),
     ];
     let differs = |(part, version): (&str, Version)| {
-        let other = working
-            .first()
-            .filter(|_| !version(own).is_empty() && working.iter().all(|node| version(node) != version(own)))?;
+        let other = working.first().filter(|_| {
+            !version(own).is_empty()
+                && !version(own).ends_with("Unknown")
+                && working.iter().all(|node| version(node) != version(own))
+        })?;
         let summary =
             format!("no working node has its {part}, {}. {} has {}", version(own), other.name, version(other));
         Some(Lead::new(Strength::Weak, summary, format!("Try the {part} that the working nodes have.")))

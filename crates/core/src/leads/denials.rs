@@ -69,8 +69,7 @@ fn of_complaint(line: &str) -> Option<Lead> {
     let is_other_victim = message.contains("Killed process") && !NODE_PROGRAMS.iter().any(|own| message.contains(own));
     let is_denial = message.contains("audit");
     (!is_other_victim && !is_denial).then(|| {
-        Lead::new(Strength::Weak, format!("the kernel logged \"{}\"", message.replace(": ", ", ")), "")
-            .with_command("journalctl -k -p warning")
+        Lead::new(Strength::Weak, format!("the kernel logged: {message}"), "").with_command("journalctl -k -p warning")
     })
 }
 

@@ -160,7 +160,9 @@ fn of_error(search: &Search, error: &ErrorText, place: &Place) -> Option<Lead> {
         return Some(lead);
     }
     // Only the innermost name of the first error is what the failure is about.
-    let is_innermost = search.failure.errors().next() == Some(error) && error.paths().next() == Some(path);
+    let first =
+        search.failure.signals.iter().filter(|signal| !signal.is_nearby).find_map(|signal| signal.error.as_ref());
+    let is_innermost = first.is_some_and(|(_, first)| first == error) && error.paths().next() == Some(path);
     let strength = if is_innermost && !is_short_lived(path) { Strength::Strong } else { Strength::Weak };
     match error.errno {
         _ if is_short_lived(path) || path.ends_with(BOOTSTRAP_KUBECONFIG) || path.ends_with(".go") => None,

@@ -36,9 +36,9 @@ pub(super) fn of_file(search: &Search, place: &Place) -> Option<Lead> {
         );
     }
     if place.file.is("executable", "no") {
-        let summary = format!("{path} is not executable: its mode is {}", place.file.get("mode").unwrap_or("unknown"));
-        let lead =
-            Lead::proven(LeadKind::UnusablePath, summary.replace(": its", ", because its"), "Make it executable.");
+        let summary =
+            format!("{path} is not executable, because its mode is {}", place.file.get("mode").unwrap_or("unknown"));
+        let lead = Lead::proven(LeadKind::UnusablePath, summary, "Make it executable.");
         return Some(lead.with_fix(format!("Make {path} executable"), format!("chmod +x {}", quote(path))));
     }
     if place.is_empty_file() {

@@ -193,8 +193,7 @@ pub(super) fn find(search: &Search) -> Vec<Lead> {
         leads.extend(if is_up(unit) { of_processes(unit) } else { of_start(search, unit) });
         let end = last_end(unit).filter(|_| !is_up(unit) || unit.number("NRestarts") > Some(0));
         leads.extend(end.map(|line| {
-            Lead::new(Strength::Weak, line.replace(": ", ", "), "")
-                .with_command(format!("journalctl -u {} -n 50", quote(&unit.name)))
+            Lead::new(Strength::Weak, line, "").with_command(format!("journalctl -u {} -n 50", quote(&unit.name)))
         }));
     }
     leads

@@ -39,14 +39,12 @@ pub(super) fn paths<'a>(context: &HostContext<'a>) -> Vec<&'a str> {
 }
 
 pub fn probes(context: &HostContext) -> Vec<Probe> {
-    paths(context).into_iter().map(|path| inspect::on_host(Inspection::Sandbox(path.to_owned()))).collect()
+    let paths: Vec<String> = paths(context).into_iter().map(str::to_owned).collect();
+    if paths.is_empty() { Vec::new() } else { vec![inspect::on_host(Inspection::Sandboxes(paths))] }
 }
 
-/// Those whose address shows which pod they belong to, the newest pod first. Empty until all have been looked at.
+/// Those whose address shows which pod they belong to, the newest pod first.
 pub fn identified<'a>(context: &HostContext<'a>) -> Vec<Sandbox<'a>> {
-    if probes(context).iter().any(|probe| context.facts.result_of(probe).is_none()) {
-        return Vec::new();
-    }
     let inspected = Inspected::host(context.facts);
     let identify = |path: &'a str| {
         let lines: Vec<&str> = inspected.get("sandbox", path)?.all("line").collect();

@@ -145,6 +145,7 @@ impl ApiClient {
             operator_lacks,
             bootstrap_lacks: bootstrap_lacks.map_err(String::from),
             is_planned: false,
+            documents: Default::default(),
         };
         if query.approves_csrs && cluster.kubelet_config()["serverTLSBootstrap"] == true {
             cluster.operator_lacks.extend(self.operator_lacks(&rights::TO_APPROVE).await);

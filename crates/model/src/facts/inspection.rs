@@ -28,8 +28,8 @@ pub enum Inspection {
     /// The kernel's limits, its recent complaints, and the audit log's denials.
     System,
     Network(Vec<RouteQuery>),
-    /// The address of a pod's network namespace.
-    Sandbox(String),
+    /// The addresses and default routes of pods' network namespaces.
+    Sandboxes(Vec<String>),
     /// The settings that are compared between nodes.
     Settings,
     /// The files and packages that changed lately.
@@ -47,7 +47,7 @@ impl Inspection {
             Self::Unit(_) => "the details of a unit",
             Self::System => "the kernel's limits and log",
             Self::Network(_) => "the host's routing rules and devices",
-            Self::Sandbox(_) => "a pod's network namespace",
+            Self::Sandboxes(_) => "the pods' network namespaces",
             Self::Settings => "the host's settings",
             Self::Changes => "what has changed on the host",
             Self::BootErrors => "the errors of this boot",

@@ -1,5 +1,5 @@
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, recovery};
+use crate::causes::{Cause, LogWeight, recovery};
 
 pub static CAUSE: Cause = Cause {
     name: "cni.ip-exhausted",
@@ -51,5 +51,6 @@ pub static CAUSE: Cause = Cause {
             ),
         ),
     ],
+    log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK
 };

@@ -1,5 +1,5 @@
 use crate::causes::pattern::Pattern;
-use crate::causes::{Cause, Detail, recovery, shared};
+use crate::causes::{Cause, Detail, LogWeight, recovery, shared};
 
 pub static CAUSE: Cause = Cause {
     name: "host.security-denied",
@@ -84,5 +84,6 @@ pub static CAUSE: Cause = Cause {
         Detail::new(r"(fork/exec|spawning) (?<program>/[\w./-]+): operation not permitted", "{program} may not run")
             .check("`systemctl is-active fapolicyd`, and `ausearch -m fanotify -f {program}`."),
     ],
+    log_weight: LogWeight::WhileFailing,
     ..Cause::BLANK
 };

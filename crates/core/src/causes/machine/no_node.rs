@@ -25,15 +25,7 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let machine = capi_machine.machine.as_ref()?;
     let is_listed = context.cluster.is_some_and(|cluster| cluster.nodes.is_ok());
     let is_unhealthy = ["NodeHealthy", "NodeReady"].iter().any(|kind| machine.object.holds(kind) == Some(false));
-    let provider_id = capi_machine.provider_id().unwrap_or_default();
     let (confidence, why) = match (&machine.node, context.node) {
-        (None, Some(node)) if node.provider_id != provider_id => (
-            Confidence::Likely,
-            format!(
-                "the Node {} has the provider ID {:?}, but the Machine has {:?}",
-                node.name, node.provider_id, provider_id
-            ),
-        ),
         (None, Some(node)) => {
             (Confidence::Possible, format!("Cluster API has not linked the Machine to the Node {}", node.name))
         }

@@ -1,9 +1,9 @@
 use joinctl_model::formats::containerd;
-use joinctl_model::report::{Finding, Grade, Root};
+use joinctl_model::report::{Finding, Grade};
 use joinctl_model::step::Step;
 
 use crate::causes::pattern::Pattern;
-use crate::causes::{self, Cause, LogWeight, Rule, recovery, shared};
+use crate::causes::{Cause, LogWeight, Rule, recovery, shared};
 use crate::context::{HostContext, container_runtime, node_setup};
 use crate::steps::runtime;
 
@@ -47,24 +47,13 @@ fn rule(context: &HostContext) -> Option<Finding> {
             "containerd is running without the CRI plugin, and has not been restarted since its config changed"
                 .to_owned()
         }
-        Some(_) => context
-            .log_line("containerd", &["failed to load plugin"])
-            .unwrap_or_else(|| "the plugin failed to load".to_owned()),
-        None => return None,
+        // A plugin that failed to load was not disabled, and the failure of its service is looked into.
+        _ => return None,
     };
     let wanted = node_setup::of(context).map(|setup| runtime::wanted(&setup)).unwrap_or_default();
     let step = runtime::reconfigure(host, &wanted).ok().flatten().map(Step::then_restart_kubelet);
     let finding = context
         .confirmed(&CAUSE, "has no runtime for the kubelet: containerd's CRI plugin is disabled")
         .with_evidence(&context.name, seen);
-    let roots: &[Root] = if is_listed {
-        &[]
-    } else {
-        &[
-            Root::Cause(&causes::runtime::bad_config::CAUSE),
-            Root::Cause(&causes::host::inotify_exhausted::CAUSE),
-            Root::Cause(&causes::host::disk_full::CAUSE),
-        ]
-    };
-    Some(finding.symptom_of(roots).fixed_by_add(true).fix_with(&context.name, Grade::Consent, step, None))
+    Some(finding.fixed_by_add(true).fix_with(&context.name, Grade::Consent, step, None))
 }

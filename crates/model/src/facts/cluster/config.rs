@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Cluster, DaemonSet, Node};
 use crate::facts::cni;
 use crate::formats::version::Version;
-use crate::formats::{certs, urls, yaml};
+use crate::formats::{certs, urls};
 use crate::spec::Tunnel;
 use crate::spec::tunnel::RECORDS;
 
@@ -43,7 +43,7 @@ impl Cluster {
     }
 
     fn document(&self, config_map: &str, key: &str) -> Value {
-        self.config_map_entry(config_map, key).map_or(Value::Null, yaml::parse)
+        self.config_map_entry(config_map, key).map_or(Value::Null, |text| self.documents.parse(text))
     }
 
     pub fn kubeadm_config(&self) -> Value {

@@ -1,6 +1,7 @@
 //! The cluster as the API server describes it, cut down to what decisions need. Times are Unix seconds.
 
 mod config;
+mod documents;
 mod lease;
 mod restart;
 
@@ -10,6 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 pub use self::config::Product;
+pub use self::documents::Documents;
 pub use self::lease::LeaseRenewal;
 use super::Fact;
 use crate::formats::certs::{self, CsrContents};
@@ -51,6 +53,8 @@ pub struct Cluster {
     /// It is what `create` is about to make, and nothing of it runs.
     #[serde(skip)]
     pub is_planned: bool,
+    #[serde(skip)]
+    pub documents: Documents,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
