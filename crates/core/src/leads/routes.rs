@@ -39,7 +39,7 @@ fn rule_lead(rule: &str, summary: String) -> Lead {
 /// The kernel has no route at all.
 fn dead_end(search: &Search, policy: &Record, query: &RouteQuery, answer: &str) -> Option<Lead> {
     let to = query.to;
-    let source = query.from.as_ref().map(|(source, _)| *source);
+    let source = query.from;
     let applies = |rule: &&String| {
         word_after(rule, "to").is_none_or(|prefix| covers(prefix, to))
             && word_after(rule, "from").is_none_or(|prefix| source.is_none_or(|source| covers(prefix, source)))
@@ -69,7 +69,7 @@ fn dead_end(search: &Search, policy: &Record, query: &RouteQuery, answer: &str) 
                 .with_command(format!("ip route del {}", joinctl_model::shell::words(route.split_whitespace())))
         }
         // The devices' own leads say why a forwarded packet is refused.
-        None if source.is_some() => Lead::new(
+        None if query.arrives_on.is_some() => Lead::new(
             Strength::Strong,
             format!("the kernel does not forward a pod's packets to {to}"),
             "Check the device's forwarding and rp_filter settings, and the routes to the pod.",

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use joinctl_model::facts::host::Host;
 use joinctl_model::facts::inspection::{Inspection, RouteQuery};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin};
 use joinctl_model::report::Job;
@@ -103,9 +104,17 @@ fn files(context: &HostContext, failure: &Failure) -> Option<Inspection> {
 
 /// Out from the host or the pod, back to the pod, and to the node under the far end of a tunnel.
 pub(super) fn route_queries(context: &HostContext, flow: Flow) -> Vec<RouteQuery> {
-    let direct = |to: IpAddr| RouteQuery { to, from: None };
-    let arrival = |pod: IpAddr| Some((pod, context.host?.network().route_to(pod)?.device.clone()));
-    let forwarded = flow.far.zip(flow.pod.and_then(arrival)).map(|(to, from)| RouteQuery { to, from: Some(from) });
+    let Some(network) = context.host.map(Host::network) else { return Vec::new() };
+    let device = |to: IpAddr| network.interface(&network.route_to(to)?.device);
+    // The kernel looks the route up again once it has chosen a source, and a rule may match only then.
+    let direct = |to: IpAddr| {
+        let mut own = device(to).into_iter().flat_map(|device| &device.addresses).map(|net| net.addr());
+        RouteQuery { to, from: own.find(|own| own.is_ipv4() == to.is_ipv4()), arrives_on: None }
+    };
+    let forwarded = flow
+        .far
+        .zip(flow.pod)
+        .and_then(|(to, pod)| Some(RouteQuery { to, from: Some(pod), arrives_on: Some(device(pod)?.name.clone()) }));
     let far_node = other_nodes::healthy(context).find_map(|node| node.addresses().next());
     let others = [flow.far, flow.pod, far_node.filter(|address| Some(*address) != flow.far)];
     forwarded.into_iter().chain(others.into_iter().flatten().map(direct)).collect()

@@ -33,7 +33,7 @@ pub(super) struct Target {
     /// It is meant to answer, and no firewall of the peer's can be why it is silent.
     is_conclusive: bool,
     /// The pod's, where it is a pod and not the node itself.
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 }
 
 impl Target {

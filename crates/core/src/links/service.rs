@@ -3,10 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 
 use joinctl_model::facts::cluster::Pod;
-use joinctl_model::facts::cni;
 use joinctl_model::facts::host::{Host, Section};
-use joinctl_model::facts::link_probe::DialFailure;
+use joinctl_model::facts::link_probe::{DialFailure, LinkProbe, StreamFailure};
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
+use joinctl_model::facts::{Purpose, cni};
 use joinctl_model::firewall::{Direction, Manager, Packet, Port, Protocol, Traffic};
 use joinctl_model::link::Link;
 
@@ -16,6 +16,7 @@ use crate::context::{HostContext, test_pod, workload};
 
 /// kube-proxy has written its rules by then.
 const PROXY_START_SECONDS: i64 = 5;
+const HEALTH_PORT: u16 = 10256;
 
 fn member<'a>(context: &HostContext<'a>) -> Option<(&'a Host, SocketAddr)> {
     let host = context.joined_host().filter(|host| {
@@ -29,7 +30,12 @@ pub fn probes(context: &HostContext) -> Vec<Probe> {
     let dials = dials(context);
     let has_failed =
         dials.iter().any(|dial| matches!(context.facts.result_of(dial), Some(ProbeResult::Dialled(Err(_)))));
-    dials.into_iter().chain(has_failed.then_some(Probe::Policies)).chain(host_dial(context)).collect()
+    dials
+        .into_iter()
+        .chain(has_failed.then_some(Probe::Policies))
+        .chain(host_dial(context))
+        .chain(health_check(context))
+        .collect()
 }
 
 /// From the first sandbox, and from the others only if that fails.
@@ -42,6 +48,28 @@ fn dials(context: &HostContext) -> Vec<Probe> {
         dials.truncate(1);
     }
     dials
+}
+
+/// The rules of a kube-proxy that hangs keep working, for the Services and endpoints that it last saw.
+fn health_check(context: &HostContext) -> Option<Probe> {
+    let (host, _) = member(context).filter(|_| context.facts.intent.purpose == Purpose::Diagnose)?;
+    let listener = host.listener(HEALTH_PORT).filter(|listener| listener.program == "kube-proxy")?;
+    let url = format!("http://127.0.0.1:{HEALTH_PORT}/livez");
+    let is_reachable = listener.is_loopback() || ["*", "0.0.0.0", "[::]"].contains(&listener.address.as_str());
+    is_reachable.then(|| Probe::Link { from: ProbeOrigin::Host, link_probe: LinkProbe::plain(url) })
+}
+
+/// What shows that kube-proxy no longer updates its rules.
+pub fn proxy_complaint(context: &HostContext) -> Option<String> {
+    match context.first_attempt(&health_check(context)?)?.http.as_ref()? {
+        Ok(reply) if reply.status == 503 => {
+            Some("its health check says that it has not updated its rules in time".to_owned())
+        }
+        Err(StreamFailure::Stalled { .. }) => {
+            Some("it does not answer its health check, as when its process is stopped or frozen".to_owned())
+        }
+        _ => None,
+    }
 }
 
 /// With no pod to dial from, the host's own dial still passes through kube-proxy's rules.

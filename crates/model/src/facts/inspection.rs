@@ -59,17 +59,17 @@ impl Inspection {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RouteQuery {
     pub to: IpAddr,
-    /// For a forwarded packet: its source, and the device on which it arrives.
-    pub from: Option<(IpAddr, String)>,
+    pub from: Option<IpAddr>,
+    /// For a forwarded packet: the device on which it arrives.
+    pub arrives_on: Option<String>,
 }
 
 impl RouteQuery {
     /// The arguments of `ip route get`, which also name its record.
     pub fn arguments(&self) -> String {
-        match &self.from {
-            Some((source, device)) => format!("{} from {source} iif {device}", self.to),
-            None => self.to.to_string(),
-        }
+        let source = self.from.map(|source| format!(" from {source}")).unwrap_or_default();
+        let device = self.arrives_on.as_ref().map(|device| format!(" iif {device}")).unwrap_or_default();
+        format!("{}{source}{device}", self.to)
     }
 }
 

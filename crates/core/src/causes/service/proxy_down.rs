@@ -7,7 +7,7 @@ use joinctl_model::step::{Action, Step, StepKind};
 
 use crate::causes::{self, Cause, Rule};
 use crate::context::{HostContext, workload};
-use crate::links::{LinkFault, Links};
+use crate::links::{LinkFault, Links, service};
 
 pub static CAUSE: Cause = Cause {
     name: "service.proxy-down",
@@ -44,19 +44,28 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
             .on_link(Link::Service)
             .with_evidence("cluster", format!("{} is not ready, after {} restarts", pod.full_name(), pod.restarts)),
         (Some(pod), Some(broken)) => {
-            let restart =
-                Action::DeletePod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() };
-            let step = Step::new(StepKind::RestartProxy, "Restart kube-proxy, which writes its rules again", restart);
-            let by_hand = format!("kubectl -n {} delete pod {}", shell::quote(&pod.namespace), shell::quote(&pod.name));
-            broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for the Service").fix_with(
-                "the cluster",
-                Grade::Consent,
-                Some(step),
-                Some(by_hand),
-            )
+            restart(pod, broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for the Service"))
         }
         (None, Some(broken)) => broken.finding(&CAUSE, Likely, "kube-proxy has no pod on this node"),
-        _ => return None,
+        (Some(pod), None) => {
+            let finding =
+                context.likely(&CAUSE, "does not route new Services: kube-proxy hangs").on_link(Link::Service);
+            restart(
+                pod,
+                finding.with_evidence(
+                    &context.name,
+                    format!("{}: {}", pod.full_name(), service::proxy_complaint(context)?),
+                ),
+            )
+        }
+        (None, None) => return None,
     };
     Some(finding.symptom_of(ROOTS).fixed_by_add(true))
+}
+
+fn restart(pod: &Pod, finding: Finding) -> Finding {
+    let restart = Action::DeletePod { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() };
+    let step = Step::new(StepKind::RestartProxy, "Restart kube-proxy, which writes its rules again", restart);
+    let by_hand = format!("kubectl -n {} delete pod {}", shell::quote(&pod.namespace), shell::quote(&pod.name));
+    finding.fix_with("the cluster", Grade::Consent, Some(step), Some(by_hand))
 }
