@@ -183,6 +183,10 @@ pub struct Fault<'a> {
 }
 
 impl Fault<'_> {
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         self.outcome.says(text);

@@ -1,6 +1,6 @@
 //! Each of the lab's faults gets its findings again. docs/lab.md says how to record one.
 
-use joinctl_core::diagnose::{diagnose, next_probes};
+use joinctl_core::diagnose::diagnose;
 use joinctl_model::report::{Finding, Status};
 
 use crate::store::{self, FAULTS, list};
@@ -59,11 +59,11 @@ fn every_patch_and_snapshot_is_listed_once() {
 fn unknown_never_counts_as_healthy() {
     for name in ["fresh", "joined"] {
         let mut facts = crate::facts(name);
-        assert!(next_probes(&facts).is_empty(), "{name}");
+        assert!(crate::open_probes(&facts).is_empty(), "{name}");
         facts.probe_results.clear();
         let report = diagnose(&facts);
         assert!(
-            !next_probes(&facts).is_empty() && report.findings.is_empty() && !report.unchecked.is_empty(),
+            !crate::open_probes(&facts).is_empty() && report.findings.is_empty() && !report.unchecked.is_empty(),
             "{report:#?}"
         );
         assert_eq!(report.status, Status::Unknown, "{name}");

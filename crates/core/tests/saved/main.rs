@@ -8,6 +8,7 @@ mod golden;
 mod hostile;
 #[cfg(test)]
 mod import;
+mod jobs;
 mod kubelet_port;
 mod packages;
 mod plans;
@@ -22,9 +23,11 @@ mod variations;
 
 use std::sync::Arc;
 
+use joinctl_core::diagnose::next_probes;
 use joinctl_model::facts::Facts;
 use joinctl_model::facts::cluster::Cluster;
 use joinctl_model::facts::host::Host;
+use joinctl_model::facts::probe::Probe;
 use joinctl_model::report::HostReport;
 use joinctl_model::spec::{AddOptions, AddRequest, NodeSpec};
 
@@ -78,4 +81,14 @@ fn request(spec: NodeSpec) -> AddRequest {
 
 fn blockers(report: &HostReport) -> Vec<&str> {
     report.blockers().map(|finding| finding.cause.as_str()).collect()
+}
+
+/// Without the probes of a node's jobs, which most recordings are too old to have.
+fn open_probes(facts: &Facts) -> Vec<Probe> {
+    let is_newer = |probe: &Probe| match probe {
+        Probe::Inspect { .. } | Probe::ClusterDns | Probe::PodLog { .. } => true,
+        Probe::Link { link_probe, .. } => link_probe.url.ends_with("/livez"),
+        _ => false,
+    };
+    next_probes(facts).into_iter().filter(|probe| !is_newer(probe)).collect()
 }

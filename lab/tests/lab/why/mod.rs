@@ -5,6 +5,7 @@ mod cluster_faults;
 mod cost;
 mod etcd;
 mod healthy;
+mod jobs;
 mod joining;
 mod links;
 mod logins;

@@ -1,6 +1,6 @@
 //! The diagnosis of every saved fault in brief, and some reports in full.
 
-use joinctl_core::diagnose::{diagnose, next_probes};
+use joinctl_core::diagnose::diagnose;
 use joinctl_model::html;
 use joinctl_model::report::Report;
 
@@ -26,7 +26,7 @@ fn every_diagnosis() {
         for gap in &report.unchecked {
             text += &format!("  unchecked: {}\n", gap.what);
         }
-        let open_questions = next_probes(&facts).len();
+        let open_questions = crate::open_probes(&facts).len();
         if open_questions > 0 {
             text += &format!("  probes left to run: {open_questions}\n");
         }

@@ -53,11 +53,11 @@ fn listing(scopes: &[PolicyScope]) -> ProbeResult {
 fn a_policy_excuses_only_the_pods_that_it_can_select() {
     let within = |namespace: &str| PolicyScope::Namespace(namespace.to_owned());
     type Dial = fn(&mut Facts);
-    let links: [(&str, Dial, &str); 2] = [
-        ("overlay-security-group", dial_a_dns_pod, "kube-system"),
-        ("cluster-agent-turned-away", silence_the_service, "cattle-system"),
+    let links: [(&str, Dial, &str, &str); 2] = [
+        ("overlay-security-group", dial_a_dns_pod, "kube-system", "net.filtered Likely"),
+        ("cluster-agent-turned-away", silence_the_service, "cattle-system", "node.network-failing Likely"),
     ];
-    for (name, dial, namespace) in links {
+    for (name, dial, namespace, blocker) in links {
         let with = |answer: ProbeResult| {
             changed(name, |facts| {
                 dial(facts);
@@ -65,8 +65,8 @@ fn a_policy_excuses_only_the_pods_that_it_can_select() {
                 facts.probe_results.push((Probe::Policies, answer));
             })
         };
-        assert_eq!(with(listing(&[])).0, "net.filtered Likely", "{name}");
-        assert_eq!(with(listing(&[within("elsewhere")])).0, "net.filtered Likely", "{name}");
+        assert_eq!(with(listing(&[])).0, blocker, "{name}");
+        assert_eq!(with(listing(&[within("elsewhere")])).0, blocker, "{name}");
         for (answer, reason) in [
             (listing(&[within(namespace)]), "policies.test/deny"),
             (listing(&[PolicyScope::Pods]), "policies.test/deny"),

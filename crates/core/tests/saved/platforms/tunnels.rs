@@ -46,7 +46,7 @@ fn each_error_of_konnectivity_gets_its_own_reason() {
         assert!(blockers == "tunnel.no-agent Likely" && said.contains(reason), "{error}: {said}");
         assert!(!said.contains("on this node too"), "{said}");
     }
-    assert_eq!(changed("joined", |facts| fail_with(facts, "EOF")).0, "");
+    assert_eq!(changed("joined", |facts| fail_with(facts, "EOF")).0, "node.network-failing Likely");
 }
 
 #[test]

@@ -92,6 +92,17 @@ fn answer_name(question: &Value) -> String {
     if let Some(walk) = question.get("walk") {
         return format!("answer walk from {} to {}", words(&walk["from"]), words(&walk["walk"]["url"]));
     }
+    if let Some(inspect) = question.get("inspect") {
+        // Its arguments are too long for a name, and a digest keeps two of a kind apart.
+        let inspection = &inspect["inspection"];
+        let kind = inspection.as_object().and_then(|object| object.keys().next().cloned());
+        let digest = joinctl_model::formats::certs::sha256_hex(inspection.to_string().as_bytes());
+        return format!(
+            "answer {} on {} {digest:.6}",
+            kind.unwrap_or_else(|| words(inspection)),
+            words(&inspect["on"])
+        );
+    }
     format!("answer {}", words(question))
 }
 

@@ -111,10 +111,14 @@ pub struct Node {
     pub system_uuid: String,
     pub boot_id: String,
     pub kubelet_version: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub runtime_version: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub kernel_version: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub os_image: String,
     /// 0 when it is not known.
+    #[serde(skip_serializing_if = "is_default")]
     pub max_pods: usize,
     pub kubelet_port: u16,
     pub cores: u32,
@@ -252,13 +256,18 @@ pub struct Pod {
     pub has_sandbox: bool,
     pub waiting: Vec<Waiting>,
     /// When it was bound to its node.
+    #[serde(skip_serializing_if = "is_default")]
     pub scheduled: Option<i64>,
     /// When it last got a sandbox, or one of its containers last started.
+    #[serde(skip_serializing_if = "is_default")]
     pub started: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
     pub has_runtime_class: bool,
     /// Whether a volume comes from outside the node, so that mounting it may take minutes without an Event.
+    #[serde(skip_serializing_if = "is_default")]
     pub has_remote_volume: bool,
     /// Whether its Events were read, so that the lack of one means something.
+    #[serde(skip_serializing_if = "is_default")]
     pub are_events_known: bool,
     pub restarts: u32,
     /// For an agent of the API server's tunnel: its server, as `host:port`.
@@ -334,4 +343,8 @@ impl Csr {
     pub fn contents(&self) -> Option<CsrContents> {
         certs::parse_request(&self.request)
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -1,0 +1,195 @@
+//! The four layers, over saved facts in which one thing is changed.
+
+use joinctl_core::diagnose::{diagnose, foreseen_results, next_probes};
+use joinctl_core::inspect;
+use joinctl_model::facts::Facts;
+use joinctl_model::facts::cluster::{Event, Pod};
+use joinctl_model::facts::inspection::Inspection;
+use joinctl_model::facts::probe::{DnsService, Probe, ProbeOrigin, ProbeResult};
+use joinctl_model::facts::ssh::{HopFailure, SshFailure, SudoProblem};
+use joinctl_model::report::{HostReport, Status};
+
+use crate::{blockers, cluster, facts};
+
+fn now(facts: &mut Facts) -> i64 {
+    cluster(facts).now
+}
+
+#[cfg(test)]
+fn workload(facts: &mut Facts) -> (&mut Vec<Pod>, &mut Vec<Event>) {
+    let mut results = facts.probe_results.iter_mut();
+    let found = results.find_map(|(_, result)| match result {
+        ProbeResult::Workload { pods, events } => Some((pods, events)),
+        _ => None,
+    });
+    found.unwrap()
+}
+
+/// A pod that has waited for a minute, and whose last attempt failed 5 s ago.
+fn with_stuck_pod(reason: &str, message: &str) -> Facts {
+    let mut facts = facts("joined");
+    let now = now(&mut facts);
+    let (pods, events) = workload(&mut facts);
+    let uid = "stuck".to_owned();
+    let phase = "Pending".to_owned();
+    pods.push(Pod { uid: uid.clone(), created: now - 60, phase, are_events_known: true, ..Pod::default() });
+    let (reason, message) = (reason.to_owned(), message.to_owned());
+    events.push(Event { pod_uid: uid, reason, message, last: now - 5, first: Some(now - 59), is_normal: false });
+    facts
+}
+
+/// `lines` have `|` where an inspection prints a tab.
+fn add_records(facts: &mut Facts, lines: &str) {
+    let probe = Probe::Inspect { on: ProbeOrigin::Host, inspection: Inspection::System };
+    facts.probe_results.push((probe, ProbeResult::Inspected(inspect::read(&lines.replace('|', "\t")))));
+}
+
+fn inspections(facts: &Facts) -> Vec<Inspection> {
+    let of_probe = |probe| if let Probe::Inspect { inspection, .. } = probe { Some(inspection) } else { None };
+    next_probes(facts).into_iter().filter_map(of_probe).collect()
+}
+
+fn causes(report: &HostReport) -> Vec<&str> {
+    report.findings.iter().map(|finding| finding.cause.as_str()).collect()
+}
+
+#[test]
+fn an_error_that_nobody_has_seen_breaks_the_node_and_is_shown() {
+    let report =
+        diagnose(&with_stuck_pod("FailedCreatePodSandBox", "rpc error: code = Unknown: the flux valve is shut tight"));
+    assert_eq!(blockers(&report), ["node.pods-failing"]);
+    let finding = &report.findings[0];
+    assert!(
+        finding.summary.ends_with("does not know the cause")
+            && finding.evidence[0].text.ends_with("the flux valve is shut tight")
+    );
+}
+
+#[test]
+fn a_failure_after_which_another_pod_started_has_passed() {
+    let mut facts = with_stuck_pod("FailedCreatePodSandBox", "the flux valve is shut");
+    let started = Some(now(&mut facts) - 2);
+    workload(&mut facts).0.push(Pod { phase: "Running".into(), has_sandbox: true, started, ..Pod::default() });
+    assert_eq!(diagnose(&facts).status, Status::Ready);
+}
+
+#[test]
+fn an_error_that_may_be_the_pods_own_leaves_the_node_unknown() {
+    let report = diagnose(&with_stuck_pod("Failed", "Error: error running hook #0: exit status 1"));
+    assert_eq!((report.status, blockers(&report).len()), (Status::Unknown, 0));
+    assert!(report.jobs[0].evidence.contains("--probe"), "{:?}", report.jobs);
+}
+
+#[test]
+fn only_a_job_that_fails_is_looked_into_and_what_its_error_names_is_inspected() {
+    let is_routine = |one: &Inspection| matches!(one, Inspection::Prerequisites { .. } | Inspection::Sandboxes(_));
+    assert!(inspections(&facts("joined")).iter().all(is_routine));
+    let wanted = inspections(&with_stuck_pod("FailedCreatePodSandBox", "open /srv/site/hook.json: permission denied"));
+    assert!(
+        wanted.iter().any(|one| matches!(one, Inspection::Files { paths, .. } if paths == &["/srv/site/hook.json"]))
+    );
+    assert!(wanted.contains(&Inspection::Settings) && wanted.contains(&Inspection::Changes));
+}
+
+#[test]
+fn a_cause_in_the_error_is_claimed_only_if_the_state_agrees() {
+    let error = r#"failed to start shim: exec: "site-shim": executable file not found in $PATH"#;
+    let with = |records: &str| {
+        let mut facts = with_stuck_pod("FailedCreatePodSandBox", error);
+        add_records(&mut facts, records);
+        blockers(&diagnose(&facts)).join(", ")
+    };
+    assert_eq!(with("program|site-shim|found=\n"), "host.tool-missing");
+    assert_eq!(with("program|site-shim|found=/usr/bin/site-shim\n"), "node.pods-failing");
+}
+
+#[test]
+fn only_an_enforced_and_recent_denial_is_the_cause() {
+    let with = |age: i64, permissive: u8| {
+        let mut facts = with_stuck_pod("FailedCreatePodSandBox", "fork/exec /opt/cni/bin/bridge: permission denied");
+        let time = crate::host(&mut facts).clock().unwrap() - age;
+        let denial = format!(
+            "type=AVC msg=audit({time}.1:7): avc:  denied  {{ execute }} for  pid=9 comm=\"containerd\" name=\"bridge\" permissive={permissive}"
+        );
+        add_records(&mut facts, &format!("system|kernel|log={denial}\n"));
+        blockers(&diagnose(&facts)).join(", ")
+    };
+    assert_eq!(
+        [with(9, 0), with(9, 1), with(9000, 0)],
+        ["host.security-denied", "node.pods-failing", "node.pods-failing"]
+    );
+}
+
+#[test]
+fn a_difference_or_a_limit_is_no_blocker_while_the_jobs_work() {
+    let mut facts = facts("joined");
+    let records = "unit|kubelet.service|directive=/etc/systemd/system/kubelet.service.d/1.conf:ProtectSystem=strict\n\
+        group|/kubepods.slice|pids.current=100\ngroup|/kubepods.slice|pids.max=400\n";
+    add_records(&mut facts, records);
+    assert_eq!(diagnose(&facts).status, Status::Ready);
+}
+
+#[test]
+fn from_the_api_server_alone_a_version_that_no_working_node_has_is_shown() {
+    let mut facts = with_stuck_pod("FailedCreatePodSandBox", "the flux valve is shut");
+    (facts.ssh, facts.host) = (None, Err("SSH was not used".to_owned()));
+    let own = facts.target.clone();
+    for node in cluster(&mut facts).nodes.iter_mut().flatten() {
+        node.kernel_version = if node.name == own { "7.1.0" } else { "6.12.0" }.to_owned();
+    }
+    assert!(format!("{:?}", diagnose(&facts).findings).contains("no working node has its kernel, 7.1.0"));
+}
+
+#[test]
+fn a_node_that_answers_ssh_and_cannot_be_read_is_unknown() {
+    let mut facts = facts("joined");
+    facts.host = Err("the script that reads it did not finish".to_owned());
+    assert_eq!(diagnose(&facts).status, Status::Unknown);
+    let failure = SshFailure::SudoDenied { why: SudoProblem::NotAllowed, output: String::new() };
+    facts.ssh.as_mut().unwrap().failure = Some(HopFailure { hop: 0, failure });
+    assert_eq!(diagnose(&facts).status, Status::Unknown);
+    facts.ssh = None;
+    assert_eq!(diagnose(&facts).status, Status::Ready);
+}
+
+#[test]
+fn dns_that_is_down_for_the_whole_cluster_is_a_warning() {
+    let mut facts = facts("joined");
+    let service = DnsService {
+        name: "kube-system/kube-dns".into(),
+        addresses: vec![[10, 96, 0, 10].into()],
+        ready: Some(Vec::new()),
+    };
+    facts.probe_results.push((Probe::ClusterDns, ProbeResult::DnsServices(vec![service])));
+    let report = diagnose(&facts);
+    assert_eq!((report.status, causes(&report)), (Status::Ready, vec!["dns.cluster-dns-down"]));
+}
+
+#[test]
+fn a_certificate_is_warned_of_thirty_days_before_its_end() {
+    let warns = |days_left: i64| {
+        let mut facts = facts("joined");
+        let not_after = now(&mut facts) + days_left * 86400;
+        for (_, result) in &mut facts.probe_results {
+            let ProbeResult::Link(result) = result else { continue };
+            let attempts = result.legs.iter_mut().flat_map(|leg| &mut leg.attempts);
+            for leaf in attempts.filter_map(|attempt| attempt.tls.as_mut()?.as_mut().ok()?.chain.first_mut()) {
+                (leaf.not_before, leaf.not_after) = (not_after - 365 * 86400, not_after);
+            }
+        }
+        causes(&diagnose(&facts)) == ["tls.cert-expiring"]
+    };
+    assert_eq!([warns(31), warns(29)], [false, true]);
+}
+
+#[test]
+fn silence_is_cut_short_only_where_the_hosts_own_rule_accounts_for_it() {
+    let is_foreseen = |name: &str| {
+        let mut facts = facts(name);
+        let is_silent = |(_, result): &mut (Probe, ProbeResult)| format!("{result:?}").contains("Unanswered");
+        let pending: Vec<Probe> = facts.probe_results.extract_if(.., is_silent).map(|(probe, _)| probe).collect();
+        assert!(!pending.is_empty(), "{name}");
+        foreseen_results(&facts, &pending, 400).is_some()
+    };
+    assert_eq!([is_foreseen("api-answers-dropped"), is_foreseen("overlay-security-group")], [true, false]);
+}
