@@ -70,7 +70,7 @@ fn decides(context: &HostContext, failure: &Failure, lead: &Lead) -> bool {
     };
     match (lead.strength, failure.scope) {
         (Strength::Proven, _) => true,
-        (Strength::Weak, _) | (_, Scope::Join) => false,
+        (Strength::Weak, _) | (_, Scope::Join | Scope::Agent(_)) => false,
         (Strength::Strong, Scope::Service(service)) => {
             !is_only_stopped(service) || lead.summary.contains(" waits for ")
         }
@@ -103,6 +103,8 @@ fn is_vague(failure: &Failure, finding: &Finding) -> bool {
         && match failure.scope {
             Scope::Service("kubelet") => is_any(&[&kubelet::stopped::CAUSE]),
             Scope::Service(_) => is_any(&[&runtime::down::CAUSE]),
+            Scope::Agent(Job::Services) => is_any(&[&service::proxy_down::CAUSE]),
+            Scope::Agent(_) => is_any(&[&cni::not_configured::CAUSE]),
             Scope::Node => is_any(&[&node::not_ready::CAUSE]),
             _ => failure.flow.is_some() && is_silence && finding.link == failure.link,
         }
@@ -128,7 +130,7 @@ fn cause_of_lead(lead: &Lead) -> Option<&'static Cause> {
 fn cause_of_failure(failure: &Failure) -> &'static Cause {
     match failure.scope {
         Scope::Job(Job::Pods) => &node::pods_failing::CAUSE,
-        Scope::Job(_) | Scope::ApiLink => &node::network_failing::CAUSE,
+        Scope::Job(_) | Scope::Agent(_) | Scope::ApiLink => &node::network_failing::CAUSE,
         Scope::Service("kubelet") => &kubelet::stopped::CAUSE,
         Scope::Service(_) => &runtime::down::CAUSE,
         Scope::Node => &node::not_ready::CAUSE,
@@ -140,7 +142,7 @@ fn finding(failure: &Failure, cause: &Cause, confidence: Confidence, why: &str) 
     let mut finding = Finding::new(cause, confidence, format!("{}: {why}", failure.headline));
     finding.link = failure.link;
     finding.evidence = failure.signals.iter().map(|signal| signal.evidence.clone()).collect();
-    finding.relations.stops = if let Scope::Job(job) = failure.scope { Some(job) } else { None };
+    finding.relations.stops = if let Scope::Job(job) | Scope::Agent(job) = failure.scope { Some(job) } else { None };
     finding
 }
 
@@ -198,6 +200,9 @@ fn follows_from(failure: &Failure, other: &Finding) -> bool {
     let is_silence = other.is(&net::filtered::CAUSE) || other.is(&net::no_route::CAUSE) || other.is(&net::mtu::CAUSE);
     match failure.flow {
         Some(_) => is_silence && other.link != Some(Link::Ssh) && other.confidence != Confidence::Confirmed,
+        None if matches!(failure.scope, Scope::Agent(_)) => {
+            other.link == failure.link && other.confidence != Confidence::Confirmed
+        }
         None => other.is(&runtime::image_pull::CAUSE) || other.is(&service::proxy_down::CAUSE),
     }
 }
@@ -205,9 +210,10 @@ fn follows_from(failure: &Failure, other: &Finding) -> bool {
 /// No lead decides. Returns why the node cannot be called well, if no finding says so.
 fn leave_open(context: &HostContext, failure: &Failure, leads: &[Lead], findings: &mut Vec<Finding>) -> Option<String> {
     if let Some(vague) = findings.iter_mut().find(|finding| is_vague(failure, finding)) {
-        let errors = failure.signals.iter().filter(|signal| signal.error.is_some() && failure.scope == Scope::Node);
+        let lacks_errors = matches!(failure.scope, Scope::Node | Scope::Agent(_));
+        let errors = failure.signals.iter().filter(|signal| signal.error.is_some() && lacks_errors);
         vague.evidence.extend(errors.map(|signal| signal.evidence.clone()));
-        if failure.is_certain || failure.scope == Scope::Node {
+        if failure.is_certain || lacks_errors {
             add_leads(context, vague, leads);
         }
         return None;

@@ -80,7 +80,10 @@ fn of_jobs(context: &HostContext, links: &Links) -> Vec<Probe> {
     for probes in [overlay::probes, sandboxes::probes, pod_traffic::probes, service::probes, dns::probes] {
         wanted.extend(probes(context));
     }
-    let failures = jobs::failures(context, links);
+    let mut failures = jobs::failures(context, links);
+    failures.extend(
+        prerequisites::unmet(context).into_iter().map(|(failure, _)| failure).filter(|failure| failure.link.is_none()),
+    );
     if context.facts.intent.purpose == Purpose::Diagnose {
         wanted.extend(jobs::probes(context));
         wanted.extend(boot::probe(context));

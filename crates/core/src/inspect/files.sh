@@ -17,7 +17,7 @@ inspect_paths() { # inspect_paths PATH...: each path, or else the nearest folder
   done
   [ $# != 0 ] || return 0
   head="file$tab%n$tab"
-  stat -L -c "${head}type=%F$newline${head}mode=%a$newline${head}size=%s$newline${head}changed=%Z" -- "$@"
+  stat -L -c "${head}type=%F$newline${head}mode=%a$newline${head}size=%s$newline${head}changed=%Z$newline${head}mount_point=%m" -- "$@"
   stat -f -c "${head}space=%S %b %f %c %d" -- "$@"
 }
 
@@ -102,4 +102,11 @@ inspect_leases() { # host-local keeps one file for each address that it has hand
       [ ! -f "$lease" ] || put leases "$folder" address "${lease##*/}"
     done
   done
+}
+
+# systemd gives a sandboxed unit a namespace that receives the host's mounts, and passes none of its own on.
+# shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef
+inspect_mount_namespace() { # inspect_mount_namespace KUBELET-PID RUNTIME-PID
+  [ ! "/proc/$1/ns/mnt" -ef "/proc/$2/ns/mnt" ] && [ ! "/proc/$1/ns/mnt" -ef /proc/1/ns/mnt ] || return 0
+  [ ! "/proc/$1/root/" -ef / ] || ! grep -qE '^([^ ]+ ){4}/ .* master:' "/proc/$1/mountinfo" || put process kubelet mounts private
 }

@@ -32,7 +32,13 @@ pub fn script(inspection: &Inspection) -> String {
     let absolute = |paths: &[String]| paths.iter().filter(|path| path.starts_with('/')).cloned().collect::<Vec<_>>();
     let runtime_path = |pid: &Option<u32>| call("use_runtime_path", [pid.unwrap_or_default().to_string()]);
     let commands = match inspection {
-        Inspection::Prerequisites { folders, plugins, trials, runtime_pid } => [
+        Inspection::Prerequisites { folders, plugins, trials, runtime_pid, kubelet_pid } => [
+            kubelet_pid
+                .zip(*runtime_pid)
+                .map(|(kubelet, runtime)| {
+                    call("inspect_mount_namespace", [kubelet, runtime].map(|pid| pid.to_string()))
+                })
+                .unwrap_or_default(),
             call("inspect_groups", POD_GROUPS),
             "inspect_leases\n".to_owned(),
             call("inspect_paths", [absolute(folders), absolute(plugins)].concat()),
@@ -60,7 +66,8 @@ pub fn script(inspection: &Inspection) -> String {
         Inspection::Changes => "inspect_changes\n".to_owned(),
         Inspection::BootErrors => "inspect_boot\n".to_owned(),
     };
-    Library::of(&FILES).script(&commands)
+    // Each command is an attempt, so the status of the last one says nothing of the script.
+    Library::of(&FILES).script(&(commands + "true\n"))
 }
 
 pub fn read(output: &str) -> Vec<Record> {

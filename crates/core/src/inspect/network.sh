@@ -41,11 +41,14 @@ inspect_devices() {
 inspect_sandboxes() { # inspect_sandboxes NETWORK-NAMESPACE...
   for sandbox; do
     put_lines sandbox "$sandbox" line <<END
-$(exec nsenter --net="$sandbox" ip -o -batch - <<COMMANDS
-address show scope global
-route show default
-COMMANDS
-)
+$(list_addresses "$sandbox")
 END
   done
+}
+
+list_addresses() {
+  exec nsenter --net="$1" ip -o -batch - <<END
+address show scope global
+route show default
+END
 }

@@ -1,5 +1,6 @@
 //! The first layer of a diagnosis: which of a node's jobs fail, whether or not any cause for that is known.
 
+pub mod agents;
 pub mod blame;
 pub(crate) mod checks;
 mod joining;
@@ -25,6 +26,8 @@ pub enum Scope {
     Job(Job),
     /// The kubelet or the runtime, by the name of its unit.
     Service(&'static str),
+    /// The pod that does this job for the node.
+    Agent(Job),
     /// The Node is not Ready, and both services run.
     Node,
     ApiLink,
@@ -109,8 +112,8 @@ impl Failure {
     }
 }
 
-pub fn probes(context: &HostContext) -> Option<Probe> {
-    logs::probe(context)
+pub fn probes(context: &HostContext) -> Vec<Probe> {
+    logs::probe(context).into_iter().chain(agents::probe(context)).collect()
 }
 
 /// A service that is down stops every job, so then it is the only failure of the node's programs.
@@ -123,9 +126,10 @@ pub fn failures(context: &HostContext, links: &Links) -> Vec<Failure> {
     if context.facts.is_host_pending {
         return Vec::new();
     }
-    let of_programs = match services::failure(context).or_else(|| services::not_ready(context)) {
-        Some(failure) => vec![failure],
-        None => pods::failure(context).into_iter().chain(logs::failure(context, links)).collect(),
+    let of_programs = match (services::failure(context), services::not_ready(context)) {
+        (Some(failure), _) => vec![Some(failure)],
+        (None, Some(failure)) => vec![Some(failure), agents::failure(context)],
+        (None, None) => vec![pods::failure(context), logs::failure(context, links), agents::failure(context)],
     };
-    of_programs.into_iter().chain(network::failure(context, links)).chain(joining::failure(context)).collect()
+    of_programs.into_iter().flatten().chain(network::failure(context, links)).chain(joining::failure(context)).collect()
 }

@@ -90,6 +90,13 @@ pub(super) fn of(unit: &Record) -> impl Iterator<Item = Directive<'_>> {
     unit.all("directive").filter_map(Directive::parse)
 }
 
+/// Those that give it a mount namespace of its own.
+pub(super) fn sandboxing(unit: &Record) -> impl Iterator<Item = Directive<'_>> {
+    let starts =
+        ["Protect", "Private", "ReadOnly", "ReadWrite", "Inaccessible", "NoExec", "Temporary", "Bind", "MountFlags"];
+    of(unit).filter(move |one| starts.iter().any(|start| one.key.starts_with(start)) && !OFF.contains(&one.value))
+}
+
 /// The last word on any of these keys.
 pub(super) fn last<'a>(unit: &'a Record, keys: &[&str]) -> Option<Directive<'a>> {
     of(unit).filter(|directive| keys.contains(&directive.key)).last()

@@ -1,21 +1,23 @@
 //! Packet filters that the evaluation of the firewall does not cover, and that working nodes do not have.
 
 use joinctl_model::facts::host::{Host, Section};
+use joinctl_model::link::Link;
 use joinctl_model::shell::quote;
 
-use super::{Lead, Search, Strength};
+use super::{Lead, Search, Strength, compare};
 use crate::context::other_nodes;
 
 /// What a rule can do to a packet, besides dropping it, that keeps it from arriving.
-const DIVERTING: [&str; 9] =
-    ["notrack", "dnat", "snat", "redirect", "tproxy", "queue", "mark set", "maxseg size set", " ttl set"];
+const DIVERTING: [&str; 10] =
+    ["masquerade", "notrack", "dnat", "snat", "redirect", "tproxy", "queue", "mark set", "maxseg size set", " ttl set"];
 const DROPPING: [&str; 2] = ["drop", "reject"];
-/// Kubernetes and its pod networks write rules that differ from node to node.
-const OWNERS: [&str; 7] = ["kube-proxy", "KUBE-", "cali", "CILIUM", "CNI-", "FLANNEL", "joinctl"];
+/// Pod networks and Docker write rules that differ from node to node.
+const OWNERS: [&str; 7] = ["cali", "CILIUM", "CNI-", "FLANNEL", "joinctl", "DOCKER", "docker0"];
+const KUBE_PROXY: [&str; 2] = ["kube-proxy", "KUBE-"];
 const MAX_SHOWN: usize = 3;
 
 struct Rule<'a> {
-    /// `family name`
+    /// `family name` for nftables, and the name alone for iptables-legacy.
     table: &'a str,
     chain: &'a str,
     text: String,
@@ -37,51 +39,67 @@ fn rules(host: &Host) -> Vec<Rule<'_>> {
             rules.push(Rule { table, chain, text: format!("{before}{after}").trim().to_owned() });
         }
     }
+    for line in host.section(Section::IptablesLegacy).unwrap_or_default().lines() {
+        if let Some(name) = line.strip_prefix('*') {
+            table = name;
+        } else if let Some((chain, text)) = line.strip_prefix("-A ").and_then(|rule| rule.split_once(' ')) {
+            rules.push(Rule { table, chain, text: text.to_owned() });
+        }
+    }
     rules
 }
 
-fn of_rule(rule: &Rule) -> Option<Lead> {
+fn of_rule(rule: &Rule, service: Option<&str>) -> Option<Lead> {
     let text = rule.text.to_lowercase();
     let does = |actions: &[&str]| actions.iter().any(|action| text.contains(action));
     let is_below_ip = ["bridge", "netdev", "arp"].iter().any(|family| rule.table.starts_with(family));
+    let names_service = service.is_some_and(|service| text.split([' ', '/']).any(|word| word == service));
     // The firewall's evaluation has not found that a rule of the IP layer drops this traffic, but it can be unsure.
-    let strength = match (does(&DROPPING), is_below_ip, does(&DIVERTING) || text.contains("masquerade")) {
+    let strength = match (does(&DROPPING), is_below_ip, does(&DIVERTING)) {
+        _ if names_service => Strength::Strong,
         (true, true, _) | (false, _, true) => Strength::Strong,
         (true, false, _) => Strength::Weak,
         (false, _, false) => return None,
     };
-    let summary =
-        format!("the nftables table {} has the rule \"{}\" in its chain {}", rule.table, rule.text, rule.chain);
-    let lead = Lead::new(
-        strength,
-        summary,
-        "Change that rule so that it leaves the cluster's traffic alone, in the tool that created it.",
+    let (tool, command) = match rule.table.split_once(' ') {
+        Some((family, name)) => ("nftables", format!("nft list table {} {}", quote(family), quote(name))),
+        None => ("iptables-legacy", format!("iptables-legacy-save -t {}", quote(rule.table))),
+    };
+    let summary = format!(
+        "the chain {} of the {tool} table {} has a rule that working nodes lack, \"{}\"",
+        rule.chain, rule.table, rule.text
     );
-    Some(
-        lead.with_command(format!("nft list table {}", rule.table.split(' ').map(quote).collect::<Vec<_>>().join(" "))),
-    )
+    let advice =
+        "Delete that rule, or change it so that it leaves the cluster's traffic alone, in the tool that created it.";
+    Some(Lead::new(strength, summary, advice).with_command(command))
 }
 
 pub(super) fn find(search: &Search) -> Vec<Lead> {
     let Some(host) = search.context.host else { return Vec::new() };
     let peers = other_nodes::logged_in(search.context);
     let shared: Vec<Rule> = peers.iter().flat_map(|(_, peer)| rules(peer)).collect();
+    let service = search.context.cluster.and_then(|cluster| cluster.service).map(|service| service.ip().to_string());
+    let service = service.filter(|_| search.failure.link == Some(Link::Service));
     let is_own = |rule: &&Rule| {
-        !OWNERS.iter().any(|owner| [rule.table, rule.chain, &rule.text].iter().any(|text| text.contains(owner)))
-            && !rule.chain.starts_with("DOCKER")
-            && !rule.text.contains("docker0")
-            && !shared.iter().any(|theirs| theirs.table == rule.table && theirs.text == rule.text)
+        let mentions = |owners: &[&str]| {
+            owners.iter().any(|owner| [rule.table, rule.chain, &rule.text].iter().any(|text| text.contains(owner)))
+        };
+        // kube-proxy writes the same rules on every node, and they matter when a Service fails.
+        let is_expected = mentions(&OWNERS) || (mentions(&KUBE_PROXY) && service.is_none());
+        !is_expected && !shared.iter().any(|theirs| theirs.table == rule.table && theirs.text == rule.text)
     };
-    let mut leads: Vec<Lead> = rules(host).iter().filter(is_own).filter_map(of_rule).collect();
+    let mut leads: Vec<Lead> =
+        rules(host).iter().filter(is_own).filter_map(|rule| of_rule(rule, service.as_deref())).collect();
     // With no peer to compare with, any of them may be on every node.
     if peers.is_empty() {
         leads.iter_mut().for_each(|lead| lead.strength = Strength::Weak);
     }
     leads.sort_by_key(|lead| lead.strength);
     leads.truncate(MAX_SHOWN);
-    let policy = search.inspected.get("network", "ipsec").filter(|_| {
-        super::compare::peers(search.context).iter().all(|(_, peer)| peer.get("network", "ipsec").is_none())
-    });
+    let policy = search
+        .inspected
+        .get("network", "ipsec")
+        .filter(|_| compare::peers(search.context).iter().all(|(_, peer)| peer.get("network", "ipsec").is_none()));
     if let Some(policy) = policy.filter(|policy| policy.all("policy").any(|line| !line.starts_with("src"))) {
         let lines: Vec<&str> = policy.all("policy").map(str::trim).take(2).collect();
         let lead = Lead::new(

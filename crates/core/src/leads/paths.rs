@@ -108,7 +108,11 @@ impl<'a> Place<'a> {
             block.saturating_mul(blocks) >> 10
         );
         (lacks_space || lacks_inodes).then(|| {
-            let summary = format!("the file system of {nearest} has no free {lacks}");
+            let summary = match self.file.get("mount_point").filter(|point| point.starts_with('/') && point != nearest)
+            {
+                Some(point) => format!("the file system {point}, which holds {nearest}, has no free {lacks}"),
+                None => format!("the file system of {nearest} has no free {lacks}"),
+            };
             Lead::proven(
                 LeadKind::NoSpace,
                 summary,
@@ -151,6 +155,15 @@ fn of_error(search: &Search, error: &ErrorText, place: &Place) -> Option<Lead> {
             place
                 .exists()
                 .then(|| Lead::proven(LeadKind::UnusablePath, summary, "Move the folder aside, and restore the file."))
+        }
+        None if error.innermost.contains(" is not a ") && place.exists() => {
+            let summary =
+                format!("{path} is a {}, and something of another type is needed there", place.file.get("type")?);
+            Some(Lead::proven(
+                LeadKind::UnusablePath,
+                summary,
+                "Move it aside, and restore what a working node has there.",
+            ))
         }
         Some(Errno::WrongType | Errno::Exists) => place.not_a_folder().filter(|_| search.failure.mentions("mkdir")),
         Some(Errno::NotFound | Errno::Refused | Errno::TimedOut) => None,

@@ -8,7 +8,7 @@ use joinctl_model::link::Link;
 use joinctl_model::report::Job;
 
 use super::paths::Place;
-use super::{Lead, LeadKind, Search, Strength, limits, pod_network, programs};
+use super::{Lead, LeadKind, Search, Strength, directives, limits, pod_network, programs};
 use crate::context::{HostContext, Stage, container_runtime, kubelet_settings};
 use crate::inspect;
 use crate::jobs::{Failure, Scope};
@@ -78,6 +78,7 @@ pub fn probe(context: &HostContext) -> Option<Probe> {
             plugins: plugins(context),
             trials: trials(context),
             runtime_pid: runtime_pid(context),
+            kubelet_pid: context.host?.systemd().service("kubelet").and_then(|unit| unit.main_pid()),
         },
         Stage::Fresh | Stage::Attempted if context.facts.intent.purpose == Purpose::Diagnose => {
             Inspection::Prerequisites {
@@ -85,6 +86,7 @@ pub fn probe(context: &HostContext) -> Option<Probe> {
                 plugins: Vec::new(),
                 trials: Vec::new(),
                 runtime_pid: None,
+                kubelet_pid: None,
             }
         }
         _ => return None,
@@ -94,6 +96,20 @@ pub fn probe(context: &HostContext) -> Option<Probe> {
 
 fn unusable_folder(place: &Place) -> Option<Lead> {
     place.broken_way().or_else(|| place.not_a_folder()).or_else(|| place.unwritable()).or_else(|| place.full())
+}
+
+/// Pods then start with empty folders in place of their Secrets and tokens.
+fn private_mounts(search: &Search) -> Option<Lead> {
+    search.inspected.get("process", "kubelet").filter(|kubelet| kubelet.is("mounts", "private"))?;
+    let summary =
+        "the kubelet runs in a private mount namespace, so the volumes that it mounts never reach the runtime";
+    let advice = "Remove the sandboxing settings, such as PrivateTmp or ProtectSystem, from the kubelet's unit. Then run \
+        `systemctl daemon-reload`, restart the kubelet, and delete the node's pods.";
+    let sources = search.inspected.get("unit", "kubelet.service").into_iter().flat_map(directives::sandboxing);
+    let lead = sources.fold(Lead::proven(LeadKind::Other, summary, advice), |lead, source| {
+        lead.with_detail(Some(source.to_string()))
+    });
+    Some(lead.with_command("systemctl cat kubelet"))
 }
 
 fn of_pods(search: &Search) -> Vec<Lead> {
@@ -107,11 +123,13 @@ fn of_pods(search: &Search) -> Vec<Lead> {
     leads.extend(folders(context).iter().filter_map(|path| unusable_folder(&place(path)?)));
     leads.extend(plugins(context).iter().filter_map(|path| programs::of_file(search, &place(path)?)));
     leads.extend(pod_network::leaked_leases(search));
+    leads.extend(private_mounts(search));
     leads
 }
 
 pub(super) fn of_failure(search: &Search) -> Vec<Lead> {
-    let is_relevant = search.failure.is_of_programs() && search.failure.scope != Scope::Job(Job::Logs);
+    let is_relevant =
+        search.failure.is_of_programs() && !matches!(search.failure.scope, Scope::Job(Job::Logs) | Scope::Agent(_));
     if !is_relevant || search.context.stage != Stage::Joined {
         return Vec::new();
     }

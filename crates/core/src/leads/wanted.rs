@@ -53,7 +53,7 @@ pub(super) fn units(context: &HostContext, failure: &Failure) -> Vec<String> {
         Scope::Job(Job::Pods) => vec![runtime, kubelet, supervisor, Some("kubepods.slice".to_owned())],
         Scope::Node => vec![kubelet, runtime, supervisor],
         Scope::Job(Job::Logs) => vec![kubelet, supervisor],
-        Scope::Job(_) | Scope::ApiLink | Scope::Join => Vec::new(),
+        Scope::Job(_) | Scope::Agent(_) | Scope::ApiLink | Scope::Join => Vec::new(),
     };
     let mut names: Vec<String> = own.into_iter().flatten().collect();
     let named = failure.errors().flat_map(|error| &error.subjects).filter_map(|subject| match subject {

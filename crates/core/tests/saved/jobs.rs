@@ -1,10 +1,12 @@
 //! The four layers, over saved facts in which one thing is changed.
 
+use std::process::Command;
+
 use joinctl_core::diagnose::{diagnose, foreseen_results, next_probes};
 use joinctl_core::inspect;
 use joinctl_model::facts::Facts;
 use joinctl_model::facts::cluster::{Event, Pod};
-use joinctl_model::facts::inspection::Inspection;
+use joinctl_model::facts::inspection::{Inspection, RouteQuery};
 use joinctl_model::facts::probe::{DnsService, Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::facts::ssh::{HopFailure, SshFailure, SudoProblem};
 use joinctl_model::report::{HostReport, Status};
@@ -192,4 +194,39 @@ fn silence_is_cut_short_only_where_the_hosts_own_rule_accounts_for_it() {
         foreseen_results(&facts, &pending, 400).is_some()
     };
     assert_eq!([is_foreseen("api-answers-dropped"), is_foreseen("overlay-security-group")], [true, false]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn every_inspection_is_a_script_that_runs_here_and_records_something() {
+    let own = || vec!["/".to_owned()];
+    let namespace = vec!["/no/such/namespace".to_owned()];
+    let route = RouteQuery { to: [127, 0, 0, 1].into(), from: None, arrives_on: None };
+    let trials = vec![("sh".to_owned(), "-c".to_owned())];
+    for (inspection, kind) in [
+        (
+            Inspection::Prerequisites {
+                folders: own(),
+                plugins: own(),
+                trials,
+                runtime_pid: Some(1),
+                kubelet_pid: Some(1),
+            },
+            "program",
+        ),
+        (Inspection::Files { paths: own(), programs: vec!["sh".to_owned()], runtime_pid: None }, "file"),
+        (Inspection::Unit("no-such.service".to_owned()), "unit"),
+        (Inspection::System, "system"),
+        (Inspection::Network(vec![route]), "route"),
+        (Inspection::Sandboxes(namespace), "sandbox"),
+        (Inspection::Settings, "settings"),
+        (Inspection::Changes, ""),
+        (Inspection::BootErrors, ""),
+    ] {
+        let output = Command::new("sh").args(["-c", &inspect::script(&inspection)]).output().unwrap();
+        let complaints = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && !complaints.contains("yntax error"), "{inspection:?}: {complaints}");
+        let records = inspect::read(&String::from_utf8_lossy(&output.stdout));
+        assert!(kind.is_empty() || records.iter().any(|record| record.kind == kind), "{inspection:?}: {records:?}");
+    }
 }

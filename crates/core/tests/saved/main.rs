@@ -86,7 +86,7 @@ fn blockers(report: &HostReport) -> Vec<&str> {
 /// Without the probes of a node's jobs, which most recordings are too old to have.
 fn open_probes(facts: &Facts) -> Vec<Probe> {
     let is_newer = |probe: &Probe| match probe {
-        Probe::Inspect { .. } | Probe::ClusterDns | Probe::PodLog { .. } => true,
+        Probe::Inspect { .. } | Probe::ClusterDns | Probe::PodLog { .. } | Probe::AgentErrors { .. } => true,
         Probe::Link { link_probe, .. } => link_probe.url.ends_with("/livez"),
         _ => false,
     };

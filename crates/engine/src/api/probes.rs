@@ -55,6 +55,13 @@ impl ApiClient {
         }
     }
 
+    pub(crate) async fn end_of_log(&self, namespace: &str, name: &str) -> Result<String, ApiError> {
+        let pod = self.namespaced::<PodObject>(namespace).get(name).await?;
+        let window = LogParams { tail_lines: Some(40), limit_bytes: Some(100_000), ..LogParams::default() };
+        self.pod_log(namespace, name.to_owned(), LogParams { container: main_container(&pod), ..window }, DIAL_TIMEOUT)
+            .await
+    }
+
     /// A node's pods, with its own Events and those of the pods that wait.
     pub(crate) async fn workload(&self, node: &str) -> Result<(Vec<Pod>, Vec<Event>), ApiError> {
         let on_node = pods_on(node);

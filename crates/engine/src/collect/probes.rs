@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::FutureExt;
 use joinctl_core::diagnose::probe_scripts;
+use joinctl_core::jobs::agents;
 use joinctl_model::facts::probe::{Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::facts::{Fact, Purpose};
 use joinctl_reach::{Exec, ExecError, Local, Vantage, probe_link};
@@ -55,6 +56,9 @@ impl HostCollector<'_> {
                 ProbeResult::Workload { pods, events }
             }
             Probe::PodLog { namespace, name } => ProbeResult::Kubelet(api()?.ping_pod_log(namespace, name).await?),
+            Probe::AgentErrors { namespace, name } => {
+                ProbeResult::Output(agents::last_errors(&api()?.end_of_log(namespace, name).await?))
+            }
             Probe::ClusterDns => ProbeResult::DnsServices(api()?.dns_services().await?),
             Probe::Usage { node } => ProbeResult::Usage(api()?.pod_usage(node).await?),
             Probe::Record { node } => {
@@ -80,6 +84,9 @@ impl HostCollector<'_> {
             ..Exec::new(script).deadline(limit)
         };
         let output = match self.origin(&from).await?.exec(exec).await {
+            Ok(output) if is_inspection && output.status != 0 && output.stdout.is_empty() => {
+                return Err(format!("its script failed: {}", output.stderr.lines().next().unwrap_or_default()));
+            }
             Ok(output) => output,
             // Each line of an inspection stands by itself.
             Err(ExecError::TimedOut { partial }) if is_inspection && !partial.stdout.is_empty() => partial,

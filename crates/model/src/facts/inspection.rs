@@ -17,6 +17,7 @@ pub enum Inspection {
         /// The runtime's own programs, each with the flag that prints its version.
         trials: Vec<(String, String)>,
         runtime_pid: Option<u32>,
+        kubelet_pid: Option<u32>,
     },
     /// What an error names. Nothing is run, and no content is recorded.
     Files {

@@ -61,6 +61,11 @@ pub enum Probe {
         namespace: String,
         name: String,
     },
+    /// The last errors in the log of kube-proxy or of the pod network's agent.
+    AgentErrors {
+        namespace: String,
+        name: String,
+    },
     /// The cluster's DNS Services.
     ClusterDns,
     Inspect {

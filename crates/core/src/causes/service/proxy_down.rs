@@ -43,6 +43,9 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
             .likely(&CAUSE, "does not route Services: kube-proxy is not running")
             .on_link(Link::Service)
             .with_evidence("cluster", format!("{} is not ready, after {} restarts", pod.full_name(), pod.restarts)),
+        (Some(pod), Some(broken)) if !pod.is_running() => broken
+            .finding(&CAUSE, Likely, "kube-proxy has not started")
+            .with_evidence("cluster", format!("{} is {}", pod.full_name(), pod.phase)),
         (Some(pod), Some(broken)) => {
             restart(pod, broken.finding(&CAUSE, Likely, "kube-proxy has written no rule for the Service"))
         }
