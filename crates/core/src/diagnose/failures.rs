@@ -2,6 +2,7 @@
 
 use joinctl_model::link::Link;
 use joinctl_model::report::{Confidence, Evidence, Finding, Job, Root, Severity};
+use joinctl_model::shell::quote;
 
 use crate::causes::{self, Cause, LogWeight, Rule, cni, host, join, kubelet, net, node, runtime, service};
 use crate::context::{HostContext, Stage};
@@ -71,9 +72,7 @@ fn decides(context: &HostContext, failure: &Failure, lead: &Lead) -> bool {
     match (lead.strength, failure.scope) {
         (Strength::Proven, _) => true,
         (Strength::Weak, _) | (_, Scope::Join | Scope::Agent(_)) => false,
-        (Strength::Strong, Scope::Service(service)) => {
-            !is_only_stopped(service) || lead.summary.contains(" waits for ")
-        }
+        (Strength::Strong, Scope::Service(service)) => !is_only_stopped(service) || lead.kind == LeadKind::HeldUp,
         (Strength::Strong, _) => true,
     }
 }
@@ -123,7 +122,7 @@ fn cause_of_lead(lead: &Lead) -> Option<&'static Cause> {
         LeadKind::LimitReached => &host::limit_reached::CAUSE,
         LeadKind::Denied => &host::security_denied::CAUSE,
         LeadKind::LeasesLeaked => &cni::ip_exhausted::CAUSE,
-        LeadKind::Other => return None,
+        LeadKind::HeldUp | LeadKind::Other => return None,
     })
 }
 
@@ -252,7 +251,7 @@ fn first_boot(context: &HostContext, findings: &mut Vec<Finding>) -> Vec<String>
                 &causes::boot::script_failed::CAUSE,
                 format!("is stuck in its first boot: {} keeps failing", error.unit),
             );
-            let command = format!("journalctl -b -u {}", joinctl_model::shell::quote(error.unit));
+            let command = format!("journalctl -b -u {}", quote(error.unit));
             let finding = finding.with_evidence(&context.name, error.describe()).symptom_of(&[Root::Any]);
             findings.push(finding.suggest(&context.name, "Fix the error that the unit repeats.", command));
             Vec::new()

@@ -15,6 +15,8 @@ pub fn all(context: &HostContext, links: &Links, findings: &[Finding], doubt: Op
     if context.live_node().is_none() || context.facts.intent.purpose != Purpose::Diagnose {
         return Vec::new();
     }
+    let has_host_blocker =
+        findings.iter().any(|finding| finding.severity == Severity::Blocker && finding.link.is_none());
     let check = |job| {
         let stops_it = |finding: &&Finding| {
             let stopped = finding.link.map_or(finding.relations.stops, network::job_of);
@@ -24,12 +26,7 @@ pub fn all(context: &HostContext, links: &Links, findings: &[Finding], doubt: Op
         let proof = doubt.unwrap_or_else(|| proof(context, links, job));
         let (state, evidence) = match (findings.iter().find(stops_it), proof) {
             (Some(finding), _) => (JobState::Fails, finding.headline().to_owned()),
-            (None, Ok(_))
-                if job == Job::Pods
-                    && findings
-                        .iter()
-                        .any(|finding| finding.severity == Severity::Blocker && finding.link.is_none()) =>
-            {
+            (None, Ok(_)) if job == Job::Pods && has_host_blocker => {
                 (JobState::Unproven, "a blocker may stop new pods".to_owned())
             }
             (None, Ok(proof)) => (JobState::Works, proof),

@@ -1,5 +1,8 @@
 //! The network devices on the failing traffic's way: their state, their settings, and how a working node has them.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use joinctl_model::facts::cni;
 use joinctl_model::facts::host::Interface;
 use joinctl_model::facts::inspection::Record;
@@ -8,6 +11,7 @@ use joinctl_model::shell::quote;
 
 use super::routes::word_after;
 use super::{Lead, LeadKind, Search, Strength, compare};
+use crate::context::other_nodes;
 use crate::error_text::Subject;
 use crate::inspect::Inspected;
 
@@ -27,6 +31,10 @@ fn has_flag(link: &str, flag: &str) -> bool {
     link.split(['<', '>']).nth(1).is_some_and(|flags| flags.split(',').any(|one| one == flag))
 }
 
+pub(super) fn has_address_in(device: &Interface, ranges: &[IpNet]) -> bool {
+    device.addresses.iter().any(|net| ranges.iter().any(|range| range.contains(&net.addr())))
+}
+
 /// Those that the routes use, those that carry the pod network, and the one under them.
 fn on_the_way<'a>(search: &Search<'a>) -> Vec<&'a Interface> {
     let Some(host) = search.context.host else { return Vec::new() };
@@ -34,12 +42,11 @@ fn on_the_way<'a>(search: &Search<'a>) -> Vec<&'a Interface> {
     let routed: Vec<&str> = routes.iter().filter_map(|route| word_after(route.get("answer")?, "dev")).collect();
     let is_of_pods = !matches!(search.failure.link, Some(Link::Api | Link::Kubelet));
     let ranges = search.context.pod_ranges();
-    let carries_pods =
-        |one: &Interface| one.addresses.iter().any(|net| ranges.iter().any(|range| range.contains(&net.addr())));
+    let carries_pods = |one: &Interface| has_address_in(one, &ranges);
     let is_pods_bridge = |one: &Interface| one.kind == "bridge" && one.name.starts_with("cni");
     let is_peers_tunnel = |one: &Interface| {
         one.is_tunnel()
-            && crate::context::other_nodes::logged_in(search.context)
+            && other_nodes::logged_in(search.context)
                 .iter()
                 .any(|(_, peer)| peer.network().interface(&one.name).is_some_and(carries_pods))
     };
@@ -94,10 +101,8 @@ fn of_shaping(search: &Search, name: &str, record: &Record) -> Vec<Lead> {
     let show =
         format!("tc qdisc show dev {0}; tc filter show dev {0} ingress; tc filter show dev {0} egress", quote(name));
     let advice = "Delete it with `tc`, and find out what added it.";
-    for qdisc in record
-        .all("qdisc")
-        .filter(|qdisc| !qdisc.starts_with("ingress") && !qdisc.starts_with("clsact") && !is_shared("qdisc"))
-    {
+    let shapes_traffic = |qdisc: &&str| !qdisc.starts_with("ingress") && !qdisc.starts_with("clsact");
+    for qdisc in record.all("qdisc").filter(shapes_traffic).filter(|_| !is_shared("qdisc")) {
         let strength = if qdisc.starts_with("htb") { Strength::Weak } else { Strength::Strong };
         leads.push(
             Lead::new(strength, format!("{name} has the tc qdisc \"{}\"", qdisc.trim()), advice)
@@ -190,9 +195,9 @@ fn of_differences(search: &Search, device: &Interface, link: &str) -> Vec<Lead> 
     };
     let mut leads: Vec<Lead> = SHARED_SETTINGS.into_iter().filter_map(differs).collect();
     let local = word_after(link, "local").and_then(|local| local.parse().ok()).filter(|_| device.is_tunnel());
-    if let Some(local) =
-        local.filter(|local| search.context.host.is_some_and(|host| host.network().holder_of(*local).is_none()))
-    {
+    let is_foreign =
+        |local: &IpAddr| search.context.host.is_some_and(|host| host.network().holder_of(*local).is_none());
+    if let Some(local) = local.filter(is_foreign) {
         leads.push(Lead::proven(
             LeadKind::Other,
             format!("the tunnel {name} sends from {local}, which is not an address of the host"),
@@ -227,17 +232,12 @@ fn missing_tunnel(search: &Search) -> Option<Lead> {
     let context = search.context;
     let host = context.host.filter(|_| search.failure.link == Some(Link::Overlay))?;
     let ranges = context.pod_ranges();
-    crate::context::other_nodes::logged_in(context).into_iter().find_map(|(node, peer)| {
-        let carries_pods = |one: &&Interface| {
-            one.is_tunnel() && one.addresses.iter().any(|net| ranges.iter().any(|range| range.contains(&net.addr())))
-        };
-        let name = &peer
-            .network()
-            .interfaces
-            .iter()
-            .find(carries_pods)
-            .filter(|one| host.network().interface(&one.name).is_none())?
-            .name;
+    other_nodes::logged_in(context).into_iter().find_map(|(node, peer)| {
+        let tunnel = peer.network().interfaces.iter().find(|one| one.is_tunnel() && has_address_in(one, &ranges))?;
+        let name = &tunnel.name;
+        if host.network().interface(name).is_some() {
+            return None;
+        }
         let advice = "Delete the pod network's pod on this node, so that it creates its devices and routes again.";
         Some(Lead::proven(
             LeadKind::NoRoute,
@@ -279,12 +279,14 @@ pub(super) fn named_by_errors(search: &Search) -> Vec<Lead> {
         let summary = format!("the error names {name}, a {kind} with {held} and an MTU of {}", device.mtu);
         let wanted = cni::pod_network(host)
             .and_then(|config| Some(format!("{} gives pods addresses in {}", config.path, config.subnets.first()?)));
-        let lead = match device.is_borrowed() {
-            true => Lead::new(Strength::Strong, summary, format!("Delete {name}, which the pod network then makes again. Then delete the node's pods that were attached to it."))
-                .with_command(format!("ip link delete {}", quote(name))),
-            false => Lead::new(Strength::Weak, summary, ""),
-        };
-        Some(lead.with_detail(wanted))
+        if !device.is_borrowed() {
+            return Some(Lead::new(Strength::Weak, summary, "").with_detail(wanted));
+        }
+        let advice = format!(
+            "Delete {name}, which the pod network then makes again. Then delete the node's pods that were attached to it."
+        );
+        let lead = Lead::new(Strength::Strong, summary, advice).with_detail(wanted);
+        Some(lead.with_command(format!("ip link delete {}", quote(name))))
     };
     names.filter_map(describe).collect()
 }

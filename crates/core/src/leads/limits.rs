@@ -49,9 +49,8 @@ fn of_group(search: &Search, group: &Record) -> Option<Lead> {
         if search.failure.has_errno(&[Errno::TryAgain]) { MIN_FREE_TASKS_AFTER_ERROR } else { MIN_FREE_TASKS };
     let tasks = group.number("pids.current").zip(group.number("pids.max"));
     let is_kubelets = path.ends_with("kubelet.service") && !search.failure.has_errno(&[Errno::TryAgain]);
-    if let Some((used, limit)) =
-        tasks.filter(|(used, limit)| limit.saturating_sub(*used) < if is_kubelets { 1 } else { min_free })
-    {
+    let needed = if is_kubelets { 1 } else { min_free };
+    if let Some((used, limit)) = tasks.filter(|(used, limit)| limit.saturating_sub(*used) < needed) {
         let (unit, source) = source(search, path, &["TasksMax"]);
         let summary = format!("{unit} uses {used} of its {limit} tasks (TasksMax, pids.max)");
         let lead =
@@ -67,11 +66,8 @@ fn memory(search: &Search, group: &Record) -> Option<Lead> {
     let limit = limits.min().filter(|limit| *limit < NO_MEMORY_LIMIT)?;
     let used = group.number("memory.current").or_else(|| group.number("memory.usage_in_bytes"))?;
     let is_full = used >= limit / 10 * 9;
-    let strength = match (
-        limit < MIN_SERVICE_BYTES,
-        is_full,
-        search.failure.has_errno(&[Errno::NoMemory]) || search.failure.mentions("OOM"),
-    ) {
+    let has_error = search.failure.has_errno(&[Errno::NoMemory]) || search.failure.mentions("OOM");
+    let strength = match (limit < MIN_SERVICE_BYTES, is_full, has_error) {
         (true, true, _) | (true, _, true) | (_, true, true) => Strength::Proven,
         (true, ..) => Strength::Strong,
         (_, true, _) => Strength::Weak,
@@ -128,17 +124,14 @@ fn of_unit(search: &Search, unit: &Record) -> Vec<Lead> {
         .into_iter()
         .find_map(|key| unit.number(key))
         .filter(|_| name.ends_with(".service"));
-    if let Some(bytes) =
-        memory.filter(|bytes| *bytes < MIN_SERVICE_BYTES || (was_killed && !unit.is("ActiveState", "active")))
-    {
+    let is_too_low = |bytes: &u64| *bytes < MIN_SERVICE_BYTES || (was_killed && !unit.is("ActiveState", "active"));
+    if let Some(bytes) = memory.filter(is_too_low) {
         let summary = format!("{name} may use only {} MiB of memory (MemoryMax)", bytes >> 20);
         leads.push(lead(&["MemoryMax", "MemoryLimit"], summary).with_detail(units::last_end(unit)));
     }
     let open = unit.number("descriptors").zip(unit.number("open files"));
-    let has_error = search.failure.has_errno(&[Errno::TooManyFiles]);
-    if let Some((used, limit)) =
-        open.filter(|(used, limit)| limit.saturating_sub(*used) < if has_error { 64 } else { 2 })
-    {
+    let needed = if search.failure.has_errno(&[Errno::TooManyFiles]) { 64 } else { 2 };
+    if let Some((used, limit)) = open.filter(|(used, limit)| limit.saturating_sub(*used) < needed) {
         leads.push(lead(
             &["LimitNOFILE"],
             format!("{name} has {used} of its {limit} files open (LimitNOFILE, RLIMIT_NOFILE)"),

@@ -42,7 +42,7 @@ pub enum Strength {
     Weak,
 }
 
-/// The kinds of state for which the catalogue has a cause.
+/// The kinds of state that a diagnosis tells apart. The catalogue has a cause for most of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeadKind {
     NoSpace,
@@ -55,6 +55,8 @@ pub enum LeadKind {
     LeasesLeaked,
     NoRoute,
     Mtu,
+    /// systemd has been told to start the unit, and waits for another first.
+    HeldUp,
     Other,
 }
 

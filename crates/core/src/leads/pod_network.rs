@@ -2,12 +2,14 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use joinctl_model::facts::cni::{self, PodNetwork};
 use joinctl_model::facts::host::{Host, Interface};
 use joinctl_model::report::Job;
 use joinctl_model::shell::{call, quote};
 use joinctl_model::step::{Step, StepKind};
 
+use super::devices::has_address_in;
 use super::{Lead, LeadKind, Search, Strength};
 use crate::context::{HostContext, container_runtime, other_nodes, workload};
 use crate::jobs::Scope;
@@ -82,7 +84,7 @@ fn foreign_config(search: &Search) -> Option<Lead> {
     let config = config(context)?;
     let ranges = context.cluster?.pod_ranges();
     let subnet = config.subnets.iter().find(|subnet| subnet.addr().is_ipv4())?;
-    let overlaps = |net: &ipnet::IpNet| net.contains(&subnet.network()) || subnet.contains(&net.network());
+    let overlaps = |net: &IpNet| net.contains(&subnet.network()) || subnet.contains(&net.network());
     let is_own = context.node?.pod_cidrs.iter().filter_map(|range| range.parse().ok()).any(|range| overlaps(&range));
     let has_others = context.cluster?.nodes().len() > 1 && ranges.iter().any(|range| range.addr().is_ipv4());
     let path = config.path;
@@ -116,11 +118,8 @@ fn foreign_config(search: &Search) -> Option<Lead> {
     ))
 }
 
-fn pod_bridge(host: &Host, ranges: &[ipnet::IpNet]) -> Option<Interface> {
-    let is_pods = |one: &&Interface| {
-        one.kind == "bridge" && one.addresses.iter().any(|net| ranges.iter().any(|range| range.contains(&net.addr())))
-    };
-    host.network().interfaces.iter().find(is_pods).cloned()
+fn pod_bridge(host: &Host, ranges: &[IpNet]) -> Option<Interface> {
+    host.network().interfaces.iter().find(|one| one.kind == "bridge" && has_address_in(one, ranges)).cloned()
 }
 
 /// Pods that send larger packets than the tunnel to other nodes carries, where a working node's do not.

@@ -4,7 +4,7 @@ use joinctl_model::shell::quote;
 
 use super::paths::Place;
 use super::{Lead, LeadKind, Search, Strength};
-use crate::error_text::Errno;
+use crate::error_text::{Errno, ErrorText};
 
 /// `timeout` exits with these when it has stopped a program.
 const TIMED_OUT: [u64; 3] = [124, 125, 137];
@@ -93,7 +93,7 @@ pub(super) fn find(search: &Search) -> Vec<Lead> {
     // A CNI plugin is looked for in the runtime's own folders, and a cause of its own judges those.
     let errors = search.failure.errors().filter(|error| !error.innermost.contains("failed to find plugin"));
     let named = errors.flat_map(|error| error.programs().map(move |name| (error, name)));
-    let judge = |(error, name): (&crate::error_text::ErrorText, &str)| match is_missing(search, name) {
+    let judge = |(error, name): (&ErrorText, &str)| match is_missing(search, name) {
         true => (error.errno == Some(Errno::NotFound)).then(|| missing(name)),
         false => of_found(search, name),
     };

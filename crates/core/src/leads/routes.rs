@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use joinctl_model::facts::cni;
 use joinctl_model::facts::inspection::{Record, RouteQuery};
-use joinctl_model::shell::quote;
+use joinctl_model::shell::{quote, words};
 
 use super::{Lead, LeadKind, Search, Strength, compare, wanted};
 use crate::context::other_nodes;
@@ -66,7 +67,7 @@ fn dead_end(search: &Search, policy: &Record, query: &RouteQuery, answer: &str) 
                 "Delete that route, and find out what added it.",
             );
             lead.with_detail(rule.map(|rule| format!("the ip rule \"{rule}\" chooses its table")))
-                .with_command(format!("ip route del {}", joinctl_model::shell::words(route.split_whitespace())))
+                .with_command(format!("ip route del {}", words(route.split_whitespace())))
         }
         // The devices' own leads say why a forwarded packet is refused.
         None if query.arrives_on.is_some() => Lead::new(
@@ -112,7 +113,7 @@ fn misrouted(search: &Search, query: &RouteQuery, route: &Record) -> Option<Lead
     let is_pods = context.pod_ranges().iter().any(|range| range.contains(&to));
     let peer_uses_tunnel = other_nodes::logged_in(context).iter().any(|(_, peer)| {
         peer.network().holder_of(to).is_some_and(|holder| holder.is_tunnel())
-            || !joinctl_model::facts::cni::ports_in_use(peer, &context.pod_ranges()).is_empty()
+            || !cni::ports_in_use(peer, &context.pod_ranges()).is_empty()
     });
     let has_gateway = word_after(entry, "via").is_some();
     let is_wrong = match (is_own_pod, is_pods) {

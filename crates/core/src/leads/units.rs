@@ -76,7 +76,6 @@ fn of_command(search: &Search, unit: &Record, command: &Command) -> Option<Lead>
 
 /// Why systemd does not start it.
 fn of_start(search: &Search, unit: &Record) -> Vec<Lead> {
-    let name = &unit.name;
     let mut leads: Vec<Lead> = commands(unit).filter_map(|command| of_command(search, unit, &command)).collect();
     for directive in needed_paths(unit) {
         if Place::of(&search.inspected, directive.value).is_some_and(|place| !place.exists()) {
@@ -85,6 +84,15 @@ fn of_start(search: &Search, unit: &Record) -> Vec<Lead> {
             leads.push(Lead::proven(LeadKind::Other, format!("{directive}, which does not exist"), advice));
         }
     }
+    leads.extend(of_dependencies(unit));
+    leads.extend(of_conditions(unit));
+    leads.extend(of_loading(unit));
+    leads
+}
+
+fn of_dependencies(unit: &Record) -> Vec<Lead> {
+    let name = &unit.name;
+    let mut leads = Vec::new();
     let has_failed_job = unit.all("log").any(|line| line.contains("Dependency failed"));
     let waits = unit.all("job").any(|job| job.contains(&format!(" {name} ")) && job.ends_with("waiting"));
     for words in unit.all("dependency").map(|line| line.split(' ').collect::<Vec<_>>()) {
@@ -103,37 +111,34 @@ fn of_start(search: &Search, unit: &Record) -> Vec<Lead> {
     let running =
         unit.all("job").filter(|job| waits && job.ends_with("running")).filter_map(|job| job.split_whitespace().nth(1));
     leads.extend(running.map(|other| {
-        Lead::new(
-            Strength::Strong,
-            format!("{name} waits for {other} to finish starting"),
-            format!("Find out why {other} hangs, or stop it."),
-        )
-        .with_command(format!("systemctl status {}", quote(other)))
+        let summary = format!("{name} waits for {other} to finish starting");
+        let lead = Lead::new(Strength::Strong, summary, format!("Find out why {other} hangs, or stop it."));
+        Lead { kind: LeadKind::HeldUp, ..lead }.with_command(format!("systemctl status {}", quote(other)))
     }));
-    let was_skipped = unit.all("log").any(|line| {
-        line.contains("unmet condition") || line.contains("ondition check") || line.contains("ssertion failed")
-    });
-    let conditions = directives::of(unit)
-        .filter(|directive| directive.key.starts_with("Condition") || directive.key.starts_with("Assert"));
-    for condition in
-        conditions.filter(|_| was_skipped && (unit.is("ConditionResult", "no") || unit.is("AssertResult", "no")))
-    {
-        let advice = format!("Meet that condition, or remove it. Then {}", directives::restart(unit));
-        leads.push(Lead::proven(LeadKind::Other, format!("systemd skips {name}, because {condition}"), advice));
-    }
-    if let Some(state @ ("bad-setting" | "error")) = unit.get("LoadState") {
-        let lead = Lead::proven(
-            LeadKind::Other,
-            format!("systemd cannot load {name} ({state})"),
-            "Correct the unit or its drop-in.",
-        );
-        leads.push(
-            lead.with_detail(unit.get("DropInPaths"))
-                .with_detail(unit.get("log"))
-                .with_command(format!("systemd-analyze verify {}", quote(name))),
-        );
-    }
     leads
+}
+
+fn of_conditions(unit: &Record) -> Vec<Lead> {
+    const SKIPPED: [&str; 3] = ["unmet condition", "ondition check", "ssertion failed"];
+    let was_skipped = unit.all("log").any(|line| SKIPPED.iter().any(|words| line.contains(words)));
+    if !was_skipped || !(unit.is("ConditionResult", "no") || unit.is("AssertResult", "no")) {
+        return Vec::new();
+    }
+    let is_condition =
+        |directive: &Directive| ["Condition", "Assert"].iter().any(|start| directive.key.starts_with(start));
+    let lead = |condition: Directive| {
+        let advice = format!("Meet that condition, or remove it. Then {}", directives::restart(unit));
+        Lead::proven(LeadKind::Other, format!("systemd skips {}, because {condition}", unit.name), advice)
+    };
+    directives::of(unit).filter(is_condition).map(lead).collect()
+}
+
+fn of_loading(unit: &Record) -> Option<Lead> {
+    let state = unit.get("LoadState").filter(|state| ["bad-setting", "error"].contains(state))?;
+    let summary = format!("systemd cannot load {} ({state})", unit.name);
+    let lead = Lead::proven(LeadKind::Other, summary, "Correct the unit or its drop-in.");
+    let lead = lead.with_detail(unit.get("DropInPaths")).with_detail(unit.get("log"));
+    Some(lead.with_command(format!("systemd-analyze verify {}", quote(&unit.name))))
 }
 
 /// A process that was stopped by a signal, or a call that does not return.
@@ -170,26 +175,21 @@ fn of_processes(unit: &Record) -> Vec<Lead> {
 
 /// What systemd last said of its end.
 pub(super) fn last_end(unit: &Record) -> Option<&str> {
-    let is_end = |line: &&str| {
-        [
-            "Main process exited",
-            "Control process exited",
-            "OOM killer",
-            "Watchdog timeout",
-            "runtime time limit",
-            "timed out",
-        ]
-        .iter()
-        .any(|words| line.contains(words))
-    };
-    unit.all("log").rfind(is_end)
+    const ENDS: [&str; 6] = [
+        "Main process exited",
+        "Control process exited",
+        "OOM killer",
+        "Watchdog timeout",
+        "runtime time limit",
+        "timed out",
+    ];
+    unit.all("log").rfind(|line| ENDS.iter().any(|words| line.contains(words)))
 }
 
 pub(super) fn find(search: &Search) -> Vec<Lead> {
     let mut leads = Vec::new();
-    for unit in
-        search.units().into_iter().filter(|unit| unit.name.ends_with(".service") || unit.name.ends_with(".mount"))
-    {
+    let can_fail = |unit: &&Record| unit.name.ends_with(".service") || unit.name.ends_with(".mount");
+    for unit in search.units().into_iter().filter(can_fail) {
         leads.extend(if is_up(unit) { of_processes(unit) } else { of_start(search, unit) });
         let end = last_end(unit).filter(|_| !is_up(unit) || unit.number("NRestarts") > Some(0));
         leads.extend(end.map(|line| {
