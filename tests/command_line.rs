@@ -69,7 +69,7 @@ fn completions_man_pages_and_causes() {
             .as_array()
             .unwrap()
             .len(),
-        4
+        5
     );
     let folder = tempfile::tempdir().unwrap();
     assert_says(&format!("man {}", folder.path().display()), b"", 0, "");

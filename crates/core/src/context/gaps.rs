@@ -12,6 +12,8 @@ use crate::steps::marks::JOINING_MARK;
 const NEEDED_TO_ADD: [Part; 2] = [Part::PackageDatabase, Part::AptSettings];
 /// Each of these can show a blocker of which the rest of a new host gives no sign.
 const NEEDED_TO_BE_JOINABLE: [Section; 3] = [Section::BootLog, Section::Disks, Section::PackageLocks];
+/// Each of these can show why a Ready node starts no pods.
+const NEEDED_TO_BE_READY: [Section; 2] = [Section::Runtime, Section::KubeletLog];
 const NOT_COLLECTED: &str = "it was not collected";
 
 pub fn unread_reason(context: &HostContext) -> Option<String> {
@@ -90,6 +92,12 @@ pub(crate) fn could_hide_a_blocker(host: &Host) -> bool {
     !NEEDED_TO_BE_JOINABLE.into_iter().all(|section| host.has_section(section))
         || host.failure(Part::DiskSpace).is_some()
         || host.unread_firewall_dump().is_some()
+}
+
+/// The same for a node that is diagnosed. Other commands do not read these sections.
+pub(crate) fn could_hide_a_failing_job(context: &HostContext) -> bool {
+    let lacks_section = |host: &Host| !NEEDED_TO_BE_READY.into_iter().all(|section| host.has_section(section));
+    context.facts.intent.purpose == Purpose::Diagnose && context.joined_host().is_some_and(lacks_section)
 }
 
 /// Why nothing may be planned for the machine. A list that failed is not an empty one.

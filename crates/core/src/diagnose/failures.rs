@@ -13,6 +13,9 @@ use crate::links::Links;
 /// Besides the one that the finding is about.
 const MAX_OTHER_LEADS: usize = 4;
 const MAX_BOOT_NOTES: usize = 2;
+/// The cause's own advice is about routes and filters, and the request has got past those.
+const KUBELET_ADVICE: &str = "The request reaches the kubelet. Read `journalctl -u kubelet` while you ask for a pod's \
+    log, and compare the kubelet's config with that of a working node.";
 
 /// What the findings leave unsaid.
 #[derive(Default)]
@@ -226,7 +229,9 @@ fn leave_open(context: &HostContext, failure: &Failure, leads: &[Lead], findings
             finding(failure, cause_of_failure(failure), Confidence::Likely, "joinctl does not know the cause");
         new.relations.fixed_by_add = matches!(failure.scope, Scope::Service(_));
         add_leads(context, &mut new, leads);
-        let advice = leads.iter().find(|lead| !lead.advice.is_empty()).map(|lead| lead.advice.clone());
+        let of_lead = leads.iter().find(|lead| !lead.advice.is_empty()).map(|lead| lead.advice.clone());
+        let is_of_kubelet = failure.scope == Scope::Job(Job::Logs) && failure.flow.is_none();
+        let advice = of_lead.or_else(|| is_of_kubelet.then(|| KUBELET_ADVICE.to_owned()));
         let new = advice.into_iter().fold(new, |new, advice| new.advise(&context.name, advice));
         findings.push(new.symptom_of(&[Root::Any]));
         return None;

@@ -170,6 +170,7 @@ fn status(context: &HostContext, links: &Links) -> Status {
                 && (kubelet_health::answers(context, &node.name) || is_unasked || return_proxy::is_used(context))
                 && (context.host.is_none() || context.is_member())
                 && !gaps::answers_but_is_unread(context)
+                && !gaps::could_hide_a_failing_job(context)
         }
         None => reaches_api && matches!(kubelet_health::own_node(context), Some((200, true))),
     };

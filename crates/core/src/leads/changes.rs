@@ -59,9 +59,10 @@ const OF_TRAFFIC: &[&str] = &[
 fn last_worked(search: &Search) -> Option<i64> {
     let context = search.context;
     let agents = workload::pods(context).iter().filter(|pod| pod.is_node_bound() && pod.is_running());
-    // Nothing records when traffic last passed. It was not before the node's agents started.
-    let of_traffic = agents.filter_map(|pod| pod.started).max().filter(|_| search.failure.flow.is_some());
-    Some(of_traffic.or_else(|| pods::last_start_of_any(context))?.saturating_add(SETTLING_SECONDS))
+    // Nothing records when traffic last passed or a log was last read. It was not before the node's agents started.
+    let is_unrecorded = search.failure.flow.is_some() || search.failure.scope == Scope::Job(Job::Logs);
+    let of_agents = agents.filter_map(|pod| pod.started).max().filter(|_| is_unrecorded);
+    Some(of_agents.or_else(|| pods::last_start_of_any(context))?.saturating_add(SETTLING_SECONDS))
 }
 
 fn files(search: &Search, since: i64) -> Option<Lead> {

@@ -6,6 +6,7 @@
 
 pub(crate) mod boot;
 mod changes;
+mod client_ca;
 mod compare;
 mod denials;
 mod devices;
@@ -160,6 +161,7 @@ pub fn find(context: &HostContext, failure: &Failure) -> Vec<Lead> {
         leads.extend(routes::find(&search));
         leads.extend(filters::find(&search));
     } else {
+        leads.extend(client_ca::find(&search));
         leads.extend(state_files::find(&search));
         leads.extend(pod_network::of_starts(&search));
         leads.extend(programs::find(&search));

@@ -7,11 +7,11 @@ use joinctl_core::inspect;
 use joinctl_model::facts::Facts;
 use joinctl_model::facts::cluster::{Event, Pod};
 use joinctl_model::facts::inspection::{Inspection, RouteQuery};
-use joinctl_model::facts::probe::{DnsService, Probe, ProbeOrigin, ProbeResult};
+use joinctl_model::facts::probe::{DnsService, KubeletReply, Probe, ProbeOrigin, ProbeResult};
 use joinctl_model::facts::ssh::{HopFailure, SshFailure, SudoProblem};
 use joinctl_model::report::{HostReport, Status};
 
-use crate::{blockers, cluster, facts};
+use crate::{blockers, cluster, facts, put_file};
 
 fn now(facts: &mut Facts) -> i64 {
     cluster(facts).now
@@ -229,4 +229,25 @@ fn every_inspection_is_a_script_that_runs_here_and_records_something() {
         let records = inspect::read(&String::from_utf8_lossy(&output.stdout));
         assert!(kind.is_empty() || records.iter().any(|record| record.kind == kind), "{inspection:?}: {records:?}");
     }
+}
+
+#[test]
+fn a_kubelet_that_refuses_the_api_server_is_traced_to_its_client_ca() {
+    const CA: &str = "/etc/kubernetes/pki/ca.crt";
+    let mut refusing = facts("joined");
+    for (_, result) in &mut refusing.probe_results {
+        if let ProbeResult::Kubelet(reply) = result {
+            *reply = KubeletReply::Failed("Unauthorized".to_owned());
+        }
+    }
+    let with_own_ca = diagnose(&refusing);
+    assert_eq!(blockers(&with_own_ca), ["node.network-failing"]);
+    assert!(with_own_ca.findings[0].summary.ends_with("does not know the cause"));
+    assert!(with_own_ca.findings[0].fix[0].text.contains("journalctl -u kubelet"));
+
+    let foreign = facts("another-clusters-ca").host.unwrap().files[CA].clone();
+    put_file(&mut refusing, CA, &foreign);
+    let report = diagnose(&refusing);
+    assert_eq!(blockers(&report), ["node.network-failing"]);
+    assert!(report.findings[0].summary.contains(CA) && report.findings[0].summary.contains("clientCAFile"));
 }

@@ -37,7 +37,7 @@ pub static CAUSE: Cause = Cause {
                 r"Failed to run module scripts.(user|per.\w+|vendor)|Failed running /var/lib/cloud/",
                 r"|Running module scripts.user .*failed|Runparts: \d+ failures",
                 r"|Failed to start .*(nodeadm|cloud-final|Execute cloud user/final|Cloud-init: Final)",
-                r"|(nodeadm-\w+|cloud-final|kubeadm|machine-config-daemon-firstboot",
+                r"|(nodeadm-\w+|cloud-final|kubeadm|[\w-]+-firstboot",
                 r"|google-startup-scripts)\.service: (Failed with|Main process exited)",
                 r"|fatal\s+\S*main\.go:\d+\s+Command failed|VMExtensionProvisioningError|VMExtensionError",
                 r"|VMExtensionHandlerNonTransientError|reported a failure when processing extension",
