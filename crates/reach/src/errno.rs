@@ -30,10 +30,14 @@ pub fn dial_failure(output: &str, waited: Duration) -> Option<DialFailure> {
     }
 }
 
-/// As [`dial_failure`], for a dial to `to`. With IPv6 switched off there is no source address to use.
+/// As [`dial_failure`], for a dial to `to`.
 pub fn connect_failure(output: &str, to: std::net::SocketAddr, waited: Duration) -> Option<DialFailure> {
-    let no_source = to.is_ipv6() && output.to_ascii_lowercase().contains("assign requested address");
-    if no_source { Some(DialFailure::NetworkUnreachable) } else { dial_failure(output, waited) }
+    match output.to_ascii_lowercase().contains("assign requested address") {
+        // With IPv6 switched off there is no source address to use.
+        true if to.is_ipv6() => Some(DialFailure::NetworkUnreachable),
+        true => Some(DialFailure::Forbidden("no source port is free".to_owned())),
+        false => dial_failure(output, waited),
+    }
 }
 
 #[cfg(test)]

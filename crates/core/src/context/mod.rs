@@ -4,6 +4,7 @@ mod agent;
 pub mod container_runtime;
 pub(crate) mod control_plane;
 pub(crate) mod etcd_members;
+pub(crate) mod eviction;
 mod findings;
 pub(crate) mod foreign_files;
 pub mod gaps;

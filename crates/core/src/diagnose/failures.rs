@@ -4,7 +4,7 @@ use joinctl_model::link::Link;
 use joinctl_model::report::{Confidence, Evidence, Finding, Job, Root, Severity};
 use joinctl_model::shell::quote;
 
-use crate::causes::{self, Cause, LogWeight, Rule, cni, host, join, kubelet, net, node, runtime, service};
+use crate::causes::{self, Cause, LogWeight, Rule, cni, dns, host, join, kubelet, net, node, runtime, service};
 use crate::context::{HostContext, Stage};
 use crate::jobs::{self, Failure, Scope};
 use crate::leads::{self, Lead, LeadKind, Strength, boot, prerequisites};
@@ -100,7 +100,8 @@ fn drop_unsupported_log_causes(context: &HostContext, failures: &[(Failure, Vec<
 /// Whether the finding says that this fails, and not why.
 fn is_vague(failure: &Failure, finding: &Finding) -> bool {
     let is_any = |causes: &[&Cause]| causes.iter().any(|cause| finding.is(*cause));
-    let is_silence = is_any(&[&net::filtered::CAUSE, &net::no_route::CAUSE, &net::mtu::CAUSE]);
+    let is_silence =
+        is_any(&[&net::filtered::CAUSE, &net::no_route::CAUSE, &net::mtu::CAUSE, &dns::server_unreachable::CAUSE]);
     finding.severity == Severity::Blocker
         && match failure.scope {
             Scope::Service("kubelet") => is_any(&[&kubelet::stopped::CAUSE]),
@@ -156,8 +157,10 @@ fn add_leads(context: &HostContext, finding: &mut Finding, leads: &[Lead]) {
 
 fn replace_vague(context: &HostContext, failure: &Failure, leads: &[Lead], lead: &Lead, findings: &mut Vec<Finding>) {
     let is_proven = lead.strength == Strength::Proven;
-    let cause = cause_of_lead(lead).unwrap_or_else(|| cause_of_failure(failure));
     let vague: Vec<Finding> = findings.extract_if(.., |finding| is_vague(failure, finding)).collect();
+    // Whatever keeps the queries from them, it stays true that the name servers do not answer.
+    let of_lookup = Some(&dns::server_unreachable::CAUSE).filter(|cause| vague.iter().any(|vague| vague.is(*cause)));
+    let cause = cause_of_lead(lead).or(of_lookup).unwrap_or_else(|| cause_of_failure(failure));
     let confidence = if is_proven || failure.is_certain { Confidence::Likely } else { Confidence::Possible };
     let why = if is_proven { lead.summary.clone() } else { format!("the cause is not known, but {}", lead.summary) };
     let mut new = finding(failure, cause, confidence, &why);

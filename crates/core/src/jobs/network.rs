@@ -21,7 +21,11 @@ fn is_unexplained(broken: &&BrokenLink) -> bool {
     let is_unforwarded = matches!(broken.kind, LinkFault::Unforwarded);
     let is_silence = matches!(
         broken.kind,
-        LinkFault::Filtered { by: None } | LinkFault::NoRoute { .. } | LinkFault::Mtu | LinkFault::Untranslated
+        LinkFault::Filtered { by: None }
+            | LinkFault::NoRoute { .. }
+            | LinkFault::Mtu
+            | LinkFault::Untranslated
+            | LinkFault::ResolverSilent
     );
     let is_nodes = broken.link == Link::Api || job_of(broken.link).is_some();
     is_nodes && (is_unforwarded || (is_silence && broken.blocks && broken.blocking_rules.is_empty()))

@@ -45,6 +45,13 @@ const RESTRICTIONS: &[(&str, &[Errno])] = &[
     ("RuntimeMaxSec", &[]),
     ("WatchdogSec", &[]),
 ];
+/// The same for variables, by how their names end. Their values are not read.
+const VARIABLES: &[(&str, &[Errno])] = &[
+    ("PATH", &[NotFound]),
+    ("TMPDIR", &[NotFound, ReadOnly]),
+    ("XDG_RUNTIME_DIR", &[NotFound]),
+    ("LD_PRELOAD", &[NotFound]),
+];
 /// With these values, a directive restricts nothing.
 const OFF: [&str; 8] = ["", "no", "false", "0", "off", "infinity", "root", "shared"];
 const MAX_SHOWN: usize = 5;
@@ -74,7 +81,10 @@ impl<'a> Directive<'a> {
     }
 
     fn errors(&self) -> Option<&'static [Errno]> {
-        let (_, errors) = RESTRICTIONS.iter().find(|(start, _)| self.key.starts_with(start))?;
+        let (_, errors) = match self.key {
+            "Environment" => VARIABLES.iter().find(|(end, _)| self.value.ends_with(end))?,
+            key => RESTRICTIONS.iter().find(|(start, _)| key.starts_with(start))?,
+        };
         (!OFF.contains(&self.value)).then_some(*errors)
     }
 }

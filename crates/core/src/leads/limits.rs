@@ -180,6 +180,28 @@ fn of_kernel(search: &Search) -> Vec<Lead> {
     full.chain(few).collect()
 }
 
+/// A pod has settings of its own, so this bears only on the host's connections.
+fn of_source_ports(search: &Search) -> Option<Lead> {
+    search.failure.flow.filter(|flow| flow.pod.is_none())?;
+    let sysctls = search.inspected.get("settings", "sysctl")?;
+    let (range, reserved) =
+        (sysctls.get("net/ipv4/ip_local_port_range")?, sysctls.get("net/ipv4/ip_local_reserved_ports")?);
+    let summary = format!(
+        "it has no source port for a new connection, because net.ipv4.ip_local_reserved_ports ({reserved}) covers all of \
+        net.ipv4.ip_local_port_range"
+    );
+    let advice = "Reserve fewer ports, with sysctl and in /etc/sysctl.d.";
+    reserves_all(range, reserved)?.then(|| Lead::proven(LeadKind::LimitReached, summary, advice))
+}
+
+/// The kernel prints adjoining reserved ranges as one.
+fn reserves_all(range: &str, reserved: &str) -> Option<bool> {
+    let ends = |(low, high): (&str, &str)| low.trim().parse::<u16>().ok().zip(high.trim().parse::<u16>().ok());
+    let (low, high) = ends(range.split_once(char::is_whitespace)?)?;
+    let mut parts = reserved.split(',').filter_map(|part| ends(part.split_once('-').unwrap_or((part, part))));
+    Some(parts.any(|(first, last)| first <= low && last >= high))
+}
+
 pub(super) fn find(search: &Search) -> Vec<Lead> {
     let units = search.units();
     let mut leads: Vec<Lead> = units.iter().flat_map(|unit| of_unit(search, unit)).collect();
@@ -187,5 +209,18 @@ pub(super) fn find(search: &Search) -> Vec<Lead> {
     paths.extend(POD_GROUPS.into_iter().filter(|_| search.failure.scope == Scope::Job(Job::Pods)));
     leads.extend(groups_above(search, &paths).into_iter().filter_map(|group| of_group(search, group)));
     leads.extend(of_kernel(search));
+    leads.extend(of_source_ports(search));
     leads
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reserves_all;
+
+    #[test]
+    fn reserved_ports_may_leave_none_to_connect_from() {
+        assert_eq!(reserves_all("32768\t60999", "80,30000-65535"), Some(true));
+        assert_eq!(reserves_all("32768\t60999", "30000-32767,40000"), Some(false));
+        assert_eq!(reserves_all("32768\t60999", ""), Some(false));
+    }
 }

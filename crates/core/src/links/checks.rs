@@ -261,9 +261,10 @@ fn registries(context: &HostContext) -> Vec<Check> {
         if checks.len() >= 4 || checks.iter().any(is_known) {
             continue;
         }
-        // hosts.toml can name its own CA and fall back to the upstream, so a failure there proves nothing.
+        // hosts.toml can name its own CA and fall back to the upstream, so only containerd's own error counts.
+        let counts = !is_custom || has_failed_request(context, &url);
         let to = |url| Check {
-            blocks: blocks && !is_custom,
+            blocks: blocks && counts,
             ..check(context, host, Link::Registry, "containerd", url, Expect::Registry)
         };
         // registry.k8s.io answers /v2/ itself, and redirects every manifest to the host that really serves it.
@@ -275,6 +276,12 @@ fn registries(context: &HostContext) -> Vec<Check> {
         checks.push(manifest.filter(|_| !is_saved_without).unwrap_or(root));
     }
     checks
+}
+
+/// Whether a pod waits because containerd's request to this registry got no reply.
+fn has_failed_request(context: &HostContext, url: &str) -> bool {
+    let mut waiting = workload::pods(context).iter().flat_map(|pod| &pod.waiting).filter(|one| one.is_for_image());
+    waiting.any(|one| one.message.contains("failed to do request") && one.message.contains(url))
 }
 
 pub(crate) fn manifest_url(image: &str) -> Option<String> {

@@ -195,6 +195,16 @@ impl<'a> RootCauseSearch<'a> {
         if servers.is_empty() {
             self.add_evidence(format!("{RESOLV_CONF} lists no name server"));
         }
+        let remote = servers.iter().copied().find(|server| !server.is_loopback());
+        let network = self.host.network();
+        let lacks_route = |server: &IpAddr| {
+            !server.is_loopback() && network.holder_of(*server).is_none() && network.route_to(*server).is_none()
+        };
+        if let Some(server) = remote.filter(|_| servers.iter().all(lacks_route)) {
+            self.broken.address = remote;
+            self.add_evidence(format!("the host has no default route, and no other route leads to {server}"));
+            return LinkFault::NoRoute { certain: true };
+        }
         let rule = |server: &IpAddr| {
             stopped(
                 self.host,
@@ -204,7 +214,11 @@ impl<'a> RootCauseSearch<'a> {
         };
         match servers.iter().map(rule).collect::<Option<Vec<_>>>().and_then(|stops| stops.into_iter().next()) {
             Some(stop) => LinkFault::by_firewall(stop),
-            None => LinkFault::ResolverSilent,
+            None => {
+                // The host's own state is then looked at for the way to that server.
+                self.broken.address = remote;
+                LinkFault::ResolverSilent
+            }
         }
     }
 

@@ -251,3 +251,38 @@ fn a_kubelet_that_refuses_the_api_server_is_traced_to_its_client_ca() {
     assert_eq!(blockers(&report), ["node.network-failing"]);
     assert!(report.findings[0].summary.contains(CA) && report.findings[0].summary.contains("clientCAFile"));
 }
+
+#[test]
+fn a_first_attempt_counts_at_once_only_if_its_error_is_the_nodes() {
+    let status = |reason, message| {
+        let mut facts = with_stuck_pod(reason, message);
+        let now = now(&mut facts);
+        let (pods, events) = workload(&mut facts);
+        pods.last_mut().unwrap().created = now;
+        let event = events.last_mut().unwrap();
+        (event.first, event.last) = (Some(now), now);
+        diagnose(&facts).status
+    };
+    assert_eq!(status("FailedCreatePodSandBox", "failed to create snapshot: missing parent"), Status::Broken);
+    assert_eq!(
+        status("FailedMount", "failed to sync secret cache: timed out waiting for the condition"),
+        Status::Ready
+    );
+}
+
+#[test]
+fn pressure_names_an_eviction_threshold_only_if_it_is_unusually_high() {
+    let summary = |kind: &str, threshold: &str| {
+        let mut facts = facts("joined");
+        let name = diagnose(&facts).node.unwrap();
+        let node = cluster(&mut facts).nodes.iter_mut().flatten().find(|node| node.name == name).unwrap();
+        "True".clone_into(&mut node.conditions.iter_mut().find(|one| one.kind == kind).unwrap().status);
+        put_file(&mut facts, "/var/lib/kubelet/config.yaml", &format!("evictionHard: {{{threshold}}}\n"));
+        diagnose(&facts).blockers().next().unwrap().summary.clone()
+    };
+    assert!(summary("DiskPressure", "nodefs.available: 99%").ends_with("evictionHard demands 99% of nodefs.available"));
+    assert!(summary("DiskPressure", "nodefs.available: 10%").ends_with("is out of disk space"));
+    assert!(summary("MemoryPressure", "memory.available: 1Pi").ends_with("demands 1Pi of memory.available"));
+    assert!(summary("MemoryPressure", "memory.available: 100Mi").ends_with("is out of memory"));
+    assert!(summary("PIDPressure", "pid.available: 10%").contains("is short of process IDs"));
+}

@@ -174,6 +174,17 @@ fn traffic_that_the_host_itself_stops() {
 }
 
 #[test]
+fn a_lookup_that_the_host_itself_stops() {
+    let drill = Drill::fresh();
+    let reserve = |ports: &str| format!("node 'echo {ports} >/proc/sys/net/ipv4/ip_local_reserved_ports'");
+    drill
+        .fault("every-source-port-reserved", &reserve("30000-65535"), "host.limit-reached api")
+        .says("ip_local_reserved_ports")
+        .undo(&reserve(""));
+    drill.fault("default-route-lost", "node 'ip route del default'", "net.no-route api").says("no default route");
+}
+
+#[test]
 fn a_probe_proves_each_job_and_leaves_no_pod() {
     let drill = Drill::joined();
     let unproven = job_states(&drill.why().ready().host());

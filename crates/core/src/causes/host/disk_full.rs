@@ -4,7 +4,7 @@ use joinctl_model::shell;
 
 use crate::causes::pattern::Pattern;
 use crate::causes::{Cause, Detail, LogWeight, Rule, shared};
-use crate::context::{HostContext, node_setup};
+use crate::context::{HostContext, eviction, node_setup};
 
 pub static CAUSE: Cause = Cause {
     name: "host.disk-full",
@@ -58,6 +58,7 @@ pub static CAUSE: Cause = Cause {
 };
 
 const MIB: u64 = 1 << 20;
+const SIGNALS: [&str; 4] = ["nodefs.available", "imagefs.available", "nodefs.inodesFree", "imagefs.inodesFree"];
 
 fn rule(context: &HostContext) -> Option<Finding> {
     failed_write(context).or_else(|| low_space(context))
@@ -100,13 +101,19 @@ fn low_space(context: &HostContext) -> Option<Finding> {
             disk.free_inodes
         )
     });
-    let finding = context.confirmed(&CAUSE, "is out of disk space").with_optional_evidence(&context.name, seen);
-    let finding = finding
-        .with_optional_evidence("cluster", pressure.map(|condition| format!("DiskPressure: {}", condition.message)));
-    (!finding.evidence.is_empty()).then(|| {
-        finding.advise(
-            &context.name,
+    let threshold = worst
+        .filter(|disk| pressure.is_some() && !is_full(disk))
+        .and_then(|disk| eviction::high_threshold(context, &SIGNALS, disk.bytes));
+    let (rest, advice) = match threshold {
+        Some(threshold) => (format!("reports disk pressure: {threshold}"), eviction::HIGH_THRESHOLD_ADVICE),
+        None => (
+            "is out of disk space".to_owned(),
             "Free some space, or grow the disk. By default the kubelet evicts pods below 15% free.",
-        )
-    })
+        ),
+    };
+    let finding = context
+        .confirmed(&CAUSE, rest)
+        .with_optional_evidence(&context.name, seen)
+        .with_optional_evidence("cluster", pressure.map(|condition| format!("DiskPressure: {}", condition.message)));
+    (!finding.evidence.is_empty()).then(|| finding.advise(&context.name, advice))
 }

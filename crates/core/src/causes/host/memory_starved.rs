@@ -2,7 +2,7 @@ use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
 use crate::causes::{Cause, LogWeight, Rule, shared};
-use crate::context::{HostContext, resource_pressure, workload};
+use crate::context::{HostContext, eviction, resource_pressure, workload};
 
 pub static CAUSE: Cause = Cause {
     name: "host.memory-starved",
@@ -51,6 +51,11 @@ fn rule(context: &HostContext) -> Option<Finding> {
     let node = context.live_node()?;
     let pressure =
         node.true_condition("MemoryPressure").map(|condition| format!("MemoryPressure: {}", condition.message));
+    let threshold = eviction::high_threshold(context, &["memory.available"], node.memory_bytes);
+    if let Some((pressure, threshold)) = pressure.as_ref().zip(threshold) {
+        let finding = context.confirmed(&CAUSE, format!("reports memory pressure: {threshold}"));
+        return Some(finding.with_evidence("cluster", pressure).advise(&context.name, eviction::HIGH_THRESHOLD_ADVICE));
+    }
     let killed = workload::node_event(context, "SystemOOM")
         .filter(|event| context.age(event.last) < 600)
         .map(|event| event.message.clone());
