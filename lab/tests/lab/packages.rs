@@ -142,7 +142,8 @@ fn no_fix_drops_a_setting_of_containerd_and_no_output_shows_one() {
     assert_eq!(host.sh(&format!("cat {CONFIG}")), format!("{good}\nx = \"unclosed"));
 
     host.sh(&format!("sed -i '$d; /^version/p' {CONFIG}"));
-    host.run("joinctl why $N --fix --yes -v -o json").says("Fixed, as").never_says("/var/data");
+    // `why` looks at containerd's folders, so their paths are among the commands that -v prints.
+    host.run("joinctl why $N --fix --yes -v -o json").says("Fixed, as").never_says("PLANTED").never_says("root = ");
     assert_eq!(host.sh(&format!("cat {CONFIG}")), good);
     assert_eq!(host.sh(running), pods);
 }

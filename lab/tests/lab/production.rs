@@ -66,11 +66,11 @@ fn dockers_containers_outlive_joining_and_leaving() {
     let before = docker_state(host);
     assert!(before.contains(":FORWARD DROP") && before.contains("--dport 8080 -j DNAT"), "{before}");
 
-    host.add("").ready();
+    // The lab's pod network has no rules of its own that would get pods past Docker's policy.
+    host.add("").blocked_by("net.host-firewall").says("FORWARD policy DROP");
     assert_eq!(docker_state(host), before, "after add");
 
-    // The lab's pod network has no rules of its own that would get pods past Docker's policy.
-    drill.fault("dockers-forward-policy", "running_pod", "net.host-firewall service").says("FORWARD policy DROP").fix();
+    drill.fault("dockers-forward-policy", "running_pod", "net.host-firewall overlay").says("FORWARD policy DROP").fix();
     host.assert_works();
     assert_eq!(docker_state(host), before, "after why --fix");
 
