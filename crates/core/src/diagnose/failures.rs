@@ -93,7 +93,7 @@ fn drop_unsupported_log_causes(context: &HostContext, failures: &[(Failure, Vec<
             LogWeight::LastResort => !matches!(cause.rule, Rule::None),
             _ => false,
         };
-        !has_proof && !(was_inspected && is_contradicted)
+        !(has_proof || (was_inspected && is_contradicted))
     });
 }
 

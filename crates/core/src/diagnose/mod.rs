@@ -31,6 +31,16 @@ pub fn diagnose(facts: &Facts) -> HostReport {
     report(&context, &assessment::assess_links(&context))
 }
 
+/// Whether the kubelet may only seem to run, because it was read in the moment between two exits.
+pub fn is_unsettled(facts: &Facts) -> bool {
+    const MOMENT_SECONDS: i64 = 2;
+    let Some(host) = facts.host.as_ref().ok().filter(|_| facts.intent.purpose == Purpose::Diagnose) else {
+        return false;
+    };
+    let was_restarted = host.systemd().service("kubelet").is_some_and(|unit| unit.is_running() && unit.restarts() > 0);
+    was_restarted && host.kubelet().process().is_none_or(|process| process.age <= MOMENT_SECONDS)
+}
+
 fn report(context: &HostContext, links: &Links) -> HostReport {
     let mut findings = Vec::new();
     for cause in causes::ALL {

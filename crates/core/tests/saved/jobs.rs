@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use joinctl_core::diagnose::{diagnose, foreseen_results, next_probes};
+use joinctl_core::diagnose::{diagnose, foreseen_results, is_unsettled, next_probes};
 use joinctl_core::inspect;
 use joinctl_model::facts::Facts;
 use joinctl_model::facts::cluster::{Event, Pod};
@@ -11,7 +11,7 @@ use joinctl_model::facts::probe::{DnsService, KubeletReply, Probe, ProbeOrigin, 
 use joinctl_model::facts::ssh::{HopFailure, SshFailure, SudoProblem};
 use joinctl_model::report::{HostReport, Status};
 
-use crate::{blockers, cluster, facts, put_file};
+use crate::{blockers, cluster, facts, host, put_file};
 
 fn now(facts: &mut Facts) -> i64 {
     cluster(facts).now
@@ -285,4 +285,19 @@ fn pressure_names_an_eviction_threshold_only_if_it_is_unusually_high() {
     assert!(summary("MemoryPressure", "memory.available: 1Pi").ends_with("demands 1Pi of memory.available"));
     assert!(summary("MemoryPressure", "memory.available: 100Mi").ends_with("is out of memory"));
     assert!(summary("PIDPressure", "pid.available: 10%").contains("is short of process IDs"));
+}
+
+#[test]
+fn a_kubelet_that_systemd_has_just_restarted_is_read_again() {
+    let with = |restarts: u32, age: u32| {
+        let mut facts = facts("joined");
+        let sections = &mut host(&mut facts).sections;
+        sections.insert(
+            "units".into(),
+            format!("Id=kubelet.service\nLoadState=loaded\nActiveState=active\nNRestarts={restarts}\n"),
+        );
+        sections.insert("processes".into(), format!("700 {age} /usr/bin/kubelet\n"));
+        is_unsettled(&facts)
+    };
+    assert_eq!([with(4, 1), with(4, 30), with(0, 1)], [true, false, false]);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, StreamExt};
-use joinctl_core::diagnose::{foreseen_results, next_probes};
+use joinctl_core::diagnose::{foreseen_results, is_unsettled, next_probes};
 use joinctl_model::facts::host::Scope;
 use joinctl_model::facts::probe::Probe;
 use joinctl_model::facts::ssh::SshAttempt;
@@ -25,6 +25,8 @@ use crate::transport::Transport;
 const MAX_PROBES: usize = 150;
 /// After this much silence, the host's own firewall rules may stand for the rest of the wait.
 const QUIET: Duration = Duration::from_millis(400);
+/// A kubelet that keeps exiting has done so again by then, and systemd has not yet started it once more.
+const SETTLING: Duration = Duration::from_secs(2);
 
 pub struct HostCollector<'a> {
     pub(crate) collector: &'a Collector,
@@ -53,7 +55,16 @@ impl<'a> HostCollector<'a> {
     }
 
     pub fn collect<'b>(&'b self, cluster: ClusterRead, intent: &'b Intent) -> BoxFuture<'b, Facts> {
-        self.collect_facts(cluster, intent).boxed()
+        async move {
+            let facts = self.collect_facts(cluster.clone(), intent).await;
+            if !is_unsettled(&facts) {
+                return facts;
+            }
+            self.progress.waiting("systemd has just restarted the kubelet; checking whether it stays up");
+            sleep(SETTLING).await;
+            self.collect_facts(cluster, intent).await
+        }
+        .boxed()
     }
 
     /// The host and the cluster are read side by side, and each probe starts as soon as the facts so far call for it.

@@ -59,8 +59,8 @@ fn pods_that_cannot_start() {
         .says("ip link delete cni0")
         .never_says("reset");
     drill.with("$N --no-ssh");
-    drill.fault("bridge-has-an-old-address-without-ssh", "", "node.pods-failing").says("already has an IP address");
-    drill.run("joinctl why -o json").exits(1).says("node.pods-failing");
+    drill.fault("bridge-has-an-old-address-without-ssh", "", "host.stale-state").says("already has an IP address");
+    drill.run("joinctl why -o json").exits(1).says("cannot start pods");
 }
 
 #[test]
