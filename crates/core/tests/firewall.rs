@@ -141,6 +141,9 @@ fn firewalld_names_the_zone() {
     assert_eq!(from("192.0.2.2").allow.unwrap(), format!("firewall-cmd {change} && firewall-cmd --permanent {change}"));
     assert!(from("192.0.2.66").allow.unwrap().contains("priority=-32768"));
     assert!(stopped(&firewalld, &between_pods("cni0", "eth1")).allow.unwrap().contains("--policy=joinctl-forward"));
+    let from_pods = Traffic { source: "10.244.0.0/16".parse().ok(), ..Traffic::default() };
+    let for_pods = stopped(&firewalld, &between_pods("cni0", "eth1")).allow_for(&from_pods).unwrap();
+    assert!(for_pods.starts_with("firewall-cmd --zone=trusted --add-source=10.244.0.0/16 && "), "{for_pods}");
     assert_eq!(firewalld.evaluate(&inbound(Tcp, 30080)), Verdict::Passes);
 }
 

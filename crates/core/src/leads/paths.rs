@@ -6,7 +6,7 @@ use joinctl_model::shell::quote;
 use super::{Lead, LeadKind, Search, Strength, wanted};
 use crate::error_text::{Errno, ErrorText};
 use crate::inspect::Inspected;
-use crate::jobs::Scope;
+use crate::jobs::{Failure, Scope};
 
 /// Less than this is none, for a file system whose writers keep failing.
 const MIN_FREE_BYTES: u64 = 64 << 10;
@@ -145,6 +145,12 @@ fn is_short_lived(path: &str) -> bool {
     SHORT_LIVED.iter().any(|part| path.contains(part))
 }
 
+/// A lock or a mark is empty by design, so emptiness counts only where a program has failed to read something.
+fn is_about_content(failure: &Failure) -> bool {
+    let words = ["EOF", "empty", "pars", "decod", "nmarshal", "nvalid", "PEM", "to load", "loading", "unexpected end"];
+    words.into_iter().any(|word| failure.mentions(word))
+}
+
 fn of_error(search: &Search, error: &ErrorText, place: &Place) -> Option<Lead> {
     let path = place.path;
     let explained = match error.errno {
@@ -167,7 +173,7 @@ fn of_error(search: &Search, error: &ErrorText, place: &Place) -> Option<Lead> {
         }
         Some(Errno::WrongType | Errno::Exists) => place.not_a_folder().filter(|_| search.failure.mentions("mkdir")),
         Some(Errno::NotFound | Errno::Refused | Errno::TimedOut) => None,
-        _ => place.empty().filter(|_| !is_short_lived(path)),
+        _ => place.empty().filter(|_| !is_short_lived(path) && is_about_content(search.failure)),
     };
     if let Some(lead) = place.broken_way().or(explained) {
         return Some(lead);

@@ -144,6 +144,12 @@ fn firewalld(location: &DropLocation, zone: Option<&str>, traffic: &Traffic) -> 
     if traffic.reply || is_built_in_check {
         return None;
     }
+    // firewalld applies no policy between two interfaces that only fall into the default zone, as a pod network's do.
+    let only_source = Traffic { source: traffic.source, ..Traffic::default() };
+    if let Some(range) = traffic.source.filter(|_| location.hook == Hook::Forward && *traffic == only_source) {
+        let change = format!("--zone=trusted --add-source={}", format_range(range));
+        return Some(format!("firewall-cmd {change} && firewall-cmd --permanent {change}"));
+    }
     let (policy, ingress, egress) = match (location.hook, zone) {
         (Hook::Input, Some(zone)) if !location.chain.contains("_policy_") => {
             let is_denied_by_rule = location.chain.ends_with("_deny") || location.chain.ends_with("_pre");

@@ -23,7 +23,7 @@ fn silence_that_a_policy_may_intend_is_no_blocker() {
         )
     };
     drill.with("$N --no-peers");
-    drill.fault("pods-shut-in", &format!("running_pod; {inside_pods}"), "net.filtered service");
+    drill.fault("pods-shut-in", &format!("running_pod; {inside_pods}"), "node.network-failing service");
     for (group, version, kind, plural) in [
         ("crd.projectcalico.org", "v1", "GlobalNetworkPolicy", "globalnetworkpolicies"),
         ("cilium.io", "v2", "CiliumClusterwideNetworkPolicy", "ciliumclusterwidenetworkpolicies"),
@@ -37,7 +37,7 @@ fn silence_that_a_policy_may_intend_is_no_blocker() {
         kubectl create clusterrolebinding $N --clusterrole $N --user $N; kubectl label clusterrole,clusterrolebinding $N lab-host=$N lab=machines
         kubectl config view --raw -o json | jq '.users[0].user.as = env.N' >$T/limited"#,
     );
-    drill.fault("pods-shut-in-by-no-policy", "", "net.filtered service");
+    drill.fault("pods-shut-in-by-no-policy", "", "node.network-failing service");
     drill.under("KUBECONFIG=$T/limited");
     drill.oddity("policies-unreadable", "").says("the network policies could not be listed");
 }

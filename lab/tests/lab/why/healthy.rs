@@ -59,9 +59,9 @@ fn a_slow_lookup_does_not_blame_a_name_server_that_answers() {
 #[test]
 fn a_starved_ctr_says_nothing_about_containerd() {
     let drill = Drill::joined();
-    for (name, ctr) in [("ctr-never-ends", "exec sleep 30"), ("ctr-starts-too-late", "sleep 1; exit 1")] {
-        drill.stage(&format!(r##"node 'printf "#!/bin/sh\n{ctr}\n" | install /dev/stdin /usr/local/sbin/ctr'"##));
-        drill.oddity(name, "").never_says("runtime.down");
-    }
+    let ctr = |body| format!(r##"node 'printf "#!/bin/sh\n{body}\n" | install /dev/stdin /usr/local/sbin/ctr'"##);
+    drill.stage(&ctr("exec sleep 30"));
+    drill.why().exits(3).never_says(r#""cause""#).says("the host's runtime");
+    drill.oddity("ctr-starts-too-late", &ctr("sleep 1; exit 1")).never_says("runtime.down");
     drill.fault("ctr-is-refused", "node 'sed -i \"2c test \\$1 = --version\" /usr/local/sbin/ctr'", "runtime.down");
 }

@@ -157,14 +157,14 @@ fn between_nodes() {
         .fault(
             "forwarding-rejected",
             "firewall forward 'reject with icmpx admin-prohibited'",
-            "net.host-firewall service",
+            "net.host-firewall overlay",
         )
         .fix();
     drill
         .fault(
             "forwarding-policy-drop",
             &format!("{FLUSH}; node 'iptables -P FORWARD DROP'"),
-            "net.host-firewall service",
+            "net.host-firewall overlay",
         )
         .fix();
 }
