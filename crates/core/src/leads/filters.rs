@@ -49,7 +49,7 @@ fn rules(host: &Host) -> Vec<Rule<'_>> {
     rules
 }
 
-fn of_rule(rule: &Rule, service: Option<&str>) -> Option<Lead> {
+fn of_rule(rule: &Rule, service: Option<&str>, which: &str) -> Option<Lead> {
     let text = rule.text.to_lowercase();
     let does = |actions: &[&str]| actions.iter().any(|action| text.contains(action));
     let is_below_ip = ["bridge", "netdev", "arp"].iter().any(|family| rule.table.starts_with(family));
@@ -65,10 +65,7 @@ fn of_rule(rule: &Rule, service: Option<&str>) -> Option<Lead> {
         Some((family, name)) => ("nftables", format!("nft list table {} {}", quote(family), quote(name))),
         None => ("iptables-legacy", format!("iptables-legacy-save -t {}", quote(rule.table))),
     };
-    let summary = format!(
-        "the chain {} of the {tool} table {} has a rule that working nodes lack, \"{}\"",
-        rule.chain, rule.table, rule.text
-    );
+    let summary = format!("the chain {} of the {tool} table {} has {which} \"{}\"", rule.chain, rule.table, rule.text);
     let advice =
         "Delete that rule, or change it so that it leaves the cluster's traffic alone, in the tool that created it.";
     Some(Lead::new(strength, summary, advice).with_command(command))
@@ -85,11 +82,12 @@ pub(super) fn find(search: &Search) -> Vec<Lead> {
             owners.iter().any(|owner| [rule.table, rule.chain, &rule.text].iter().any(|text| text.contains(owner)))
         };
         // kube-proxy writes the same rules on every node, and they matter when a Service fails.
-        let is_expected = mentions(&OWNERS) || (mentions(&KUBE_PROXY) && service.is_none());
+        let is_expected = mentions(&OWNERS) || (mentions(&KUBE_PROXY) && (service.is_none() || peers.is_empty()));
         !is_expected && !shared.iter().any(|theirs| theirs.table == rule.table && theirs.text == rule.text)
     };
+    let which = if peers.is_empty() { "the rule" } else { "a rule that working nodes lack," };
     let mut leads: Vec<Lead> =
-        rules(host).iter().filter(is_own).filter_map(|rule| of_rule(rule, service.as_deref())).collect();
+        rules(host).iter().filter(is_own).filter_map(|rule| of_rule(rule, service.as_deref(), which)).collect();
     // With no peer to compare with, any of them may be on every node.
     if peers.is_empty() {
         leads.iter_mut().for_each(|lead| lead.strength = Strength::Weak);

@@ -136,8 +136,8 @@ pub fn assess(context: &HostContext, links: &mut Links) {
             broken.add_evidence(&context.name, format!("no NAT rule forwards {service} to an endpoint"));
             broken.kind = LinkFault::Untranslated;
         }
-        (None, Some(_)) => {
-            if let Some(reason) = blocking_policy(context) {
+        (None, Some(failure)) => {
+            if let Some(reason) = blocking_policy(context).or_else(|| doubtful_endpoint(context, failure)) {
                 return links.unchecked.push((Link::Service, format!("the node's pods get no answer, but {reason}")));
             }
             broken.symptom = Some(Symptom::ServiceSilent);
@@ -145,6 +145,17 @@ pub fn assess(context: &HostContext, links: &mut Links) {
         }
     }
     links.broken.push(broken);
+}
+
+/// An API server that has stopped stays among the Service's endpoints until its lease runs out.
+fn doubtful_endpoint(context: &HostContext, failure: &DialFailure) -> Option<String> {
+    let cluster = context.cluster.filter(|cluster| cluster.api_addresses.len() > 1)?;
+    let is_nodes = |api: &&SocketAddr| cluster.nodes().iter().any(|node| node.addresses().any(|own| own == api.ip()));
+    let (of_nodes, others): (Vec<_>, Vec<_>) = cluster.api_addresses.iter().partition(is_nodes);
+    match others.first().filter(|_| !of_nodes.is_empty()) {
+        Some(gone) => Some(format!("the Service's endpoint {gone} belongs to no Node")),
+        None => (*failure == DialFailure::Refused).then(|| "one of the API servers may be restarting".to_owned()),
+    }
 }
 
 /// It is not known which pod a sandbox belongs to, so a policy for any of them counts.
