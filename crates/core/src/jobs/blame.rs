@@ -82,6 +82,12 @@ pub fn is_start_failure(event: &Event) -> bool {
     REASONS.contains(&event.reason.as_str()) && !ECHOES.contains(&event.message.as_str())
 }
 
+/// A new pod's first mount often fails this way, and the next one works.
+pub(super) fn awaits_cache(event: &Event) -> bool {
+    event.reason == "FailedMount"
+        && ["failed to sync", "not registered"].iter().any(|words| event.message.contains(words))
+}
+
 /// For when the pod itself is not known.
 pub fn may_be_nodes_fault(event: &Event) -> bool {
     is_start_failure(event) && of(&Pod::default(), event) != Blame::Pod
@@ -103,6 +109,10 @@ pub fn of(pod: &Pod, event: &Event) -> Blame {
         "FailedMount" | "FailedSync" | "FailedPodSandBoxStatus" => Blame::Unclear,
         "Failed" if message.contains("pod data directories") => Blame::Node,
         "Failed" if message.starts_with("Failed to pull image") => of_pull(&error()),
+        // Only the node's config can add an OCI hook. NVIDIA's also refuses an image that needs a newer driver.
+        "Failed" if message.contains(" hook #") && !pod.has_runtime_class && !mentions(&["unsatisfied condition"]) => {
+            Blame::Node
+        }
         "Failed" if pod.has_runtime_class || mentions(OWN_CONTAINER) => Blame::Pod,
         "Failed" if lacks_resource() && names_node_folder(&error()) => Blame::Node,
         "Failed" => Blame::Unclear,
@@ -139,7 +149,8 @@ mod tests {
             ("Failed", r#"Error: unable to start container process: exec: "/app": permission denied"#, Own),
             ("Failed", "Error: container has runAsNonRoot and image will run as root", Own),
             ("Failed", "Error: open /var/log/pods/a_b_1/c/0.log: no space left on device", Node),
-            ("Failed", "Error: failed to create containerd task: error running hook #0: exit status 1", Unclear),
+            ("Failed", "Error: failed to create containerd task: error running hook #0: exit status 1", Node),
+            ("Failed", "Error: error running hook #0: requirement error: unsatisfied condition: cuda>=12.4", Unclear),
             ("FailedCreatePodSandBox", r#"Failed to create pod sandbox: RuntimeClass "x" not found"#, Own),
             ("FailedCreatePodSandBox", "open /proc/sys/net/ipv4/tcp_mem: no such file or directory", Own),
             ("FailedCreatePodSandBox", "a failure that nobody has seen before", Node),

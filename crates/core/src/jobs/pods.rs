@@ -10,7 +10,7 @@ use crate::context::test_pod::is_test_pod;
 use crate::context::{HostContext, workload};
 use crate::error_text;
 
-/// An error that may be anyone's often passes with the next attempt, as when a Secret is not in the cache yet.
+/// The kubelet has filled its cache of the pod's Secrets and ConfigMaps by then.
 const FIRST_ATTEMPT_SECONDS: i64 = 3;
 /// With no Event at all: when to look closer, and when it can no longer be a slow start.
 const SILENT_SECONDS: i64 = 8;
@@ -68,7 +68,7 @@ fn judge<'a>(context: &HostContext, pod: &'a Pod, events: &'a [Event]) -> Option
         last_start(context, |other| other.restarts == 0 && (other.is_on_pod_network() || pod.host_network));
     match event {
         Some(event) if progressed > Some(event.last) || other_start > Some(event.last) => return None,
-        Some(event) if waited < FIRST_ATTEMPT_SECONDS && blame::of(pod, event) != Blame::Node => return None,
+        Some(event) if waited < FIRST_ATTEMPT_SECONDS && blame::awaits_cache(event) => return None,
         Some(event) => stuck.blame = blame::of(pod, event),
         None if !pod.are_events_known || pod.has_sandbox || pod.has_remote_volume || pod.has_runtime_class => {
             return None;

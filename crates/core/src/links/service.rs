@@ -151,7 +151,7 @@ pub fn assess(context: &HostContext, links: &mut Links) {
 fn doubtful_endpoint(context: &HostContext, failure: &DialFailure) -> Option<String> {
     let cluster = context.cluster.filter(|cluster| cluster.api_addresses.len() > 1)?;
     let is_nodes = |api: &&SocketAddr| cluster.nodes().iter().any(|node| node.addresses().any(|own| own == api.ip()));
-    let (of_nodes, others): (Vec<_>, Vec<_>) = cluster.api_addresses.iter().partition(is_nodes);
+    let (of_nodes, others): (Vec<&SocketAddr>, Vec<_>) = cluster.api_addresses.iter().partition(is_nodes);
     match others.first().filter(|_| !of_nodes.is_empty()) {
         Some(gone) => Some(format!("the Service's endpoint {gone} belongs to no Node")),
         None => (*failure == DialFailure::Refused).then(|| "one of the API servers may be restarting".to_owned()),

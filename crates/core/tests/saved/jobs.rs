@@ -77,7 +77,7 @@ fn a_failure_after_which_another_pod_started_has_passed() {
 
 #[test]
 fn an_error_that_may_be_the_pods_own_leaves_the_node_unknown() {
-    let report = diagnose(&with_stuck_pod("Failed", "Error: error running hook #0: exit status 1"));
+    let report = diagnose(&with_stuck_pod("Failed", "Error: failed to create containerd task: exit status 1"));
     assert_eq!((report.status, blockers(&report).len()), (Status::Unknown, 0));
     assert!(report.jobs[0].evidence.contains("--probe"), "{:?}", report.jobs);
 }
@@ -253,7 +253,7 @@ fn a_kubelet_that_refuses_the_api_server_is_traced_to_its_client_ca() {
 }
 
 #[test]
-fn a_first_attempt_counts_at_once_only_if_its_error_is_the_nodes() {
+fn a_first_attempt_counts_unless_it_only_came_before_the_kubelets_cache() {
     let status = |reason, message| {
         let mut facts = with_stuck_pod(reason, message);
         let now = now(&mut facts);
