@@ -14,6 +14,8 @@ const MIN_FREE_TASKS: u64 = 6;
 const MIN_FREE_TASKS_AFTER_ERROR: u64 = 40;
 /// The kubelet and containerd each need more than this.
 const MIN_SERVICE_BYTES: u64 = 48 << 20;
+/// A runtime takes about a dozen threads for each pod.
+const MIN_SERVICE_TASKS: u64 = 256;
 /// cgroup v1 writes "no limit" as a number.
 const NO_MEMORY_LIMIT: u64 = 1 << 60;
 const MIN_CPU_PERCENT: u64 = 10;
@@ -143,6 +145,14 @@ fn of_unit(search: &Search, unit: &Record) -> Vec<Lead> {
             .filter(|directive| directive.value.parse::<u64>().is_ok_and(|limit| limit < 1024));
         leads.extend(low.map(|directive| lead(&[key], format!("{name} is limited by {key}={}", directive.value))));
     }
+    // A service that ran out of threads has exited, and its next process starts with few of them and a clean log.
+    let is_failing = matches!(search.failure.scope, Scope::Service(service) if name.starts_with(service));
+    let few_tasks = directives::last(unit, &["TasksMax"])
+        .filter(|directive| is_failing && directive.value.parse::<u64>().is_ok_and(|limit| limit < MIN_SERVICE_TASKS));
+    leads.extend(few_tasks.map(|directive| Lead {
+        strength: Strength::Strong,
+        ..lead(&["TasksMax"], format!("{name} is limited by TasksMax={}", directive.value))
+    }));
     if let Some(bytes) = unit.number("file size").filter(|_| search.failure.has_errno(&[Errno::FileTooLarge])) {
         leads.push(lead(&["LimitFSIZE"], format!("{name} may write files of at most {bytes} bytes (LimitFSIZE)")));
     }

@@ -301,3 +301,15 @@ fn a_kubelet_that_systemd_has_just_restarted_is_read_again() {
     };
     assert_eq!([with(4, 1), with(4, 30), with(0, 1)], [true, false, false]);
 }
+
+#[test]
+fn a_low_task_limit_is_shown_for_a_runtime_that_does_not_answer() {
+    let mut facts = facts("joined");
+    host(&mut facts).sections.insert("runtime".into(), "error: connection refused\n".into());
+    let limit =
+        "unit|containerd.service|directive=/etc/systemd/system.control/containerd.service.d/50.conf:TasksMax=40";
+    add_records(&mut facts, &format!("unit|containerd.service|ActiveState=active\n{limit}\n"));
+    let report = diagnose(&facts);
+    assert_eq!(blockers(&report), ["runtime.down"]);
+    assert!(report.findings[0].summary.ends_with("is limited by TasksMax=40"), "{}", report.findings[0].summary);
+}
