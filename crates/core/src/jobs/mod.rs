@@ -126,10 +126,11 @@ pub fn failures(context: &HostContext, links: &Links) -> Vec<Failure> {
     if context.facts.is_host_pending {
         return Vec::new();
     }
-    let of_programs = match (services::failure(context), services::not_ready(context)) {
-        (Some(failure), _) => vec![Some(failure)],
-        (None, Some(failure)) => vec![Some(failure), agents::failure(context)],
-        (None, None) => vec![pods::failure(context), logs::failure(context, links), agents::failure(context)],
-    };
+    let of_programs =
+        match (services::failure(context), services::not_ready(context).or_else(|| services::unregistered(context))) {
+            (Some(failure), _) => vec![Some(failure)],
+            (None, Some(failure)) => vec![Some(failure), agents::failure(context)],
+            (None, None) => vec![pods::failure(context), logs::failure(context, links), agents::failure(context)],
+        };
     of_programs.into_iter().flatten().chain(network::failure(context, links)).chain(joining::failure(context)).collect()
 }

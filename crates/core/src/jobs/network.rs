@@ -33,7 +33,7 @@ fn is_unexplained(broken: &&BrokenLink) -> bool {
 
 /// Of the first such link, since the later ones depend on it.
 pub(super) fn failure(context: &HostContext, links: &Links) -> Option<Failure> {
-    context.host?;
+    let host = context.host?;
     let broken = links.broken.iter().filter(is_unexplained).min_by_key(|broken| broken.link)?;
     let scope = job_of(broken.link).map_or(Scope::ApiLink, Scope::Job);
     let mut failure = Failure::new(scope, broken.headline.clone());
@@ -43,6 +43,7 @@ pub(super) fn failure(context: &HostContext, links: &Links) -> Option<Failure> {
     let far = if broken.is_inward { broken.source } else { broken.address };
     let far = far.or_else(|| overlay::far_address(context).filter(|_| broken.link == Link::Overlay));
     let pod = broken.source.filter(|_| matches!(broken.link, Link::Overlay | Link::Service | Link::Dns));
+    let pod = pod.filter(|source| host.network().holder_of(*source).is_none());
     failure.flow = Some(Flow { far, pod, loses_only_large: matches!(broken.kind, LinkFault::Mtu) });
     Some(failure)
 }

@@ -98,3 +98,14 @@ pub(super) fn not_ready(context: &HostContext) -> Option<Failure> {
     add_errors(context, &mut failure, "kubelet");
     Some(failure)
 }
+
+/// The kubelet runs and is known to the API server, which refuses to create its Node.
+pub(super) fn unregistered(context: &HostContext) -> Option<Failure> {
+    context.cluster.filter(|cluster| cluster.nodes.is_ok() && context.node.is_none())?;
+    let log = context.set_up_host()?.systemd().last_run_log("kubelet");
+    let latest = log.lines().rfind(|line| line.contains("Unable to register node") || line.contains("registered node"));
+    let refusal = latest.filter(|line| line.contains(" is forbidden: ") || line.contains(" denied "))?;
+    let mut failure = Failure::new(Scope::Node, format!("the API server refuses the Node of {}", context.name));
+    failure.signals.push(Signal::plain(&context.name, refusal));
+    Some(failure)
+}

@@ -36,6 +36,8 @@ use crate::steps::host_firewall;
 #[derive(Clone, Debug)]
 pub enum LinkFault {
     NameUnknown,
+    /// A name server knows the name, and the host's own lookup does not ask it.
+    ResolverBypassed,
     ResolverSilent,
     ResolvConfMissing,
     /// `line` is the one of /etc/hosts that gives the wrong address.

@@ -173,6 +173,10 @@ impl<'a> RootCauseSearch<'a> {
         // 0 and 3 are answers about the name. Anything else is a server that cannot say.
         let was_answered = servers.iter().any(|server| matches!(code(server), Some(Some(0 | 3))));
         let was_asked = servers.iter().any(|server| code(server).is_some());
+        if let Some(server) = servers.iter().find(|server| code(server) == Some(Some(0))) {
+            self.add_evidence(format!("the name server {server} knows the name when it is asked directly"));
+            return LinkFault::ResolverBypassed;
+        }
         if was_answered
             || (!was_asked
                 && !servers.is_empty()

@@ -96,6 +96,7 @@ fn without_secret(secret: &Secret) -> Token {
         expires: field("expiration").parse::<k8s_openapi::jiff::Timestamp>().ok().map(|time| time.as_second()),
         signs: field("usage-bootstrap-signing") == "true",
         authenticates: field("usage-bootstrap-authentication") == "true",
+        lacks_usual_group: field("auth-extra-groups").split(',').all(|group| group.trim() != BOOTSTRAP_GROUP),
         for_node: secret.metadata.annotations.as_ref().and_then(|annotations| annotations.get(FOR_NODE).cloned()),
     }
 }

@@ -181,6 +181,14 @@ fn a_lookup_that_the_host_itself_stops() {
         .fault("every-source-port-reserved", &reserve("30000-65535"), "host.limit-reached api")
         .says("ip_local_reserved_ports")
         .undo(&reserve(""));
+    drill
+        .fault(
+            "name-service-switch-without-dns",
+            "save /etc/nsswitch.conf; node 'echo hosts: files >/etc/nsswitch.conf'",
+            "dns.name-unknown api",
+        )
+        .says("/etc/nsswitch.conf")
+        .undo("restore /etc/nsswitch.conf");
     drill.fault("default-route-lost", "node 'ip route del default'", "net.no-route api").says("no default route");
 }
 
@@ -230,4 +238,26 @@ fn a_unit_that_holds_up_the_first_boot() {
             "boot.script-failed",
         )
         .says("quota used up");
+}
+
+#[test]
+fn a_token_whose_groups_lack_the_rights() {
+    let drill = Drill::prepared();
+    let join = r#"at_boot "$(join_command --groups system:bootstrappers:workers)""#;
+    drill.fault("token-of-another-group", join, "identity.permission-missing").says("auth-extra-groups");
+}
+
+#[test]
+fn a_node_that_an_admission_policy_refuses() {
+    let drill = Drill::prepared();
+    let policy = r#"jq -n '{apiVersion: "admissionregistration.k8s.io/v1", metadata: {name: env.N}} as $object
+        | $object + {kind: "ValidatingAdmissionPolicy", spec: {
+            matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: ["v1"], operations: ["CREATE"], resources: ["nodes"]}]},
+            validations: [{expression: "object.metadata.name != \"\(env.N)\"", message: "it has no owner"}]}},
+        $object + {kind: "ValidatingAdmissionPolicyBinding", spec: {policyName: env.N, validationActions: ["Deny"]}}' | kubectl create -f -
+        sleep 3; at_boot "$(join_command)""#;
+    drill
+        .fault("node-refused-by-a-policy", policy, "node.not-ready")
+        .says("it has no owner")
+        .undo("kubectl delete validatingadmissionpolicy,validatingadmissionpolicybinding $N");
 }

@@ -1,5 +1,5 @@
 use joinctl_model::link::Link;
-use joinctl_model::report::Confidence::Confirmed;
+use joinctl_model::report::Confidence::{Confirmed, Likely};
 use joinctl_model::report::Finding;
 
 use crate::causes::pattern::Pattern;
@@ -54,6 +54,12 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(_: &HostContext, broken: &BrokenLink) -> Option<Finding> {
+    if let LinkFault::ResolverBypassed = broken.kind {
+        let why = format!("its own lookup of {} fails, although its name server knows that name", broken.listener);
+        let advice = "Check that the hosts line of /etc/nsswitch.conf includes dns, and restart nscd if it runs. Also \
+            check that the name has an address record.";
+        return Some(broken.finding(&CAUSE, Likely, why).advise(&broken.dialler, advice));
+    }
     let LinkFault::NameUnknown = broken.kind else { return None };
     let advice = match broken.link {
         Link::Ssh => {

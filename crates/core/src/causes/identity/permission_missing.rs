@@ -1,4 +1,5 @@
 use joinctl_model::facts::cluster::{BOOTSTRAP_GROUP, BootstrapRight};
+use joinctl_model::facts::host::Section;
 use joinctl_model::report::Confidence::Confirmed;
 use joinctl_model::report::{Finding, Grade};
 use joinctl_model::step::{Action, Step, StepKind};
@@ -105,5 +106,21 @@ fn rule(context: &HostContext) -> Vec<Finding> {
             format!("kubeadm init phase {phase}"),
         ));
     }
+    findings.extend(token_of_another_group(context));
     findings
+}
+
+/// A cluster may grant the rights to a group of its own, so the token's groups count only once it has been refused.
+fn token_of_another_group(context: &HostContext) -> Option<Finding> {
+    let (id, _) = context.attempts().into_iter().find_map(|attempt| attempt.token.clone())?;
+    context.cluster?.tokens.iter().flatten().find(|token| token.id == id && token.lacks_usual_group)?;
+    let host = context.host.filter(|_| context.stage == Stage::Attempted)?;
+    let user = format!("system:bootstrap:{id}");
+    let logs = [Section::BootLog, Section::KubeletLog].into_iter().filter_map(|section| host.section(section));
+    let refusal = logs.flat_map(str::lines).rfind(|line| line.contains(&user) && line.contains("forbidden"))?;
+    let finding = context
+        .confirmed(&CAUSE, "cannot join the cluster: the groups of its bootstrap token lack the rights to join")
+        .with_evidence(&context.name, refusal)
+        .with_evidence("cluster", format!("the auth-extra-groups of token {id} do not include {BOOTSTRAP_GROUP}"));
+    Some(finding.suggest("here", "Join the host with a new token.", context.add_command()))
 }

@@ -219,6 +219,9 @@ pub struct Token {
     pub expires: Option<i64>,
     pub signs: bool,
     pub authenticates: bool,
+    /// Its `auth-extra-groups` do not include the group to which kubeadm grants the rights to join.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_usual_group: bool,
     /// The node that `joinctl add` made it for.
     pub for_node: Option<String>,
 }
