@@ -191,9 +191,14 @@ fn replace_vague(context: &HostContext, failure: &Failure, leads: &[Lead], lead:
                 Some("Undo that change. If the traffic still fails, a firewall outside the host drops it.".to_owned());
         }
     }
-    for other in
-        findings.iter_mut().filter(|other| follows_from(failure, other) && (is_proven || failure.flow.is_some()))
-    {
+    // What stops one lookup, or every new socket, stops the lookups of the other links too.
+    let stops_lookups = failure.flow.is_some() && (of_lookup.is_some() || lead.kind == LeadKind::LimitReached);
+    let is_symptom = |other: &Finding| {
+        let is_lookup = other.is(&dns::server_unreachable::CAUSE) && other.link != Some(Link::Ssh);
+        (follows_from(failure, other) && (is_proven || failure.flow.is_some()))
+            || (is_lookup && stops_lookups && is_proven)
+    };
+    for other in findings.iter_mut().filter(|other| is_symptom(other)) {
         other.relations.symptom_of.retain(|root| *root != Root::Any);
         other.relations.symptom_of.extend([Root::Any, Root::Cause(cause)]);
     }

@@ -60,8 +60,9 @@ fn a_slow_lookup_does_not_blame_a_name_server_that_answers() {
 fn a_starved_ctr_says_nothing_about_containerd() {
     let drill = Drill::joined();
     let ctr = |body| format!(r##"node 'printf "#!/bin/sh\n{body}\n" | install /dev/stdin /usr/local/sbin/ctr'"##);
-    drill.stage(&ctr("exec sleep 30"));
-    drill.why().exits(3).never_says(r#""cause""#).says("the host's runtime");
-    drill.oddity("ctr-starts-too-late", &ctr("sleep 1; exit 1")).never_says("runtime.down");
+    for body in ["exec sleep 30", "sleep 1; exit 1"] {
+        drill.stage(&ctr(body));
+        drill.why().exits(3).never_says(r#""cause""#).says("the host's runtime");
+    }
     drill.fault("ctr-is-refused", "node 'sed -i \"2c test \\$1 = --version\" /usr/local/sbin/ctr'", "runtime.down");
 }
