@@ -11,7 +11,7 @@ mod render;
 mod terminal;
 
 use self::cli::{Cli, Command};
-use self::commands::{add, causes, cloud_init, create, dump, explain, remove, tunnel, watch, why};
+use self::commands::{add, causes, cloud_init, create, dump, explain, pool, remove, tunnel, watch, why};
 use self::render::Operation;
 use self::terminal::{LogStyle, Verbosity};
 
@@ -41,6 +41,10 @@ async fn run(Cli { command, output, verbose }: Cli) -> anyhow::Result<u8> {
         Command::Why(args) => (why::run(&args, verbosity).await?, Operation::Diagnose),
         Command::Explain(args) => (explain::run(&args)?, Operation::Explain),
         Command::Remove(args) => (remove::run(&args, verbosity).await?, Operation::Remove),
+        Command::Pool(command) => match pool::run(&command, output, verbosity).await? {
+            Some(report) => (report, Operation::Pool),
+            None => return Ok(0),
+        },
         Command::Tunnel(command) => tunnel::run(&command, verbosity).await?,
         Command::Watch(args) => return watch::run(&args, verbosity).await.map(|()| 0),
         Command::Dump(args) => return dump::run(&args, output, verbosity).await,

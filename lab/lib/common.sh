@@ -43,6 +43,15 @@ layers() { # layers IMAGE: its folders, topmost first, as overlayfs takes them
 
 folders() { (cd "$cache" && readlink -e "$@" | paste -sd:); }
 
+# in_openstack FOLDER LAYERS COMMAND...: runs on an overlay that only the command sees, and that writes to FOLDER/upper
+in_openstack() {
+  mkdir -p "$1"/{upper/{lab,log},work,root,log}
+  cp -R "$files/openstack/." "$1/upper/lab"
+  # shellcheck disable=SC2016
+  unshare -m sh -ec 'cd "$0"; mount -t overlay overlay -o "lowerdir=$1,upperdir=upper,workdir=work" root; shift
+    mount -t proc proc root/proc; mount --rbind /dev root/dev; mount --bind log root/log; exec chroot root "$@"' "$@"
+}
+
 registry_config() { # registry_config FOLDER
   printf '%s\n' 'version: 0.1' 'log: {level: error, accesslog: {disabled: true}}' "storage: {filesystem: {rootdirectory: $1}}" \
     'http: {addr: "127.0.0.1:5000", relativeurls: true}'

@@ -36,7 +36,7 @@ add() { # add NAME ADDRESS [IMAGE [USER-DATA]]
   mount -t overlay overlay -o "lowerdir=$lower,upperdir=$dir/upper,workdir=$dir/work" "$root"
   cp -a "$root/var" "$dir/var" # containerd's own overlays cannot lie on an overlay
   echo "$name" >"$root/etc/hostname"
-  printf '127.0.0.1 localhost\n%s %s\n' "$address" "$name" >"$root/etc/hosts"
+  printf '127.0.0.1 localhost\n%s %s\n' "$address" "$name${host_alias:+ $host_alias}" >"$root/etc/hosts"
   cp "$live/resolv.conf" "$root/etc/resolv.conf"
   for type in ed25519 ecdsa; do ssh-keygen -q -t $type -N '' -C "$name" -f "$root/etc/ssh/ssh_host_${type}_key"; done
   install -Dt "$root/.host" "$files/init"
@@ -45,7 +45,7 @@ add() { # add NAME ADDRESS [IMAGE [USER-DATA]]
   [[ ! -e /boot/config-$(uname -r) ]] || cp "/boot/config-$(uname -r)" "$root/boot/" # kubeadm reads it
   if [[ $image == cloud ]]; then
     install -Dm600 "${4:-/dev/null}" "$dir/var/lib/cloud/seed/nocloud/user-data"
-    printf 'instance-id: %s\nlocal-hostname: %s\n' "$name" "$name" >"$dir/var/lib/cloud/seed/nocloud/meta-data"
+    printf '%s\n' "${meta_data:-"{instance-id: $name, local-hostname: $name}"}" >"$dir/var/lib/cloud/seed/nocloud/meta-data"
   fi
   container_config "$name" >"$dir/config.json"
   locked publish "$name" "$address" "$(cut -d' ' -f1,2 "$root/etc/ssh/ssh_host_ed25519_key.pub")"

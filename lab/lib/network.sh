@@ -77,6 +77,14 @@ http {
     listen 443 ssl; server_name $clouds; ssl_certificate $live/clouds.crt; ssl_certificate_key $live/clouds.key;
     location / { proxy_pass http://unix:$live/\$cloud.sock:\$request_uri; }
   }
+  # Where a test reaches the real OpenStack, if that is up.
+  server {
+    listen unix:$live/real-openstack.sock; proxy_buffer_size 64k; proxy_buffers 8 64k;
+    location /identity/ { proxy_pass http://$web:5000/; }
+    location /compute/ { proxy_pass http://$web:8774/; }
+    location /network/ { proxy_pass http://$web:9696/; }
+    location /image/ { proxy_pass http://$web:9292/; }
+  }
   server { listen [::]:443 ssl ipv6only=on; return 403; }
 }
 END

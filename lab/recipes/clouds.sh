@@ -11,6 +11,3 @@ python_program() { # python_program NAME PACKAGE PYTHON-STATEMENT
 make_az() { python_program az azure-cli==2.91.0 'import runpy; runpy.run_module("azure.cli", run_name="__main__")'; }
 make_aws() { python_program aws awscli==1.46.2 'import sys, awscli.clidriver as cli; sys.exit(cli.main())'; }
 make_moto() { python_program moto_server 'moto[server]==5.2.5' 'import moto.server; moto.server.main()'; }
-make_openstack() {
-  python_program openstack python-openstackclient==10.5.0 'import sys, openstackclient.shell as cli; sys.exit(cli.main())'
-}

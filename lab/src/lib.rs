@@ -7,6 +7,7 @@
 mod checks;
 mod drill;
 mod host;
+mod openstack;
 mod outcome;
 mod process;
 mod shell;
@@ -20,9 +21,10 @@ pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 pub use drill::{Drill, Fault};
 pub use host::Host;
+pub use openstack::{Faults, OpenStack};
 pub use outcome::{Finding, Outcome};
 pub use process::Process;
-pub use shell::{cp1, desk, kubectl, kubectl_json, lab_folder, router, run};
+pub use shell::{cp1, desk, kubectl, kubectl_json, lab_folder, router, run, spawn};
 pub use snapshot::Snapshot;
 pub use stand_in::{Reply, Request, StandIn};
 pub use turn::ClusterChange;

@@ -63,7 +63,11 @@ pub(crate) fn output(mut process: Process) -> String {
 /// Runs a `joinctl ...` line that needs no host.
 #[track_caller]
 pub fn run(line: &str) -> Outcome {
-    start_joinctl(":", line).finish()
+    spawn(line).finish()
+}
+
+pub fn spawn(line: &str) -> Process {
+    start_joinctl(":", line)
 }
 
 #[track_caller]

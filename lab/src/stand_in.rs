@@ -1,4 +1,4 @@
-//! A cloud's API, served by the test itself. The router's web server leads that cloud's names to it.
+//! A cloud's API, served or passed on by the test itself. The router's web server leads that cloud's names to it.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use crate::lab_folder;
 
+#[derive(Clone, Default)]
 pub struct Request {
     pub method: String,
     pub path: String,
     pub query: String,
-    /// In lower case.
+    /// One on each line, with their names in lower case.
     pub headers: String,
     pub body: String,
 }
@@ -20,6 +21,22 @@ pub struct Request {
 impl Request {
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Sends it to the lab's real OpenStack. Its path starts with the service's type.
+    pub fn to_openstack(&self) -> Reply {
+        let Self { method, path, query, body, .. } = self;
+        let is_own = |line: &&str| ["x-auth", "x-subject", "x-openstack"].iter().any(|start| line.starts_with(start));
+        let headers: String = self.headers.lines().filter(is_own).map(|line| format!("{line}\r\n")).collect();
+        let mut stream = UnixStream::connect(lab_folder().join("real-openstack.sock")).unwrap();
+        let length = body.len();
+        let head = format!("{method} {path}?{query} HTTP/1.0\r\nHost: openstack.test\r\n{headers}");
+        write!(stream, "{head}Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}").unwrap();
+        let answer = std::io::read_to_string(stream).unwrap();
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        let token = head.lines().filter(|line| line.to_lowercase().starts_with("x-subject-token"));
+        let status = head.split(' ').nth(1).unwrap().parse().unwrap();
+        Reply { status, headers: token.map(|line| format!("{line}\r\n")).collect(), body: body.to_owned() }
     }
 }
 
@@ -88,7 +105,8 @@ impl<State: Send + 'static> StandIn<State> {
 fn read(stream: &UnixStream) -> Option<Request> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let headers = head.join("\n").to_lowercase();
+    let fields = head.iter().skip(1).filter_map(|line| line.split_once(':'));
+    let headers: String = fields.map(|(name, value)| format!("{}:{value}\n", name.to_lowercase())).collect();
     let length = headers.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = String::new();
     reader.take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;

@@ -4,7 +4,7 @@ pub mod manual;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{add, causes, cloud_init, create, dump, explain, remove, tunnel, watch, why};
+use crate::commands::{add, causes, cloud_init, create, dump, explain, pool, remove, tunnel, watch, why};
 use crate::render;
 
 /// Joins Linux machines to a Kubernetes cluster over SSH, and names the cause when one does not work.
@@ -48,6 +48,9 @@ pub enum Command {
     Causes(causes::Args),
     /// Drain a node, reset its machine, and delete it
     Remove(remove::Args),
+    /// Make, scale and delete pools of machines
+    #[command(subcommand)]
+    Pool(pool::Command),
     /// Print user data that joins a machine at its first boot
     CloudInit(cloud_init::Args),
     /// Save facts, journals and cluster objects in a redacted bundle

@@ -37,6 +37,10 @@ impl Confirm for TerminalConfirm {
             Change::DrainNewPods { host, losses } => {
                 format!("{host} has new pods:\n{}Drain it all the same?", loss_lines("    ", losses))
             }
+            Change::Pools { cluster, pools } => {
+                terminal::say(pools.iter().map(pool_lines).collect::<String>());
+                format!("Do this in {cluster}?")
+            }
             Change::Fix(offer) => {
                 terminal::say(fix_description(offer));
                 "Apply it?".to_owned()
@@ -57,6 +61,12 @@ fn removal_question(cluster: &str, RemovalPlan { plan, report, .. }: &RemovalPla
     let lines = plan.steps().map(|step| &step.title).chain(&report.notes).chain(&plan.notes);
     let lines: String = lines.map(|line| format!("  {line}\n")).collect();
     format!("{lines}{}Remove {} from {cluster}?", loss_lines("  ", &plan.losses), plan.node)
+}
+
+fn pool_lines(pool: &HostReport) -> String {
+    let warnings: String = pool.findings.iter().map(|finding| render::finding_lines(finding) + "\n").collect();
+    let steps: String = pool.steps.iter().map(|step| format!("  {}\n", step.title)).collect();
+    format!("{warnings}{}:\n{steps}{}", pool.host, loss_lines("  ", &pool.losses))
 }
 
 fn upgrade_list(hosts: &[&HostReport], max_unavailable: usize) -> String {

@@ -1,8 +1,9 @@
 //! `joinctl create`: one host starts the cluster, and the others are added to it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use ipnet::IpNet;
 use joinctl_core::operation::create::roles;
 use joinctl_core::plan::create::{self, Blueprint, CreateOptions};
@@ -11,25 +12,36 @@ use joinctl_engine::fleet::HostRef;
 use joinctl_engine::kubeconfig::Destination;
 use joinctl_engine::ops::add::NewNode;
 use joinctl_engine::ops::create::{CreateConfig, Created};
+use joinctl_engine::ops::pool::{NewCluster, PoolConfig};
 use joinctl_engine::{ops, text_file};
 use joinctl_model::formats::version::Version;
 use joinctl_model::formats::yaml;
+use joinctl_model::pool::{PoolDocument, read_spec};
 use joinctl_model::report::Report;
 use joinctl_model::spec::{NodeName, NodeSpec};
 use joinctl_model::text;
 use joinctl_reach::{Target, http};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::confirm::TerminalConfirm;
 use crate::flags::join::JoinFlags;
+use crate::flags::pool::CloudLoginFlags;
 use crate::interrupt;
 use crate::terminal::Verbosity;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// [user@]host[:port], or an ssh_config alias; the first are the control planes
-    #[arg(required_unless_present = "inventory", value_name = "HOST")]
+    #[arg(required_unless_present_any = ["inventory", "pool"], value_name = "HOST")]
     hosts: Vec<Target>,
+    /// Make the machines first, in the cloud of the Pool in this file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["hosts", "inventory", "node_name", "offline"])]
+    pool: Option<PathBuf>,
+    /// How many workers the pool gets [default: what the Pool says]
+    #[arg(long, value_name = "N", requires = "pool")]
+    workers: Option<u32>,
+    #[command(flatten)]
+    cloud_login: CloudLoginFlags,
     /// How many of the hosts are control planes [default: 1, or the inventory's kube_control_plane]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=9))]
     control_plane: Option<u8>,
@@ -63,6 +75,7 @@ pub struct Args {
 
 pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<Report> {
     let mut cx = super::context(verbosity, TerminalConfirm::default());
+    let pool = args.pool.as_deref().map(|file| read_pool(file, args)).transpose()?;
     let (fleet, spec) = args.join.read(&args.hosts, &*cx.progress)?;
     let blueprint = blueprint(args).await?;
     let pod_network = match &args.cni {
@@ -78,11 +91,34 @@ pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<Report> {
         mode: args.join.dry_run.mode(),
         parallel: args.join.fleet.parallel(),
     };
-    let nodes = nodes(fleet.chosen, &spec, args.control_plane)?;
     cx.transport = args.join.ssh.transport()?;
     interrupt::cancel_on_signal(&cx.cancel)?;
-    let Created { outcomes, notes } = ops::create::create(&cx, nodes, config).await?;
+    if let Some(pool) = pool {
+        // The command itself names every machine, and `create` asks no question.
+        cx.confirm = Arc::new(TerminalConfirm { assumes_yes: true, ..TerminalConfirm::default() });
+        let pools = PoolConfig { mode: config.mode, ..args.cloud_login.pool_config(&args.join.ssh)? };
+        let new = NewCluster { pool, control_planes: args.control_plane.unwrap_or(1).into(), spec };
+        return Ok(ops::pool::create(&cx, new, config, &pools).await?);
+    }
+    let nodes = nodes(fleet.chosen, &spec, args.control_plane)?;
+    let Created { outcomes, notes, .. } = ops::create::create(&cx, nodes, config).await?;
     Ok(Report { summary: (!notes.is_empty()).then(|| notes.join(" ")), ..super::report(outcomes) })
+}
+
+fn read_pool(file: &Path, args: &Args) -> anyhow::Result<PoolDocument> {
+    let pools = super::pool::read_pools(file)?;
+    let [mut pool]: [_; 1] = pools.try_into().map_err(|_| anyhow!("{} must hold just one Pool", file.display()))?;
+    match (args.workers, &mut pool.spec.autoscale) {
+        (None, _) => {}
+        (Some(workers), Some(autoscale)) => autoscale.min = workers,
+        (workers, None) => pool.spec.replicas = workers,
+    }
+    pool.spec = read_spec(&json!(pool.spec)).map_err(|fault| anyhow!("--workers does not fit the Pool: {fault}"))?;
+    ensure!(
+        pool.spec.size().max == 0 || args.cni.is_some(),
+        "a pool's machines must become Ready, so --pool needs --cni"
+    );
+    Ok(pool)
 }
 
 /// From a file or a URL.

@@ -13,6 +13,7 @@ use tokio::net::TcpListener;
 use super::confirm::TerminalConfirm;
 use crate::flags::cluster::ClusterFlags;
 use crate::flags::fleet::{FleetFlags, VaultFlags};
+use crate::flags::pool::CloudLoginFlags;
 use crate::flags::ssh::SshFlags;
 use crate::interrupt;
 use crate::terminal::Verbosity;
@@ -31,6 +32,11 @@ pub struct Args {
     /// Apply the fixes of this grade [default: none]
     #[arg(long, value_name = "GRADE", value_parser = ["safe"])]
     fix: Option<String>,
+    /// Also keep the pools at their size, autoscale them and repair them
+    #[arg(long)]
+    pools: bool,
+    #[command(flatten)]
+    cloud_login: CloudLoginFlags,
     /// How to reach the nodes, and which hosts ought to register; may be repeated
     #[arg(short, long, value_name = "FILE", allow_hyphen_values = true)]
     inventory: Vec<PathBuf>,
@@ -63,6 +69,7 @@ pub async fn run(args: &Args, verbosity: Verbosity) -> anyhow::Result<()> {
     }
     let config = WatchConfig {
         fleet,
+        pools: args.pools.then(|| args.cloud_login.pool_config(&args.ssh)).transpose()?,
         register_timeout: args.register_timeout,
         approves_csrs: args.approve_csrs,
         auto_fix,

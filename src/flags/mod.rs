@@ -7,6 +7,7 @@ pub mod fleet;
 pub mod join;
 pub mod node;
 mod platforms;
+pub mod pool;
 pub mod scope;
 pub mod ssh;
 mod vault;

@@ -1,18 +1,18 @@
 //! The flags of `why` and `dump` for machines that some other system joins.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use joinctl_cloud::{Clouds, ServicePrincipal};
+use anyhow::ensure;
+use joinctl_cloud::Clouds;
 use joinctl_engine::api::ApiClient;
 use joinctl_engine::collect::{AzureBastion, PlatformAccess, VantagePoint};
 use joinctl_engine::ops::scope::ClusterName;
-use joinctl_engine::text_file;
 use joinctl_model::facts::Fact;
 use joinctl_model::facts::cloud::VmId;
 use joinctl_model::facts::link_probe::NamedLink;
 use joinctl_reach::Connector;
+
+use super::pool::CloudLoginFlags;
 
 const MAX_LINKS: usize = 16;
 const MAX_VANTAGES: usize = 4;
@@ -26,9 +26,8 @@ pub struct PlatformFlags {
     /// The host's VM: a provider ID, an Azure resource ID, an EC2 instance ID, an OpenStack server ID, or openstack:NAME
     #[arg(long, value_name = "ID", conflicts_with = "cluster")]
     pub vm: Option<VmId>,
-    /// Log in to Azure with this file's tenantId, clientId and clientSecret [default: az's own login]
-    #[arg(long, value_name = "FILE")]
-    azure_creds: Option<PathBuf>,
+    #[command(flatten)]
+    login: CloudLoginFlags,
     /// Reach Azure VMs through this Bastion: NAME, GROUP/NAME or its resource ID
     #[arg(long, value_name = "NAME", conflicts_with_all = ["jump", "no_ssh", "local"])]
     pub azure_bastion: Option<String>,
@@ -47,10 +46,7 @@ impl PlatformFlags {
             self.link.len() <= MAX_LINKS && self.vantage.len() <= MAX_VANTAGES,
             "at most {MAX_LINKS} links and {MAX_VANTAGES} vantages can be given"
         );
-        let Some(file) = &self.azure_creds else { return Ok(Clouds::new(None)) };
-        let principal = text_file::read(file).and_then(|text| ServicePrincipal::parse(&text));
-        let principal = principal.with_context(|| format!("cannot use the Azure credentials {}", file.display()))?;
-        Ok(Clouds::new(Some(principal)))
+        self.login.clouds()
     }
 
     pub fn access(

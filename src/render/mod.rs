@@ -1,6 +1,7 @@
 //! A report as text, JSON or HTML, on standard output.
 
 mod finding;
+pub mod pools;
 mod style;
 mod text;
 
@@ -28,6 +29,7 @@ pub enum Format {
 pub enum Operation {
     Add,
     Remove,
+    Pool,
     Diagnose,
     Explain,
     CheckTunnel,

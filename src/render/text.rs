@@ -30,7 +30,7 @@ pub fn report(report: &Report, operation: Operation, style: Style, verbosity: Ve
         blocks.extend(host.findings.iter().map(|finding| finding::block(finding, style, fixable)));
         blocks.push(notes(host, style));
     }
-    let joinable = if operation == Operation::Remove && !report.hosts.iter().any(is_planned) {
+    let joinable = if matches!(operation, Operation::Remove | Operation::Pool) && !report.hosts.iter().any(is_planned) {
         "removed"
     } else {
         "nothing in the way"
@@ -133,6 +133,8 @@ fn verdict(host: &HostReport, operation: Operation) -> Option<(Mark, String)> {
         (Status::Ready, Operation::CheckTunnel) => good(format!("the tunnel on {name} reaches the API server")),
         (_, Operation::CheckTunnel) => unknown(format!("the tunnel on {name} could not be checked")),
         (_, Operation::RemoveTunnel) => good(format!("the tunnel on {name} is removed")),
+        (Status::Ready, Operation::Pool) => good(format!("{full_name} is Ready")),
+        (Status::Joinable, Operation::Pool) => good(format!("{full_name} is removed")),
         (Status::Ready, Operation::Add) => good(format!("{full_name} {}", added(host))),
         (Status::Ready, Operation::Diagnose) if !is_unchanged => good(format!("{full_name} is a working node again")),
         (Status::Ready, _) => good(format!("{full_name} is a working node")),

@@ -32,3 +32,8 @@ pub fn protocol(name: &str) -> Option<u8> {
         other => other.parse().ok().or(Some(255)),
     }
 }
+
+/// EC2 writes its numbers as text.
+pub fn number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| text(value).parse().ok())
+}

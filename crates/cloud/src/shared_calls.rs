@@ -4,29 +4,44 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use joinctl_model::facts::Fact;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
-type Call = Arc<OnceCell<(Instant, Fact<String>)>>;
+use crate::error::CloudError;
+
+/// For what the VMs of a fleet share, such as networks and groups.
+const SHARED_FOR: Duration = Duration::from_secs(10);
+
+type Call = Arc<OnceCell<(Instant, Result<Value, CloudError>)>>;
 
 pub struct SharedCalls {
     lifetime: Duration,
-    calls: Mutex<HashMap<Vec<String>, Call>>,
+    calls: Mutex<HashMap<String, Call>>,
+}
+
+impl Default for SharedCalls {
+    fn default() -> Self {
+        Self::new(SHARED_FOR)
+    }
 }
 
 impl SharedCalls {
-    pub fn new(lifetime: Duration) -> Self {
+    fn new(lifetime: Duration) -> Self {
         Self { lifetime, calls: Mutex::default() }
     }
 
     /// An error goes only to those who were already waiting for it.
-    pub async fn get(&self, words: &[&str], call: impl Future<Output = Fact<String>>) -> Fact<String> {
+    pub async fn get(
+        &self,
+        key: &str,
+        call: impl Future<Output = Result<Value, CloudError>>,
+    ) -> Result<Value, CloudError> {
         let shared = {
             let mut calls = self.calls.lock();
             calls
                 .retain(|_, call| call.get().is_none_or(|(at, answer)| answer.is_ok() && at.elapsed() < self.lifetime));
-            calls.entry(words.iter().map(|word| (*word).to_owned()).collect()).or_default().clone()
+            calls.entry(key.to_owned()).or_default().clone()
         };
         let timed = || async {
             let answer = call.await;
@@ -40,12 +55,12 @@ impl SharedCalls {
 mod tests {
     use super::*;
 
-    async fn ask(calls: &SharedCalls, answer: Result<&str, &str>) -> Fact<String> {
+    async fn ask(calls: &SharedCalls, answer: Result<&str, &str>) -> Result<Value, CloudError> {
         let call = async {
             tokio::task::yield_now().await;
-            answer.map(str::to_owned).map_err(str::to_owned)
+            answer.map(Value::from).map_err(|error| error.to_owned().into())
         };
-        calls.get(&["show"], call).await
+        calls.get("show", call).await
     }
 
     #[tokio::test]
@@ -57,7 +72,7 @@ mod tests {
 
         let calls = SharedCalls::new(Duration::ZERO);
         let (first, second) = futures::join!(ask(&calls, Ok("first")), ask(&calls, Ok("second")));
-        assert_eq!(first, second);
+        assert_eq!(first.unwrap(), second.unwrap());
         assert_eq!(ask(&calls, Ok("third")).await.unwrap(), "third");
     }
 }

@@ -3,9 +3,9 @@
 //! The decisions are in `joinctl_core::watch`. It logs through `tracing`.
 
 mod approver;
-mod leader;
 mod metrics;
 mod pages;
+mod pools;
 mod reconciler;
 mod recorder;
 mod reflector;
@@ -18,6 +18,8 @@ use std::time::Duration;
 use joinctl_core::watch::Tracker;
 use joinctl_core::watch::registration::{ExpectedHost, Registrations};
 use joinctl_engine::fleet::Fleet;
+use joinctl_engine::leader::LeaderElection;
+use joinctl_engine::ops::pool::PoolConfig;
 use joinctl_engine::{Context, Error};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, PartialObjectMeta};
@@ -25,13 +27,15 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use self::leader::LeaderElection;
 use self::metrics::Metrics;
+use self::pools::Pools;
 pub use self::reconciler::AutoFix;
 use self::reconciler::Reconciler;
 use self::recorder::Recorder;
 pub use self::server::PageAccess;
 use self::shared::Shared;
+
+const LEASE: &str = "joinctl-watch";
 
 pub struct WatchConfig {
     /// How to reach the nodes. Its chosen hosts ought to have a Node.
@@ -42,6 +46,8 @@ pub struct WatchConfig {
     pub approves_csrs: bool,
     pub auto_fix: AutoFix,
     pub page_access: PageAccess,
+    /// Also keep the pools at their size, autoscale them and repair them.
+    pub pools: Option<PoolConfig>,
 }
 
 pub struct Controller {
@@ -59,10 +65,11 @@ impl Controller {
         }
         let registrations = Registrations::new(expected_hosts(&config.fleet), config.register_timeout);
         let shared = Shared {
-            leader: LeaderElection::new(api.clone()).map_err(|error| Error::Other(error.into()))?,
+            leader: LeaderElection::new(api.clone(), LEASE).map_err(|error| Error::Other(error.into()))?,
             recorder: Recorder::new(api.clone()),
             tracker: Mutex::new(Tracker::new(registrations)),
             metrics: Metrics::new(),
+            pools: Mutex::default(),
             api,
         };
         Ok(Self { cx, config, shared: Arc::new(shared) })
@@ -72,6 +79,14 @@ impl Controller {
     pub async fn run(self, listener: TcpListener) -> Result<(), Error> {
         let Self { cx, config, shared } = self;
         let mut tasks = JoinSet::new();
+        let pools = match config.pools {
+            Some(config) => Some(Arc::new(Pools::new(&cx, config).await?)),
+            None => None,
+        };
+        if let Some(pools) = pools.clone() {
+            let shared = shared.clone();
+            tasks.spawn(async move { pools.run(&shared).await });
+        }
         tasks.spawn(reflector::run(shared.clone()));
         tasks.spawn(server::run(shared.clone(), listener, config.page_access));
         tasks.spawn(Reconciler::new(cx.clone(), shared.clone(), config.fleet, config.auto_fix).run());
@@ -79,7 +94,7 @@ impl Controller {
             tasks.spawn(approver::run(shared.clone()));
         }
         let result = tokio::select! {
-            () = shared.leader.run() => Ok(()),
+            () = shared.leader.run(&announce) => Ok(()),
             () = shared.recorder.run() => Ok(()),
             () = cx.cancel.cancelled() => Ok(()),
             // None of them returns. A process that went on without one would look healthy and do nothing.
@@ -87,8 +102,15 @@ impl Controller {
         };
         tasks.shutdown().await;
         shared.leader.release().await;
+        if let Some(pools) = pools {
+            pools.stop().await;
+        }
         result
     }
+}
+
+fn announce(identity: &str, is_leader: bool) {
+    tracing::info!("{identity} is {} the leader", if is_leader { "now" } else { "no longer" });
 }
 
 fn expected_hosts(fleet: &Fleet) -> Vec<ExpectedHost> {

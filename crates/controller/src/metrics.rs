@@ -1,6 +1,7 @@
 //! `/metrics`.
 
 use joinctl_core::watch::NodeSummary;
+use joinctl_model::pool::PoolSummary;
 use joinctl_model::report::Status;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text::encode;
@@ -13,6 +14,7 @@ use prometheus_client::registry::Registry;
 const JOIN_BUCKETS: [f64; 7] = [5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0];
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+type PoolLabels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     pub diagnoses: Counter,
@@ -21,6 +23,9 @@ pub struct Metrics {
     pub fixes_failed: Counter,
     pub join_duration: Histogram,
     nodes: Family<Labels<2>, Gauge>,
+    pools: Family<PoolLabels, Gauge>,
+    pool_machines: Family<PoolLabels, Gauge>,
+    pool_wanted: Family<PoolLabels, Gauge>,
     leader: Gauge,
     api_up: Gauge,
     /// Locked from setting the gauges until they are encoded.
@@ -30,6 +35,7 @@ pub struct Metrics {
 /// What the gauges are set from at each scrape.
 pub struct Snapshot {
     pub nodes: Vec<NodeSummary>,
+    pub pools: Vec<PoolSummary>,
     pub is_leader: bool,
     pub is_api_up: bool,
 }
@@ -54,12 +60,22 @@ impl Metrics {
             fixes_failed: fixes.get_or_create_owned(&[("result", "failed")]),
             join_duration: Histogram::new(JOIN_BUCKETS),
             nodes: Family::default(),
+            pools: Family::default(),
+            pool_machines: Family::default(),
+            pool_wanted: Family::default(),
             leader: Gauge::default(),
             api_up: Gauge::default(),
             registry: Mutex::new(Registry::with_prefix("joinctl")),
         };
         let registry = metrics.registry.get_mut();
         registry.register("nodes", "Nodes, and hosts that ought to be, by status and cause", metrics.nodes.clone());
+        registry.register("pool_state", "1 for each pool, with its state and cause", metrics.pools.clone());
+        registry.register("pool_machines", "A pool's records, by phase and cause", metrics.pool_machines.clone());
+        registry.register(
+            "pool_wanted_machines",
+            "How many machines a pool ought to have",
+            metrics.pool_wanted.clone(),
+        );
         let join_help = "From a Node's creation until it was first Ready";
         registry.register("join_duration_seconds", join_help, metrics.join_duration.clone());
         registry.register("leader", "Whether this replica is the one that acts", metrics.leader.clone());
@@ -68,6 +84,23 @@ impl Metrics {
         registry.register("csrs_approved", "Serving certificates that were approved", metrics.csrs_approved.clone());
         registry.register("fixes", "Safe fixes that were run", fixes);
         metrics
+    }
+
+    fn set_pools(&self, pools: &[PoolSummary]) {
+        [&self.pools, &self.pool_machines, &self.pool_wanted].into_iter().for_each(Family::clear);
+        // The encoder escapes nothing, and these come from objects that others can write.
+        let plain =
+            |text: &str| text.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).collect::<String>();
+        let cause = |cause: &Option<String>| ("cause", plain(cause.as_deref().unwrap_or_default()));
+        for pool in pools {
+            let name = ("pool", plain(&pool.name));
+            self.pool_wanted.get_or_create(&vec![name.clone()]).set(pool.wanted.into());
+            self.pools.get_or_create(&vec![name.clone(), ("state", pool.state.to_string()), cause(&pool.cause)]).set(1);
+            for machine in &pool.machines {
+                let labels = vec![name.clone(), ("phase", machine.phase.to_string()), cause(&machine.cause)];
+                self.pool_machines.get_or_create(&labels).inc();
+            }
+        }
     }
 
     pub fn encode(&self, snapshot: &Snapshot) -> Result<String, std::fmt::Error> {
@@ -79,6 +112,7 @@ impl Metrics {
         for node in &snapshot.nodes {
             self.nodes.get_or_create(&node_labels(node.status, node.cause)).inc();
         }
+        self.set_pools(&snapshot.pools);
         self.leader.set(snapshot.is_leader.into());
         self.api_up.set(snapshot.is_api_up.into());
         let mut text = String::new();
@@ -97,7 +131,9 @@ mod tests {
         metrics.join_duration.observe(9.0);
         metrics.fixes_applied.inc();
         let broken = NodeSummary { name: "w1".to_owned(), status: Status::Broken, cause: Some("kubelet.stopped") };
-        let text = metrics.encode(&Snapshot { nodes: vec![broken], is_leader: true, is_api_up: false }).unwrap();
+        let text = metrics
+            .encode(&Snapshot { nodes: vec![broken], pools: Vec::new(), is_leader: true, is_api_up: false })
+            .unwrap();
         for sample in [
             r#"joinctl_nodes{status="broken",cause="kubelet.stopped"} 1"#,
             r#"joinctl_nodes{status="ready",cause=""} 0"#,
@@ -112,7 +148,9 @@ mod tests {
         ] {
             assert!(text.lines().any(|line| line == sample), "{sample} is not in:\n{text}");
         }
-        let text = metrics.encode(&Snapshot { nodes: Vec::new(), is_leader: true, is_api_up: true }).unwrap();
+        let text = metrics
+            .encode(&Snapshot { nodes: Vec::new(), pools: Vec::new(), is_leader: true, is_api_up: true })
+            .unwrap();
         assert!(!text.contains("kubelet.stopped"), "{text}");
     }
 }

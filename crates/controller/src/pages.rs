@@ -60,7 +60,8 @@ async fn fleet(State(pages): State<Arc<Pages>>, Query(query): Parameters) -> Htm
     let shown = nodes.into_iter().skip((number - 1).saturating_mul(ROWS_PER_PAGE)).take(ROWS_PER_PAGE);
     let rows: Vec<_> = shown.map(|node| pages.row(node).boxed()).collect();
     let rows: Vec<Row> = stream::iter(rows).buffered(KUBELETS_AT_ONCE).collect().boxed().await;
-    Html(html::fleet::page(&totals, &rows, number, has_more))
+    let pools = pages.shared.pools.lock().clone();
+    Html(html::fleet::page(&totals, &pools, &rows, number, has_more))
 }
 
 impl Pages {

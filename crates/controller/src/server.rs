@@ -105,6 +105,7 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse,
         let tracker = shared.tracker.lock();
         Snapshot {
             nodes: tracker.summaries(),
+            pools: shared.pools.lock().clone(),
             is_leader: shared.leader.is_leader(),
             is_api_up: tracker.cache.is_synced(Watched::Nodes),
         }

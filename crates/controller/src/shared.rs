@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use joinctl_core::watch::Tracker;
 use joinctl_engine::api::ApiClient;
+use joinctl_engine::leader::LeaderElection;
+use joinctl_model::pool::PoolSummary;
 use parking_lot::Mutex;
 
-use crate::leader::LeaderElection;
 use crate::metrics::Metrics;
 use crate::recorder::Recorder;
 
@@ -16,4 +17,6 @@ pub struct Shared {
     pub leader: LeaderElection,
     pub recorder: Recorder,
     pub metrics: Metrics,
+    /// As of the last pass over them.
+    pub pools: Mutex<Vec<PoolSummary>>,
 }

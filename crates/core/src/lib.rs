@@ -2,7 +2,7 @@
 //!
 //! Each module uses only those before it: `pattern`, `error_text`, `steps`, `context`, `inspect`, `links`,
 //! `platforms`, `jobs`, `leads`, `causes`, `logs`, `diagnose`, `plan`, and then
-//! `operation`, `watch`, `bundle` and `collect`.
+//! `operation`, `watch`, `pools`, `bundle` and `collect`.
 
 pub mod bundle;
 pub mod causes;
@@ -19,6 +19,7 @@ pub mod operation;
 mod pattern;
 pub mod plan;
 pub mod platforms;
+pub mod pools;
 pub mod steps;
 pub mod watch;
 

@@ -22,6 +22,11 @@ pub enum Change<'a> {
         host: &'a str,
         losses: &'a [Loss],
     },
+    /// Each report holds what would be done to one pool.
+    Pools {
+        cluster: &'a str,
+        pools: &'a [HostReport],
+    },
     Fix(&'a Offer),
     /// These nodes reach the API server only through the tunnel.
     RemoveTunnel {

@@ -14,6 +14,7 @@ mod context;
 mod error;
 pub mod fleet;
 pub mod kubeconfig;
+pub mod leader;
 mod offline;
 pub mod ops;
 pub mod progress;

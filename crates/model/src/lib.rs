@@ -7,6 +7,7 @@ pub mod formats;
 pub mod html;
 pub mod link;
 pub mod loss;
+pub mod pool;
 pub mod redact;
 pub mod report;
 pub mod shell;

@@ -8,7 +8,7 @@ use joinctl_model::address::is_off_limits;
 use joinctl_model::formats::urls::host_of;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
-use reqwest::{Client, Response, StatusCode, Url, redirect};
+use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, redirect};
 
 const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -69,19 +69,22 @@ fn check_redirect(attempt: redirect::Attempt) -> redirect::Action {
 }
 
 pub fn client() -> Result<Client, HttpError> {
+    Ok(builder().build()?)
+}
+
+pub fn builder() -> ClientBuilder {
     // It fails only when one is installed already.
     #[allow(deprecated, reason = "ring is the provider that needs no CMake, and the Kubernetes client uses it too")]
     drop(rustls::crypto::ring::default_provider().install_default());
-    let builder = Client::builder()
+    Client::builder()
         .user_agent(concat!("joinctl/", env!("CARGO_PKG_VERSION")))
         .dns_resolver(Arc::new(FilteringResolver))
         .redirect(redirect::Policy::custom(check_redirect))
         .connect_timeout(Duration::from_secs(10))
-        .read_timeout(Duration::from_secs(60));
-    Ok(builder.build()?)
+        .read_timeout(Duration::from_secs(60))
 }
 
-fn checked(url: &str) -> Result<Url, HttpError> {
+pub fn checked(url: &str) -> Result<Url, HttpError> {
     let url = Url::parse(url)?;
     if literal_address(&url).is_some_and(is_off_limits) { Err(HttpError::OffLimits) } else { Ok(url) }
 }

@@ -16,6 +16,7 @@ mod logins;
 mod own_kernel;
 mod packages;
 mod platforms;
+mod pools;
 mod production;
 mod real_hosts;
 mod refusals;

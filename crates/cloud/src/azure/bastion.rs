@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::{Azure, NETWORK};
-use crate::error::CloudError;
+use crate::cli::error_in;
 use crate::json::text;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(45);
@@ -55,6 +55,7 @@ impl Azure {
     }
 
     pub async fn tunnel(&self, bastion: &Bastion, vm: &VmId, port: u16) -> Fact<BastionTunnel> {
+        let az = self.az().await?;
         let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
         let socket = free.map_err(|error| error.to_string())?;
         let part = |word| azure_part(&bastion.id, word);
@@ -70,7 +71,7 @@ impl Azure {
         ]);
         command.args(["--resource-port", &port.to_string(), "--port", &socket.port().to_string()]);
         // That it is ready comes as a warning.
-        command.envs(self.cli.environment.iter().cloned()).env("AZURE_CORE_ONLY_SHOW_ERRORS", "false").process_group(0);
+        command.envs(az.environment.iter().cloned()).env("AZURE_CORE_ONLY_SHOW_ERRORS", "false").process_group(0);
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
         let mut supervisor = spawned.map_err(|error| error.to_string())?;
         let mut lines = BufReader::new(supervisor.stderr.take().ok_or("az has no output")?.take(1 << 20)).lines();
@@ -92,7 +93,7 @@ impl Azure {
             Ok(false) if stderr.contains("requires the extension") || stderr.contains("'bastion' is misspelled") => {
                 Err("az lacks its bastion extension; run: az extension add --name bastion".to_owned())
             }
-            Ok(false) => Err(CloudError::of("az", &stderr).message),
+            Ok(false) => Err(error_in("az", &stderr).message),
             Err(_) => Err(format!("az opened no tunnel in {} s", OPEN_TIMEOUT.as_secs())),
         }
     }

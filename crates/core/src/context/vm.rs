@@ -80,6 +80,9 @@ pub(crate) fn gaps(context: &HostContext) -> Vec<(String, String)> {
         (Probe::Vm(_), ProbeResult::Vm(vm)) => {
             vm.gaps.iter().map(|(what, reason)| (format!("{what} of {}", vm.name), reason.clone())).collect()
         }
+        (Probe::VmAt { near, address }, ProbeResult::Unknown(reason)) => {
+            vec![(format!("the VM at {address} in {}", near.cloud.name()), reason.clone())]
+        }
         (Probe::Console(id), ProbeResult::Unknown(reason))
             if by_id(context, id).is_some_and(|vm| vm.state != VmState::Absent) =>
         {

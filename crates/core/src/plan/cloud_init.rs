@@ -10,7 +10,7 @@ use joinctl_model::formats::os::Os;
 use joinctl_model::formats::yaml::{self, DoubleQuoted, LitStr};
 use joinctl_model::shell::{assign, call};
 use joinctl_model::spec::{AddRequest, NodeIp, NodeName};
-use joinctl_model::step::Plan;
+use joinctl_model::step::{Plan, Step};
 use serde::Serialize;
 
 use crate::diagnose::diagnose;
@@ -29,11 +29,32 @@ pub struct FirstBoot {
     /// Without one, the Node is named after the host.
     node_name: Option<NodeName>,
     wait_seconds: u64,
+    /// Its console can be read through a cloud.
+    is_vm: bool,
     /// What the user has to do or know, since nobody is there at first boot.
     pub notes: Vec<String>,
 }
 
+/// How a VM comes by its provider ID.
+pub enum ProviderId {
+    Known(String),
+    /// The prefix, and then the instance ID that cloud-init has, if that matches the pattern.
+    OfInstance {
+        prefix: String,
+        pattern: &'static str,
+    },
+}
+
 pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Result<FirstBoot, String> {
+    first_boot_of_vm(cluster, os, request, None)
+}
+
+pub fn first_boot_of_vm(
+    cluster: &Arc<Cluster>,
+    os: &Os,
+    request: &AddRequest,
+    provider_id: Option<&ProviderId>,
+) -> Result<FirstBoot, String> {
     if let Some(key) = request.spec.labels.keys().find(|key| !key.kubelet_may_set()) {
         return Err(format!(
             "a kubelet is not allowed to give its own Node the label {key}; set it after the join, with kubectl label or joinctl add"
@@ -54,10 +75,19 @@ pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Resu
     {
         return Err(format!("a return proxy cannot be used: {obstacle}"));
     }
-    setup.prepare(&mut plan)?;
+    plan.then(for_either_image(&setup)?);
     plan.then(tunnel_client::install(&setup));
     plan.then(host_firewall::open(&setup, None));
-    plan.then([join::step(&setup, find_address(&setup) + &join::commands(&setup, Identity::FoundAtBoot))]);
+    let identity = Identity::FoundAtBoot {
+        has_provider_id: provider_id.is_some(),
+        has_cloud_controller: provider_id.is_some() && !cluster.cloud_controllers.is_empty(),
+    };
+    let find_provider_id = match provider_id {
+        None => String::new(),
+        Some(ProviderId::Known(id)) => assign("provider_id", id),
+        Some(ProviderId::OfInstance { prefix, pattern }) => call("find_provider_id", [prefix.as_str(), pattern]),
+    };
+    plan.then([join::step(&setup, find_address(&setup) + &find_provider_id + &join::commands(&setup, identity))]);
     let serving = "this cluster's kubelets request serving certificates: approve the request of each new node, or run joinctl add on the node";
     let notes = (cluster.kubelet_config()["serverTLSBootstrap"] == true).then(|| serving.to_owned());
     Ok(FirstBoot {
@@ -65,8 +95,27 @@ pub fn first_boot(cluster: &Arc<Cluster>, os: &Os, request: &AddRequest) -> Resu
         plan,
         os: os.clone(),
         wait_seconds: request.options.wait_timeout.as_secs(),
+        is_vm: provider_id.is_some(),
         notes: notes.into_iter().collect(),
     })
+}
+
+/// The steps before the join. Those that differ for an image with containerd choose at boot.
+fn for_either_image(setup: &NodeSetup) -> Result<Vec<Step>, String> {
+    let [mut bare, mut equipped] = [Plan::default(), Plan::default()];
+    setup.prepare(&mut bare)?;
+    NodeSetup { image_has_containerd: true, ..setup.clone() }.prepare(&mut equipped)?;
+    let choose = |step: Step| {
+        let other = equipped.steps().find(|other| other.kind == step.kind).and_then(Step::commands);
+        match step.commands().zip(other).filter(|(own, other)| own != other) {
+            Some((own, other)) => {
+                let commands = format!("if [ -n \"$has_containerd\" ]; then\n{other}else\n{own}fi\n");
+                Step::script(step.kind, step.title.clone(), commands)
+            }
+            None => step,
+        }
+    };
+    Ok(bare.steps.into_iter().map(choose).collect())
 }
 
 /// What `add` works out from facts, the script works out at boot.
@@ -134,7 +183,8 @@ impl FirstBoot {
     fn commands(&self) -> String {
         let mut commands = assign("wait_seconds", &self.wait_seconds.to_string());
         let os = self.os.to_string();
-        let mut calls = call("check_machine", [os.as_str()].into_iter().chain(self.node_name.as_deref()));
+        let mut calls = if self.is_vm { "say_host_keys\n".to_owned() } else { String::new() };
+        calls += &call("check_machine", [os.as_str()].into_iter().chain(self.node_name.as_deref()));
         for step in self.plan.steps() {
             let function = format!("step_{}", step.kind.name().replace('-', "_"));
             commands += &library::define(&function, step.commands().unwrap_or_default());

@@ -64,7 +64,7 @@ pub fn replaced(name: &str) -> String {
 }
 
 /// A DaemonSet's pod and a static pod belong to their node, and a pod that has finished holds nothing.
-pub(super) fn is_drained(pod: &Pod) -> bool {
+pub(crate) fn is_drained(pod: &Pod) -> bool {
     !pod.is_node_bound() && !pod.has_finished()
 }
 

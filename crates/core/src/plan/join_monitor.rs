@@ -88,6 +88,9 @@ fn should_be_fixed_by(step: StepKind, finding: &Finding) -> bool {
         StepKind::Annotate
         | StepKind::ChooseVersion
         | StepKind::Cordon
+        | StepKind::CreateMachines
+        | StepKind::Definitions
+        | StepKind::DeleteMachines
         | StepKind::DeleteNode
         | StepKind::EtcdLeave
         | StepKind::Fix
@@ -106,8 +109,10 @@ fn should_be_fixed_by(step: StepKind, finding: &Finding) -> bool {
         | StepKind::OldNode
         | StepKind::OldTokens
         | StepKind::PodNetwork
+        | StepKind::Pool
         | StepKind::Ready
         | StepKind::Record
+        | StepKind::ReplaceMachines
         | StepKind::Reset
         | StepKind::RestartAgent
         | StepKind::RestartProxy

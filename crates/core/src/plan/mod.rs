@@ -16,7 +16,7 @@ pub mod reset;
 mod upgrade;
 
 pub use self::add::{Decision, add};
-pub use self::cloud_init::{FirstBoot, first_boot};
+pub use self::cloud_init::{FirstBoot, ProviderId, first_boot, first_boot_of_vm};
 pub use self::half_joined::roll_back;
 pub use self::remove::{Removal, RemovalPlan, RemoveOptions, remove};
 pub use self::upgrade::UPGRADING;

@@ -1,6 +1,6 @@
 #!/bin/sh
 # What comes before `kubeadm join`.
-# shellcheck disable=SC2154 # the run sets $token, and first_boot.sh $node_name and $node_ip
+# shellcheck disable=SC2154 # the run sets $token, and first_boot.sh $node_name, $node_ip and $provider_id
 
 # Leaves $resolv_conf empty if the cluster's own setting works on this host.
 choose_resolv_conf() { # choose_resolv_conf [THE-CLUSTER'S-FILE]
@@ -19,6 +19,7 @@ write_filled_in() { # write_filled_in FILE TEXT
       *'<token>'*) value=$token ;;
       *'<node-name>'*) value=$node_name ;;
       *'<node-ip>'*) value=$node_ip ;;
+      *'<provider-id>'*) value=$provider_id ;;
       *'<resolv-conf>'*) value=$resolv_conf ;;
       *) printf '%s\n' "$line" && continue ;;
     esac

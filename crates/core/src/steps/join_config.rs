@@ -17,6 +17,7 @@ use serde_json::json;
 const TOKEN: &str = "<token>";
 const NODE_NAME: &str = "<node-name>";
 const NODE_IP: &str = "<node-ip>";
+const PROVIDER_ID: &str = "<provider-id>";
 const RESOLV_CONF: &str = "<resolv-conf>";
 
 /// The Node's name and address.
@@ -27,7 +28,12 @@ pub(crate) enum Identity<'a> {
         address: Option<IpAddr>,
     },
     /// The script finds them out, and keeps them in `$node_name` and `$node_ip`.
-    FoundAtBoot,
+    FoundAtBoot {
+        /// It has `$provider_id` too.
+        has_provider_id: bool,
+        /// A cloud controller is to initialise the Node.
+        has_cloud_controller: bool,
+    },
 }
 
 #[derive(Serialize)]
@@ -94,10 +100,14 @@ struct Argument {
 pub(super) fn join_configuration(request: &AddRequest, identity: Identity, discovery_file: &str) -> String {
     let (name, address) = match identity {
         Identity::Known { name, address } => (name, address.map(|address| address.to_string())),
-        Identity::FoundAtBoot => (NODE_NAME, Some(NODE_IP.to_owned())),
+        Identity::FoundAtBoot { .. } => (NODE_NAME, Some(NODE_IP.to_owned())),
     };
     let mut flags = kubelet_flags(&request.spec);
     flags.extend(address.clone().map(|address| ("node-ip", address)));
+    if let Identity::FoundAtBoot { has_provider_id, has_cloud_controller } = identity {
+        flags.extend(has_provider_id.then(|| ("provider-id", PROVIDER_ID.to_owned())));
+        flags.extend(has_cloud_controller.then(|| ("cloud-provider", "external".to_owned())));
+    }
     flags.push(("resolv-conf", RESOLV_CONF.to_owned()));
     let arguments = flags.into_iter().map(|(name, value)| FlowMap(Argument { name, value: DoubleQuoted(value) }));
     let timeout = format!("{}s", request.options.wait_timeout.as_secs());

@@ -44,6 +44,7 @@ pub(super) fn containerd(setup: &NodeSetup, needs: PackageNeeds) -> Result<Optio
     let wanted = wanted(setup);
     match setup.host.filter(|_| needs.containerd == ContainerdSource::Installed) {
         Some(host) => reconfigure(host, &wanted),
+        None if setup.image_has_containerd => Ok(Some(adopt(&wanted))),
         // With the config there first, the package starts it once, and rightly.
         None => Ok(Some(Step::script(
             StepKind::Containerd,
@@ -51,6 +52,18 @@ pub(super) fn containerd(setup: &NodeSetup, needs: PackageNeeds) -> Result<Optio
             write_config(setup.host, &wanted)?,
         ))),
     }
+}
+
+/// For a config that cannot be read beforehand.
+fn adopt(wanted: &DesiredSettings) -> Step {
+    let arguments = [
+        if wanted.systemd_cgroup == Some(false) { "false" } else { "true" },
+        wanted.pause_image.as_deref().unwrap_or_default(),
+        CNI_FOLDER,
+        if wanted.reads_hosts_folder { containerd::HOSTS_FOLDER } else { "" },
+    ];
+    let commands = call("adopt_containerd", arguments) + "restart_service containerd\nstart_service containerd\n";
+    Step::script(StepKind::Containerd, format!("Merge the node's settings into {CONFIG}"), commands)
 }
 
 /// `None` when containerd already runs with `wanted`.

@@ -1,8 +1,34 @@
 #!/bin/sh
-# Pulls images with containerd's own client.
+# Pulls images with containerd's own client, and takes over the containerd of an image.
+# shellcheck disable=SC2154 # prelude.sh sets $scratch
 
 pull_in_background() { # pull_in_background IMAGE...
   for image; do
     timeout 120 ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d "$image" >/dev/null 2>&1 &
   done
+}
+
+# containerd prints its whole config with one setting on each line, so that can be edited with every setting kept.
+adopt_containerd() { # adopt_containerd SYSTEMD-CGROUP PAUSE-IMAGE CNI-FOLDER HOSTS-FOLDER
+  config=/etc/containerd/config.toml old=$scratch/old.toml new=$scratch/new.toml
+  write_private "$old" ''
+  write_private "$new" ''
+  if [ -s $config ]; then
+    sed -E "/^\s*disabled_plugins/s/[\"'][a-z0-9.]*cri[\"'],?//" $config >"$new"
+    cmp -s $config "$new" || replace $config <"$new"
+  fi
+  containerd config dump >"$old"
+  pause=$2 awk -v cgroup="$1" -v cni="$3" -v hosts="$4" '
+    $1 == "SystemdCgroup" { $3 = cgroup }
+    $1 ~ /^sandbox(_image)?$/ && $3 ~ /^.(registry.k8s|k8s.gcr).io\// { $3 = "\"" ENVIRON["pause"] "\"" }
+    $1 == "bin_dir" && length($3) > 2 && !index($3, cni) { $3 = "\"" cni "\"" }
+    $1 == "bin_dirs" && $3 != "[]" && !index($0, cni) { sub(/\[/, "[\"" cni "\", ") }
+    $1 == "config_path" && length($3) == 2 && hosts { $3 = "\"" hosts "\"" }
+    { print }' "$old" >"$new"
+  [ "$(tr -d ' ' <"$old")" = "$(tr -d ' ' <"$new")" ] || replace $config <"$new"
+  rm "$old" "$new"
+  case $(containerd config dump | grep -E '^ *SystemdCgroup' | sort -u | tr -d ' ')/$(containerd --version) in
+    "SystemdCgroup=$1"/* | /*' '2.* | /*' v2.'*) ;;
+    *) echo "the config of this image's containerd does not take SystemdCgroup = $1. joinctl add merges it." && return 1 ;;
+  esac
 }

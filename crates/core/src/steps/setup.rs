@@ -23,6 +23,8 @@ pub(crate) struct NodeSetup<'a> {
     pub version: Version,
     /// A machine that is a node already keeps its versions, and the settings that it has chosen.
     pub is_member: bool,
+    /// For one that has not booted yet: plan for an image that comes with containerd.
+    pub image_has_containerd: bool,
 }
 
 impl<'a> NodeSetup<'a> {
@@ -36,6 +38,7 @@ impl<'a> NodeSetup<'a> {
             address: None,
             version: cluster.node_version()?,
             is_member: false,
+            image_has_containerd: false,
         })
     }
 

@@ -42,6 +42,9 @@ pub const TO_APPROVE: [Right; 3] = [
 pub const TO_DELETE: [Right; 3] =
     [Right("list", "nodes", "", ""), Right("delete", "nodes", "", ""), Right("delete", "pods", "", "")];
 
+pub const TO_RUN_POOLS: [Right; 2] =
+    [Right("get", "secrets", KUBE_SYSTEM, ""), Right("get", "namespaces", "", KUBE_SYSTEM)];
+
 const OF_TOKENS: [(BootstrapRight, Right); 4] = [
     (BootstrapRight::FileCsr, Right("create", CSRS, "", "")),
     (

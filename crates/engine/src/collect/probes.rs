@@ -24,7 +24,11 @@ const MAX_CONSOLE_BYTES: usize = 512 << 10;
 
 impl HostCollector<'_> {
     pub(super) async fn run_probe(&self, probe: Probe, purpose: Purpose) -> (Probe, ProbeResult) {
-        let limit = if matches!(probe, Probe::Vm(_) | Probe::Console(_)) { CLOUD_TIMEOUT } else { PROBE_TIMEOUT };
+        let limit = if matches!(probe, Probe::Vm(_) | Probe::VmAt { .. } | Probe::Console(_)) {
+            CLOUD_TIMEOUT
+        } else {
+            PROBE_TIMEOUT
+        };
         let result = match timeout(limit, self.try_probe(&probe, purpose)).await {
             Ok(result) => result.unwrap_or_else(ProbeResult::Unknown),
             Err(_) => ProbeResult::Unknown("the check timed out".to_owned()),
@@ -47,6 +51,9 @@ impl HostCollector<'_> {
             Probe::Vm(id) => {
                 self.progress.waiting(format!("asking {} about its VM", id.cloud.name()));
                 ProbeResult::Vm(self.platforms()?.clouds.vm(id).await?.into())
+            }
+            Probe::VmAt { near, address } => {
+                ProbeResult::FoundVm(self.platforms()?.clouds.vm_at(near, *address).await?)
             }
             Probe::Console(id) => ProbeResult::Output(self.platforms()?.clouds.console(id, MAX_CONSOLE_BYTES).await?),
             Probe::Peer { node, address } => ProbeResult::Peer(self.peer_facts(node, *address, purpose).boxed().await?),

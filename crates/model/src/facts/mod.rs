@@ -110,7 +110,7 @@ impl Intent {
     }
 }
 
-/// When a cloud's command line is run.
+/// When a cloud is asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CloudUse {

@@ -114,6 +114,11 @@ pub enum Probe {
     #[serde(rename = "rancher-log")]
     ServerLog,
     Vm(VmId),
+    /// The VM that has an address, in the cloud and the network of another.
+    VmAt {
+        near: VmId,
+        address: IpAddr,
+    },
     /// The end of its serial console's log.
     Console(VmId),
     Peer {
@@ -178,6 +183,7 @@ pub enum ProbeResult {
     Policies(Policies),
     Peer(std::sync::Arc<Host>),
     Vm(std::sync::Arc<Vm>),
+    FoundVm(Option<VmId>),
     /// The probe could not be run, and why.
     Unknown(String),
 }

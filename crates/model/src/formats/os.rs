@@ -50,6 +50,26 @@ impl Os {
         self.apt_release().map(|_| Family::Apt).or(is_dnf.then_some(Family::Dnf))
     }
 
+    /// The supported release that an image's name or description speaks of.
+    pub fn of_image(text: &str) -> Option<Self> {
+        let text = text.to_lowercase().replace("red hat enterprise linux", "rhel").replace("alma linux", "almalinux");
+        let words: Vec<&str> = text.split(|c: char| !c.is_ascii_alphabetic()).collect();
+        if let Some((id, release, ..)) = APT_RELEASES.iter().find(|(_, _, code_name, _)| words.contains(code_name)) {
+            return Some(Self::new(id, release));
+        }
+        ["ubuntu", "debian"].iter().chain(&DNF_IDS).find_map(|id| {
+            text.match_indices(id).find_map(|(at, _)| {
+                let mut numbers = text[at..].split(|c: char| !c.is_ascii_digit()).filter(|part| !part.is_empty());
+                let release = match (*id, numbers.next()?) {
+                    ("ubuntu", both) if both.len() == 4 => format!("{}.{}", &both[..2], &both[2..]),
+                    ("ubuntu", year) => format!("{year}.{}", numbers.next()?),
+                    (_, major) => major.to_owned(),
+                };
+                Some(Self::new(id, &release)).filter(|os| os.family().is_some())
+            })
+        })
+    }
+
     pub fn code_name(&self) -> Option<&'static str> {
         self.apt_release().map(|(code_name, _)| code_name)
     }
@@ -65,6 +85,18 @@ impl fmt::Display for Os {
     }
 }
 
+impl serde::Serialize for Os {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Os {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 impl FromStr for Os {
     type Err = String;
 
@@ -75,5 +107,30 @@ impl FromStr for Os {
             let dnf = DNF_IDS.iter().flat_map(|id| DNF_RELEASES.map(|release| format!("{id}-{release}")));
             format!("choose one of {}", apt.chain(dnf).collect::<Vec<_>>().join(", "))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_known_by_its_name() {
+        for (name, os) in [
+            ("debian-13", "debian-13"),
+            ("Debian:debian-12:12-gen2:latest", "debian-12"),
+            ("Ubuntu 24.04 LTS", "ubuntu-24.04"),
+            ("ubuntu2204-minimal", "ubuntu-22.04"),
+            ("Canonical:ubuntu-24_04-lts:server:latest", "ubuntu-24.04"),
+            ("ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-20250115", "ubuntu-24.04"),
+            ("Rocky-9-EC2-Base-9.5-20241118.0.x86_64", "rocky-9"),
+            ("CentOS-Stream-GenericCloud-10", "centos-10"),
+            ("Red Hat Enterprise Linux 9.4", "rhel-9"),
+        ] {
+            assert_eq!(Os::of_image(name).map(|os| os.to_string()).as_deref(), Some(os), "{name}");
+        }
+        for name in ["golden-image-13", "ubuntu-20.04", "debian-11-2024-12", "ubuntu", "Fedora 40"] {
+            assert_eq!(Os::of_image(name), None, "{name}");
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! The fleet page of `watch`.
 
 use super::{HEAD, Writer, badge, word};
+use crate::pool::{Phase, PoolSummary};
 use crate::report::Status;
+
+const MAX_MACHINES_SHOWN: usize = 20;
 
 #[derive(Default)]
 pub struct Row {
@@ -18,11 +21,12 @@ pub struct Row {
 }
 
 /// `rows` are those of the page `number`, counted from 1.
-pub fn page(tally: &str, rows: &[Row], number: usize, has_more: bool) -> String {
+pub fn page(tally: &str, pools: &[PoolSummary], rows: &[Row], number: usize, has_more: bool) -> String {
     let mut out = Writer::default();
     out.markup(HEAD).markup("<meta http-equiv=\"refresh\" content=\"15\">\n");
     out.between("<title>joinctl: ", tally, "</title>\n</head>\n<body>\n<main>\n");
     out.between("<header><p class=\"quiet\">joinctl watch</p><h1>", tally, "</h1></header>\n");
+    pool_table(&mut out, pools);
     out.markup("<div class=\"scroll\"><table>\n<thead><tr><th>Node</th><th>Status</th><th>Cause</th><th>CPU of pods</th><th>Memory of pods</th>");
     out.markup("<th>Memory pressure</th><th>Disk pressure</th></tr></thead>\n<tbody>\n");
     for row in rows {
@@ -60,4 +64,29 @@ pub fn page(tally: &str, rows: &[Row], number: usize, has_more: bool) -> String 
     }
     out.markup("</p>\n</main>\n</body>\n</html>\n");
     out.finish()
+}
+
+/// Each pool, and under it the machines that are not simply Ready.
+fn pool_table(out: &mut Writer, pools: &[PoolSummary]) {
+    if pools.is_empty() {
+        return;
+    }
+    out.markup("<div class=\"scroll\"><table>\n<thead><tr><th>Pool</th><th>State</th><th>Ready</th><th>Cause</th>");
+    out.markup("<th>Details</th></tr></thead>\n<tbody>\n");
+    let finish_row = |out: &mut Writer, cause: &Option<String>, message: &Option<String>| {
+        out.between("<td><code>", cause.as_deref().unwrap_or_default(), "</code></td>");
+        out.between("<td>", message.as_deref().unwrap_or_default(), "</td></tr>\n");
+    };
+    for pool in pools {
+        out.between("<tr><th>", &pool.name, "</th>").between("<td>", &pool.state.to_string(), "</td>");
+        out.between("<td>", &format!("{} of {}", pool.ready, pool.wanted), "</td>");
+        finish_row(out, &pool.cause, &pool.message);
+        let notable = pool.machines.iter().filter(|machine| machine.phase != Phase::Ready || machine.cause.is_some());
+        for machine in notable.take(MAX_MACHINES_SHOWN) {
+            out.between("<tr><td class=\"quiet\">", &machine.name, "</td>");
+            out.between("<td>", &machine.phase.to_string(), "</td><td></td>");
+            finish_row(out, &machine.cause, &machine.message);
+        }
+    }
+    out.markup("</tbody>\n</table></div>\n");
 }

@@ -6,7 +6,7 @@ mod node;
 mod node_ip;
 mod request;
 mod reserved;
-mod text;
+pub(crate) mod text;
 pub mod tunnel;
 
 pub use self::egress::{Egress, NoProxyEntry, PackageRepo, ProxyUrl, RegistryMirror};

@@ -46,10 +46,10 @@ macro_rules! text_newtype {
     };
 }
 
-pub(super) use {serde_as_text, text_newtype};
+pub(crate) use {serde_as_text, text_newtype};
 
 /// Letters and digits, with `inner` allowed between them.
-pub(super) fn is_word(text: &str, max_length: usize, inner: &str) -> bool {
+pub(crate) fn is_word(text: &str, max_length: usize, inner: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     text.len() <= max_length
         && text.starts_with(is_edge)

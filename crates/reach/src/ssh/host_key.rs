@@ -39,7 +39,7 @@ impl<'a> HostKeys<'a> {
         let has_port = settings.port != 22 && settings.host_key_alias.is_none();
         let name = if has_port { format!("[{host}]:{}", settings.port) } else { host.clone() };
         let load = |name| KnownHosts::load(settings.user_known_hosts.iter().chain(&settings.global_known_hosts), name);
-        let known = load(&name);
+        let known = load(&name).with_console_keys(&settings.console_keys);
         let without_port = if has_port { load(&host) } else { KnownHosts::default() };
         Self { settings, host, name, known, without_port }
     }

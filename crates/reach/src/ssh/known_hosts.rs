@@ -48,6 +48,15 @@ impl KnownHosts {
         known
     }
 
+    /// With these in place of its own keys for the host, if there are any. Revocations stay.
+    pub fn with_console_keys(mut self, keys: &[String]) -> Self {
+        let lines: String = keys.iter().map(|key| format!("* {key}\n")).collect();
+        let given = parse(&lines, "", Path::new("the machine's console"));
+        self.entries.retain(|entry| given.is_empty() || entry.kind == EntryKind::Revoked);
+        self.entries.extend(given);
+        self
+    }
+
     pub fn of_kind(&self, kind: EntryKind) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(move |entry| entry.kind == kind)
     }

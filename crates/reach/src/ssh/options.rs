@@ -37,6 +37,9 @@ pub struct HostOverrides {
     pub in_memory_key: Option<InMemoryKey>,
     /// A local port that leads to its sshd, to dial in place of its name and of any proxy.
     pub socket: Option<SocketAddr>,
+    /// Its public keys, as its cloud's console showed them. They stand in place of what known_hosts has for its
+    /// address, which may have been another machine's.
+    pub console_keys: Vec<String>,
 }
 
 /// A private key that is held in memory, not in a file.

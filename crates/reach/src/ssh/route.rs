@@ -82,6 +82,10 @@ impl Router {
                 })
             }
         };
+        let destination = match overrides.console_keys.is_empty() {
+            true => destination,
+            false => Arc::new(HostSettings { console_keys: overrides.console_keys.clone(), ..(*destination).clone() }),
+        };
         if overrides.socket.is_some() {
             return Ok((
                 Vec::new(),

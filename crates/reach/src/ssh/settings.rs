@@ -45,6 +45,7 @@ pub struct HostSettings {
     pub given_keys: Vec<PathBuf>,
     pub in_memory_key: Option<super::InMemoryKey>,
     pub given_socket: Option<std::net::SocketAddr>,
+    pub console_keys: Vec<String>,
     pub identity_files: Vec<PathBuf>,
     /// False when `identity_files` are OpenSSH's defaults.
     pub identities_chosen: bool,
@@ -174,6 +175,7 @@ impl HostSettings {
             given_keys: Vec::new(),
             in_memory_key: None,
             given_socket: None,
+            console_keys: Vec::new(),
             identity_files: Vec::new(),
             identities_chosen: false,
             identities_only: printed.is_on("identitiesonly"),

@@ -45,7 +45,14 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn rule(context: &HostContext) -> Option<Finding> {
-    from_vm_state(context).or_else(|| from_failed_probes(context))
+    let finding = from_vm_state(context).or_else(|| from_failed_probes(context));
+    let Some((id, notice)) = vm::silent(context).and_then(|(id, vm)| Some((id, vm.host_fault.as_ref()?))) else {
+        return finding;
+    };
+    let cloud = id.cloud.name();
+    let own = || context.likely(&CAUSE, format!("does not answer: {cloud} reports a fault in its physical host"));
+    let advice = "Move the VM to another physical host: stop it and start it, or redeploy it, or have it evacuated.";
+    Some(finding.unwrap_or_else(own).with_evidence(cloud, notice).advise(cloud, advice))
 }
 
 fn from_vm_state(context: &HostContext) -> Option<Finding> {

@@ -9,7 +9,7 @@ use crate::platforms::capi::CapiEvidence;
 pub static CAUSE: Cause = Cause {
     name: "machine.no-node",
     title: "The Machine has a VM but no working Node, and joinctl found no cause",
-    explanation: "The provider has started the VM, but Cluster API has no Node for it. This is a symptom, reported \
+    explanation: "The provider has started the VM, but Cluster API or its pool has no working Node for it. This is a symptom, reported \
         only when no cause was found.",
     check: "Read the VM's console log, and run `journalctl -u kubelet` on the host.",
     advice: "See what the report lists as unchecked, and run `joinctl why` again with the access that those checks \

@@ -1,13 +1,13 @@
 //! Checks each broken link against the cloud's rules and routes, and judges by those alone where nothing could dial.
 
 mod opening;
-pub(super) mod rules;
+pub(crate) mod rules;
 
 use std::net::IpAddr;
 
 use joinctl_model::address::is_private;
 use joinctl_model::facts::cloud::{Cloud, DeadEnd, PUBLIC_ADDRESS, RULES, Vm, VmId, VmState};
-use joinctl_model::facts::probe::Probe;
+use joinctl_model::facts::probe::{Probe, ProbeResult};
 use joinctl_model::facts::{CloudUse, Purpose};
 use joinctl_model::firewall::Port;
 use joinctl_model::formats::urls;
@@ -22,10 +22,26 @@ pub fn may_explain(broken: &BrokenLink) -> bool {
     matches!(broken.kind, LinkFault::Filtered { by: None } | LinkFault::NoRoute { .. }) && broken.link != Link::Service
 }
 
-/// The VM of the Node that was dialled, whose rules count as much as the dialler's.
+/// The VM that was dialled, whose rules count as much as the dialler's.
 pub fn listener(context: &HostContext, broken: &BrokenLink) -> Option<VmId> {
+    let found = || match context.facts.result_of(&search_for_listener(context, broken)?)? {
+        ProbeResult::FoundVm(id) => id.clone(),
+        _ => None,
+    };
+    listening_node(context, broken).or_else(found)
+}
+
+fn listening_node(context: &HostContext, broken: &BrokenLink) -> Option<VmId> {
     let address = broken.address.filter(|_| broken.dialler == context.name)?;
     VmId::of_provider(&context.cluster?.nodes().iter().find(|node| node.internal_ips.contains(&address))?.provider_id)
+}
+
+/// For a listener that is no Node, such as a scheduler's server or an etcd member, in the networks of the dialler's VM.
+fn search_for_listener(context: &HostContext, broken: &BrokenLink) -> Option<Probe> {
+    let (near, vm) = vm::own(context).filter(|_| broken.dialler == context.name)?;
+    let is_near = |address: &IpAddr| !vm.has(*address) && vm.networks.iter().any(|range| range.contains(address));
+    let address = broken.address.filter(is_near)?;
+    listening_node(context, broken).is_none().then_some(Probe::VmAt { near, address })
 }
 
 pub fn assess(context: &HostContext, links: &mut Links) {
@@ -199,7 +215,7 @@ fn unprobed(context: &HostContext) -> Vec<BrokenLink> {
     wanted.into_iter().filter_map(judge).collect()
 }
 
-/// A cloud's command line takes seconds, so it is asked only when something is wrong.
+/// A cloud needs a login and limits its calls, so it is asked only when something is wrong.
 pub(crate) fn probes(context: &HostContext, links: &Links) -> Vec<Probe> {
     let intent = &context.facts.intent;
     if intent.purpose != Purpose::Diagnose || intent.cloud_use == CloudUse::Never || context.facts.is_host_pending {
@@ -214,10 +230,11 @@ pub(crate) fn probes(context: &HostContext, links: &Links) -> Vec<Probe> {
         || intent.cloud_use == CloudUse::Always;
     let own = vm::own_id(context).filter(|_| is_due);
     let console = own.clone().filter(|_| is_unreachable).map(Probe::Console);
-    let listeners = cut.into_iter().filter_map(|broken| listener(context, broken));
+    let searches = cut.iter().filter_map(|broken| search_for_listener(context, broken));
+    let listeners = cut.iter().filter_map(|broken| listener(context, broken));
     let is_in_doubt = |id: &&VmId| {
         intent.vm.is_none() && vm::by_id(context, id).is_some_and(Vm::is_unlisted) && !vm::would_be_listed(context, id)
     };
     let neighbour = own.as_ref().filter(is_in_doubt).and_then(|id| vm::neighbour(context, id));
-    own.into_iter().chain(neighbour).chain(listeners).map(Probe::Vm).chain(console).collect()
+    own.into_iter().chain(neighbour).chain(listeners).map(Probe::Vm).chain(searches).chain(console).collect()
 }

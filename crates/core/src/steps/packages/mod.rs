@@ -61,6 +61,7 @@ impl PackageNeeds {
         let offered = host.and_then(|host| host.packages().containerd_candidate()).max(setup.os.own_containerd());
         let containerd = match (installed, offered) {
             (Some(_), _) => ContainerdSource::Installed,
+            _ if setup.image_has_containerd => ContainerdSource::Installed,
             (None, Some(version))
                 if version >= oldest
                     && host.is_none_or(|host| host.packages().installed("containerd.io").is_none()) =>

@@ -44,11 +44,13 @@ pub struct Created {
     pub outcomes: Vec<Outcome>,
     /// Sentences about the cluster as a whole.
     pub notes: Vec<String>,
+    /// The new cluster, once its first host is finished.
+    pub api: Option<Arc<ApiClient>>,
 }
 
 impl From<Vec<Outcome>> for Created {
     fn from(outcomes: Vec<Outcome>) -> Self {
-        Self { outcomes, notes: Vec::new() }
+        Self { outcomes, notes: Vec::new(), api: None }
     }
 }
 
@@ -87,7 +89,7 @@ pub async fn create(cx: &Context, nodes: Vec<NewNode>, mut config: CreateConfig)
         // A refusal names the cause, where the question to the repository can only say that it failed.
         if let Some(outcomes) = refusal(&roles, &outcomes) {
             let notes = vec!["Nothing was changed, since a control plane cannot work.".to_owned()];
-            return Ok(Created { outcomes, notes });
+            return Ok(Created { outcomes, notes, api: None });
         }
         if let Some(reason) = version_error {
             let reason = format!("no version of Kubernetes was chosen: {reason}\nName one with --kubernetes-version.");
@@ -204,7 +206,7 @@ impl Run<'_> {
         drop(host);
         first.report.steps.splice(..0, init_steps);
         if first.is_broken() {
-            return Created { outcomes: self.without_others(first), notes };
+            return Created { outcomes: self.without_others(first), notes, api: None };
         }
         let (control_planes, workers) =
             self.others.split_at(self.others.partition_point(|job| job.request.spec.is_control_plane()));
@@ -219,6 +221,6 @@ impl Run<'_> {
         if !blueprint.has_endpoint() && !control_planes.is_empty() {
             notes.push("Without --endpoint, every node depends on the first control plane.".to_owned());
         }
-        Created { outcomes, notes }
+        Created { outcomes, notes, api: collector.context().api.clone().ok() }
     }
 }

@@ -52,6 +52,9 @@ pub struct Vm {
     #[serde(rename = "said")]
     pub state_text: String,
     pub fault: Option<String>,
+    /// What the cloud says is wrong with the physical host under it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_fault: Option<String>,
     pub private: Vec<IpAddr>,
     pub public: Vec<IpAddr>,
     /// The ranges from which a packet arrives with its own source address.

@@ -1,15 +1,15 @@
 use joinctl_lab::{ClusterChange, Drill, Host, Process, lab_folder};
 
-const LOGIN: &str = "AWS_ENDPOINT_URL=http://127.0.0.1:5${IP##*.} AWS_DEFAULT_REGION=eu-west-1 AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true";
+pub const LOGIN: &str = "AWS_ENDPOINT_URL=http://127.0.0.1:5${IP##*.} AWS_DEFAULT_REGION=eu-west-1 AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true";
 
-fn moto(host: &Host) -> Process {
+pub fn moto(host: &Host) -> Process {
     let cache = lab_folder().with_file_name("cache");
     let moto = host.spawn(&format!("{}/moto/bin/moto_server -p 5${{IP##*.}}", cache.display()));
     host.desk_until("curl -s http://127.0.0.1:5${IP##*.}/moto-api/");
     moto
 }
 
-fn aws(script: &str) -> String {
+pub fn aws(script: &str) -> String {
     format!(
         "export {}; ec2() {{ aws ec2 --output text \"$@\"; }}; [ ! -e $T/ids ] || . $T/ids\n{script}",
         super::variables("aws", LOGIN)
@@ -55,9 +55,9 @@ fn groups_acls_and_power() {
     drill.run("joinctl why --vm i-0123456789abcdef0").exits(3).says("InvalidInstanceID.NotFound");
     drill
         .host
-        .run(&format!("sh -c 'exec env PATH=$T $(command -v joinctl) why --vm {id}'"))
+        .run(&format!("AWS_EC2_METADATA_DISABLED=true AWS_REGION=eu-west-1 joinctl why --vm {id}"))
         .exits(3)
-        .says("the aws command is not installed");
+        .says("no AWS credentials");
 }
 
 #[test]
@@ -90,6 +90,10 @@ fn a_provider_id_names_the_vm_at_each_end_and_of_a_machine() {
     drill
         .fault("aws-group-of-the-far-end", "unfilter", "net.filtered store")
         .says(&format!("no rule allows TCP 7000 in from {}", drill.host.ip));
+
+    // A listener that is no Node is found by its address.
+    drill.stage("kubectl patch node $N-far --subresource status -p '{\"status\": {\"addresses\": null}}'");
+    drill.why().says(&format!("no rule allows TCP 7000 in from {}", drill.host.ip));
 
     far.unplug();
     let machine = format!(

@@ -6,32 +6,32 @@ use joinctl_lab::{Drill, Reply, Request, StandIn};
 use serde_json::{Value, json};
 
 const GROUP: &str = "/subscriptions/sub-1/resourceGroups/nodes/providers";
-const SECRET: &str = "planted-client-secret";
+pub const SECRET: &str = "planted-client-secret";
 const TOKEN: &str = "e30.eyJ0aWQiOiJ0ZW5hbnQtMSJ9.";
 
 #[derive(Default)]
-struct Azure {
-    resources: HashMap<String, Value>,
+pub struct Azure {
+    pub resources: HashMap<String, Value>,
     forbidden: Option<&'static str>,
     throttles: u8,
     console: String,
 }
 
-fn id(path: &str) -> String {
+pub fn id(path: &str) -> String {
     format!("{GROUP}/Microsoft.{}/{path}", if path.starts_with("virtualMachine") { "Compute" } else { "Network" })
 }
 
 impl Azure {
-    fn put(&mut self, path: &str, properties: Value) {
+    pub fn put(&mut self, path: &str, properties: Value) {
         self.resources
             .insert(id(path), json!({"id": id(path), "name": path.rsplit('/').next(), "properties": properties}));
     }
 
-    fn at(&mut self, path: &str) -> &mut Value {
+    pub fn at(&mut self, path: &str) -> &mut Value {
         &mut self.resources.get_mut(&id(path)).unwrap()["properties"]
     }
 
-    fn answer(&mut self, request: &Request) -> Reply {
+    pub fn answer(&mut self, request: &Request) -> Reply {
         let error = |status, code: &str| {
             Reply::json(status, &json!({"error": {"code": code, "message": format!("{code} for {}", request.path)}}))
         };
@@ -53,7 +53,7 @@ impl Azure {
             "/logs/serial.log" if request.parameter("sig").is_some() => {
                 return Reply { status: 200, headers: String::new(), body: format!("{}\0\0\0\0", self.console) };
             }
-            _ if !request.headers.contains(&TOKEN.to_lowercase()) => return error(401, "InvalidAuthenticationToken"),
+            _ if !request.headers.contains(TOKEN) => return error(401, "InvalidAuthenticationToken"),
             _ if request.parameter("api-version").is_none() => return error(400, "MissingApiVersionParameter"),
             "/subscriptions" => {
                 json!({"value": [{"id": "/subscriptions/sub-1", "subscriptionId": "sub-1", "tenantId": "tenant-1", "displayName": "lab", "state": "Enabled"}]})
@@ -81,6 +81,11 @@ impl Azure {
                 }
                 Some(_) => json!({"value": [self.resources[&id("bastionHosts/gate")]]}),
             },
+            path if path.ends_with("/networkInterfaces") || path.ends_with("/virtualMachines") => {
+                let kind = path.rsplit('/').next();
+                let listed = self.resources.iter().filter(|(id, _)| id.rsplit('/').nth(1) == kind);
+                json!({"value": listed.map(|(_, resource)| resource).collect::<Vec<_>>()})
+            }
             path => match self.resources.get(path) {
                 Some(resource) => resource.clone(),
                 None => return error(404, "ResourceNotFound"),
@@ -107,7 +112,7 @@ fn group(rules: &[Value]) -> Value {
     ]})
 }
 
-fn with_one_vm(address: &str) -> Azure {
+pub fn with_one_vm(address: &str) -> Azure {
     let (mut azure, link) = (Azure::default(), |path: &str| json!({"id": id(path)}));
     let subnet = id("virtualNetworks/net/subnets/nodes");
     azure.put(
@@ -192,6 +197,37 @@ fn routes_public_addresses_and_scale_sets(drill: &mut Drill, azure: &StandIn<Azu
     }
 }
 
+fn the_far_end_the_physical_host_and_the_users_own_login(drill: &mut Drill, azure: &StandIn<Azure>) {
+    let link = |path: &str| json!({"id": id(path)});
+    let mut cloud = with_one_vm(&drill.host.ip);
+    let mut server = cloud.at("virtualMachines/vm1").clone();
+    server["networkProfile"]["networkInterfaces"] = json!([link("networkInterfaces/of-server")]);
+    cloud.put("virtualMachines/server", server);
+    let mut interface = cloud.at("networkInterfaces/nic").clone();
+    interface["ipConfigurations"][0]["properties"]["privateIPAddress"] = json!("192.0.2.10");
+    interface["virtualMachine"] = link("virtualMachines/server");
+    interface["networkSecurityGroup"] = link("networkSecurityGroups/of-server");
+    cloud.put("networkInterfaces/of-server", interface);
+    cloud.put("networkSecurityGroups/of-server", group(&[rule("shut", 200, "Inbound", "Deny", ["*"; 2], &["9443"])]));
+    *azure.state() = cloud;
+    drill.stage(&format!(
+        "export {}; az login --service-principal -u app -p {SECRET} -t tenant-1 -o none",
+        super::variables("az", "AZURE_CONFIG_DIR=$T/own")
+    ));
+    drill.under(&super::variables("az", "AZURE_CONFIG_DIR=$T/own"));
+    drill.with(&format!("$N --vm {} --no-peers --link server=192.0.2.10:9443", id("virtualMachines/vm1")));
+    drill
+        .fault("azure-far-end", "unfilter; filter from 'tcp dport 9443 drop'", "net.filtered server")
+        .says("--nsg-name of-server");
+
+    let health =
+        json!({"availabilityState": "Unavailable", "reasonType": "Unplanned", "summary": "Its host has failed."});
+    azure.state().put("virtualMachines/vm1/providers/Microsoft.ResourceHealth/availabilityStatuses/current", health);
+    drill.stage("unfilter; filter to drop");
+    drill.why().exits(1).says("host.down").says("Its host has failed");
+    drill.under(&super::variables("az", "AZURE_CONFIG_DIR=$T/azure"));
+}
+
 #[test]
 fn groups_boot_diagnostics_and_a_bastion() {
     let mut drill = super::drill("az", "AZURE_CONFIG_DIR=$T/azure");
@@ -238,6 +274,7 @@ fn groups_boot_diagnostics_and_a_bastion() {
     drill.fault("azure-deallocated", "", "host.down").is("confirmed").says("az vm start");
 
     routes_public_addresses_and_scale_sets(&mut drill, &azure);
+    the_far_end_the_physical_host_and_the_users_own_login(&mut drill, &azure);
 
     *azure.state() = with_one_vm(&drill.host.ip);
     let set_tier =

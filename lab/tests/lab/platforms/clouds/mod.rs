@@ -1,7 +1,7 @@
-//! The clouds' real command lines, against moto and against stand-ins. A real filter does what each rule would.
+//! `why` against real OpenStack, moto, and a stand-in for Azure. A real filter does what each rule would.
 
-mod aws;
-mod azure;
+pub mod aws;
+pub mod azure;
 mod openstack;
 
 use joinctl_lab::{Drill, Host, lab_folder};
@@ -15,7 +15,7 @@ fn drill(program: &str, variables: &str) -> Drill {
     drill
 }
 
-fn variables(program: &str, more: &str) -> String {
+pub fn variables(program: &str, more: &str) -> String {
     let cache = lab_folder().with_file_name("cache").display().to_string();
     format!(
         "PATH=$T/bin:{cache}/{program}/bin:$PATH SSL_CERT_FILE={cache}/pki/ca.crt REQUESTS_CA_BUNDLE={cache}/pki/ca.crt {more}"
