@@ -45,7 +45,8 @@ add() { # add NAME ADDRESS [IMAGE [USER-DATA]]
   [[ ! -e /boot/config-$(uname -r) ]] || cp "/boot/config-$(uname -r)" "$root/boot/" # kubeadm reads it
   if [[ $image == cloud ]]; then
     install -Dm600 "${4:-/dev/null}" "$dir/var/lib/cloud/seed/nocloud/user-data"
-    printf '%s\n' "${meta_data:-"{instance-id: $name, local-hostname: $name}"}" >"$dir/var/lib/cloud/seed/nocloud/meta-data"
+    local identity="{instance-id: $name, local-hostname: $name}"
+    printf '%s\n' "${meta_data:-$identity}" >"$dir/var/lib/cloud/seed/nocloud/meta-data"
   fi
   container_config "$name" >"$dir/config.json"
   locked publish "$name" "$address" "$(cut -d' ' -f1,2 "$root/etc/ssh/ssh_host_ed25519_key.pub")"

@@ -1,10 +1,11 @@
 //! A cloud's API, served or passed on by the test itself. The router's web server leads that cloud's names to it.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::lab_folder;
 
@@ -66,11 +67,16 @@ impl<State: Send + 'static> StandIn<State> {
         let (listener, stand_in) =
             (UnixListener::bind(socket).unwrap(), Self { state: Arc::new(state.into()), changes: Arc::default() });
         let (state, changes) = (stand_in.state.clone(), stand_in.changes.clone());
+        // For checking both sides against the cloud's specification.
+        let record = lab_folder().join(format!("{cloud}-exchanges.jsonl"));
+        let mut record = File::options().create(true).append(true).open(record).unwrap();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let Some(request) = read(&stream) else { continue };
                 changes.lock().unwrap().extend((request.method != "GET").then(|| request.path.clone()));
                 let Reply { status, headers, body } = answer(&mut state.lock().unwrap(), &request);
+                let Request { method, path, query, body: sent, .. } = &request;
+                writeln!(record, "{}", json!([method, path, query, sent, status, body])).unwrap();
                 let reason = match status {
                     403 => "Forbidden",
                     404 => "Not Found",

@@ -113,7 +113,6 @@ fn a_vm_joins_from_its_custom_data_with_every_reply_lost_and_leaves_nothing() {
     vm.assert_works_as(path.rsplit('/').next().unwrap());
     assert_eq!(vm.sh("containerd config dump | grep -cE '^oom_score = 7|SystemdCgroup = true'"), "2");
     assert_eq!(azure.state().puts.len(), 3, "a resource was made twice");
-    std::fs::write(lab_folder().join("azure-requests.json"), json!(azure.state().puts).to_string()).unwrap();
 
     run(&format!("{login} joinctl pool delete web --yes")).exits(0);
     assert_cluster_is_clean();

@@ -204,8 +204,8 @@ fn create_makes_the_vms_and_the_cluster_through_a_bastion_and_finishes_after_a_k
     let bastion = Host::boot();
     cloud.shell(
         "openstack security group show inside || { openstack security group create inside
-        openstack security group rule create inside --remote-ip 192.0.2.96/27 --dst-port 22
-        openstack security group rule create inside --remote-ip 192.0.2.128/26 --dst-port 22; }",
+        openstack security group rule create inside --protocol tcp --remote-ip 192.0.2.96/27 --dst-port 22
+        openstack security group rule create inside --protocol tcp --remote-ip 192.0.2.128/26 --dst-port 22; }",
     );
     apply("web", &spec(5, json!({"securityGroups": ["default", "inside"]})));
     let line = format!(

@@ -89,10 +89,11 @@ fn rule(context: &HostContext) -> Option<Finding> {
         || context.confirmed(&CAUSE, format!("has no running VM: {} could not build or start it", id.cloud.name()));
     let finding = finding
         .unwrap_or_else(|| own().advise("here", "Fix the error that the cloud reports, and create the VM again."));
+    // The reason comes first, because an Event has room for one piece of evidence.
     Some(
         finding
-            .with_evidence(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text))
-            .with_optional_evidence(id.cloud.name(), vm.fault.as_ref()),
+            .with_optional_evidence(id.cloud.name(), vm.fault.as_ref())
+            .with_evidence(id.cloud.name(), format!("{}: {}", vm.name, vm.state_text)),
     )
 }
 
