@@ -59,7 +59,6 @@ impl Changing {
 fn subscription() -> Changing {
     let mut azure = with_one_vm("198.51.100.4");
     let network = azure.resources.get_mut(&id("virtualNetworks/net")).unwrap();
-    network["location"] = json!("westeurope");
     network["properties"]["subnets"][0]["properties"]["addressPrefix"] = json!("198.51.100.0/24");
     let usage = json!({"unit": "Count", "currentValue": 4, "limit": 8, "name": {"value": "cores", "localizedValue": "Total Regional vCPUs"}});
     let images = "publishers/Debian/artifacttypes/vmimage/offers/debian-13/skus/13-gen2/versions";

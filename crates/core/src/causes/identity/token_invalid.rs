@@ -91,19 +91,20 @@ fn rule(context: &HostContext, links: &Links) -> Option<Finding> {
     {
         return None;
     }
-    let is_signed = cluster.config_map_entry("cluster-info", &format!("jws-kubeconfig-{id}")).is_some();
+    let lacks_signature = attempt.discovers_by_token
+        && cluster.config_map_entry("cluster-info", &format!("jws-kubeconfig-{id}")).is_none();
     let (confidence, seen) = match cluster.tokens.as_ref().map(|tokens| tokens.iter().find(|token| token.id == *id)) {
         Ok(None) => (Confirmed, format!("there is no token {id}: it has expired, or was deleted or mistyped")),
         Ok(Some(token)) => match token.expires.filter(|expires| *expires <= context.now()) {
             Some(expired) => (Confirmed, format!("token {id} expired {}", ago(context.now(), expired))),
             None if token.digest != *digest => (Confirmed, format!("token {id} exists, but its secret is different")),
             None if !token.authenticates => (Confirmed, format!("token {id} may not be used for authentication")),
-            None if !token.signs && attempt.ca.is_none() => {
+            None if !token.signs && attempt.discovers_by_token => {
                 (Confirmed, format!("token {id} may not be used for signing"))
             }
             None => return None,
         },
-        Err(_) if !is_signed && cluster.config_map_entry("cluster-info", "kubeconfig").is_some() => {
+        Err(_) if lacks_signature && cluster.config_map_entry("cluster-info", "kubeconfig").is_some() => {
             (Likely, format!("cluster-info is not signed for token {id}"))
         }
         Err(_) => return None,

@@ -78,7 +78,7 @@ read_paths() {
   done
 }
 
-tells_of_join() { case $1 in *kubeadm*join* | *JoinConfiguration* | *kind:\ Config* | *clusters:*certificate-authority*) ;; *) return 1 ;; esac }
+tells_of_join() { case $1 in *kubeadm*join* | *JoinConfiguration* | *kind:\ Config* | *clusters*:*certificate-authority*) ;; *) return 1 ;; esac }
 
 describe_join() { # describe_join SOURCE TEXT: what a join was told, with a digest in place of its token
   tells_of_join "$2" || return
@@ -86,8 +86,9 @@ describe_join() { # describe_join SOURCE TEXT: what a join was told, with a dige
   token=$(printf '%s\n' "$2" | grep -oE '\b[a-z0-9]{6}\.[a-z0-9]{16}\b')
   token=${token%%"$newline"*}
   [ -z "$token" ] || printf 'digest: %s %.16s\n' "${token%.*}" "$(printf %s "$token" | sha256sum)"
-  printf '%s\n' "$2" | grep -oE 'kubeadm +join .*|apiServerEndpoint: .*|sha256:[0-9a-fA-F]+|\bserver: .*|certificate-authority-data: .*' |
-    mask_flags
+  printf '%s\n' "$2" |
+    grep -oE -e 'kubeadm +join .*|apiServerEndpoint: .*|sha256:[0-9a-fA-F]+|\bserver: .*|certificate-authority-data: .*' \
+      -e '"(apiServerEndpoint|server|certificate-authority-data)": *"[^"]+' | mask_flags
 }
 
 describe_join_file() {
@@ -103,7 +104,8 @@ read_join() {
   for pid in $pids; do
     capture_arguments "$pid"
     config=$(printf '%s\n' "$out" | grep -oE -- '--config[= ]/[^ ]+' | cut -c 10-)
-    discovery=$(grep -hsoE 'kubeConfigPath: /[^ ]+' "$config" | cut -c 17-)
+    discovery=$(exec grep -hsoE "kubeConfigPath\"?: *[\"']?/[^ \"',}]+" "$config")
+    discovery=/${discovery#*/}
     describe_join "the running kubeadm" "$out
 $(for file in "$config" "$discovery"; do [ -f "$file" ] && head -c 65536 "$file"; done)"
   done

@@ -14,11 +14,16 @@ pub struct JoinAttempt {
     pub token: Option<(String, String)>,
     pub pins: Vec<String>,
     pub ca: Option<String>,
+    /// It finds the cluster through cluster-info, which the token must sign, and not through a file.
+    pub discovers_by_token: bool,
     pub node_name: Option<String>,
 }
 
 impl JoinAttempt {
     fn parse(text: &str) -> Self {
+        // A field from a JSON file comes with its quotes.
+        let unquoted = |line: &str| if line.starts_with('"') { line.replace('"', "") } else { line.to_owned() };
+        let text = &text.lines().map(unquoted).collect::<Vec<_>>().join("\n");
         let command = text.lines().find(|line| line.starts_with("kubeadm ")).unwrap_or_default();
         let is_endpoint = |word: &&str| {
             !word.starts_with(['-', '$'])
@@ -31,6 +36,7 @@ impl JoinAttempt {
             text.split(|c: char| !c.is_ascii_alphanumeric() && c != ':').filter(|word| word.starts_with("sha256:"));
         Self {
             source: text.lines().next().unwrap_or_default().to_owned(),
+            discovers_by_token: bare.is_some(),
             endpoint: bare.or_else(|| field(text, "server").map(str::to_owned)),
             token: field(text, "digest")
                 .and_then(|value| value.split_once(' '))
@@ -68,5 +74,32 @@ impl<'a> Kubeadm<'a> {
             .filter(|join| join.command.contains("--control-plane"))
             .map(|join| format!("it runs {}", join.command));
         manifest.map(|path| format!("it has {path}")).or(joining)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::JoinAttempt;
+
+    #[test]
+    fn a_discovery_file_reads_alike_in_yaml_and_json() {
+        for fields in [
+            "server: https://api.example:6443\ncertificate-authority-data: UEVN",
+            "\"certificate-authority-data\":\"UEVN\n\"server\": \"https://api.example:6443",
+        ] {
+            let attempt = JoinAttempt::parse(&format!("source\nkubeadm join --config /run/join.yaml\n{fields}"));
+            assert_eq!(attempt.endpoint.as_deref(), Some("https://api.example:6443"));
+            assert_eq!(attempt.ca.as_deref(), Some("PEM"));
+            assert!(!attempt.discovers_by_token);
+        }
+    }
+
+    #[test]
+    fn a_named_endpoint_means_discovery_by_token() {
+        for told in ["kubeadm join api.example:6443", "\"apiServerEndpoint\":\"api.example:6443"] {
+            let attempt = JoinAttempt::parse(&format!("source\n{told}"));
+            assert_eq!(attempt.endpoint.as_deref(), Some("https://api.example:6443"));
+            assert!(attempt.discovers_by_token);
+        }
     }
 }

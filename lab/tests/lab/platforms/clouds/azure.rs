@@ -23,8 +23,13 @@ pub fn id(path: &str) -> String {
 
 impl Azure {
     pub fn put(&mut self, path: &str, properties: Value) {
-        self.resources
-            .insert(id(path), json!({"id": id(path), "name": path.rsplit('/').next(), "properties": properties}));
+        let name = path.rsplit('/').next();
+        let resource = json!({"id": id(path), "name": name, "location": "westeurope", "properties": properties});
+        self.resources.insert(id(path), resource);
+    }
+
+    fn unset(&mut self, path: &str, property: &str) {
+        self.at(path).as_object_mut().unwrap().remove(property);
     }
 
     pub fn at(&mut self, path: &str) -> &mut Value {
@@ -167,7 +172,7 @@ fn routes_public_addresses_and_scale_sets(drill: &mut Drill, azure: &StandIn<Azu
     azure.state().resources.get_mut(&id("publicIPAddresses/front")).unwrap()["sku"] = json!({"name": "Standard"});
     azure.state().at("networkInterfaces/nic")["ipConfigurations"][0]["properties"]["publicIPAddress"] =
         link("publicIPAddresses/front");
-    azure.state().at("networkInterfaces/nic")["networkSecurityGroup"] = Value::Null;
+    azure.state().unset("networkInterfaces/nic", "networkSecurityGroup");
     azure.state().at("virtualNetworks/net")["subnets"][0]["properties"] = json!({});
     drill
         .fault("azure-standard-address", "unfilter; filter to 'tcp dport 22 drop'", "net.filtered ssh")
@@ -185,7 +190,7 @@ fn routes_public_addresses_and_scale_sets(drill: &mut Drill, azure: &StandIn<Azu
     drill.with(&format!("$N --vm azure://{} --azure-creds $T/creds --no-peers", id(member)));
     drill.fault("azure-scale-set", "", "net.filtered ssh").says("the rule lockdown");
     azure.state().at(member)["instanceView"]["statuses"][1]["code"] = json!("PowerState/deallocated");
-    azure.state().at(member)["diagnosticsProfile"] = Value::Null;
+    azure.state().unset(member, "diagnosticsProfile");
     drill.fault("azure-scale-set-deallocated", "", "host.down");
     let said = drill.why();
     for verb in ["start", "update-instances"] {
@@ -268,7 +273,7 @@ fn groups_boot_diagnostics_and_a_bastion() {
     assert!(saved.contains("Invalid format at line 4") && saved.contains("console.log") && !saved.contains("planted"));
     azure.state().forbidden = Some("/retrieveBootDiagnosticsData");
     assert!(dump(1).contains("the identity lacks Microsoft.Compute/virtualMachines/retrieveBootDiagnosticsData"));
-    azure.state().at("virtualMachines/vm1")["diagnosticsProfile"] = Value::Null;
+    azure.state().unset("virtualMachines/vm1", "diagnosticsProfile");
     azure.state().at("virtualMachines/vm1")["instanceView"]["statuses"][1]["code"] = json!("PowerState/deallocated");
     assert!(dump(0).contains("boot diagnostics were never enabled"));
     drill.fault("azure-deallocated", "", "host.down").is("confirmed").says("az vm start");
