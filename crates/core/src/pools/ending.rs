@@ -1,6 +1,6 @@
 //! When a command has nothing more to do for a pool, and what it then reports.
 
-use joinctl_model::pool::{Phase, Pool, PoolMachine, PoolState};
+use joinctl_model::pool::{Phase, Pool, PoolMachine, PoolState, Time};
 use joinctl_model::report::{Finding, HostReport, Status, StepReport, StepState};
 use joinctl_model::step::StepKind;
 
@@ -29,6 +29,16 @@ pub fn is_settled(pool: &Pool, machines: &[PoolMachine]) -> bool {
             PoolState::Changing => moving.iter().any(|machine| machine.is_starting()),
             PoolState::New | PoolState::Deleting => false,
         }
+}
+
+/// Whether a machine is joining and still has time. A command waits for that however little changes.
+pub fn is_joining(pool: &Pool, machines: &[PoolMachine], now: Time) -> bool {
+    let Ok(spec) = &pool.spec else { return false };
+    let mut own = machines.iter().filter(|machine| machine.spec.pool == pool.name);
+    own.any(|machine| {
+        machine.status.phase == Phase::Joining
+            && now.seconds_since(machine.status.since) < spec.join_timeout().seconds()
+    })
 }
 
 fn broken(host: &str, finding: Finding) -> HostReport {

@@ -4,11 +4,21 @@ use joinctl_model::pool::{Phase, PoolMachine};
 use joinctl_model::report::Finding;
 
 use super::world::{PoolView, World};
+use crate::causes::identity::{duplicate_machine, duplicate_name};
 
 /// Failures further apart than this have nothing to do with each other.
 const WINDOW_SECONDS: i64 = 6 * 3600;
 /// With a different cause each time.
 const MAX_FAILURES: usize = 5;
+
+/// A host that was not idle says nothing about the next one in the list.
+fn was_passed_over(machine: &PoolMachine) -> bool {
+    let is_in_use =
+        |finding: &Finding| [duplicate_machine::CAUSE.name, duplicate_name::CAUSE.name].contains(&&*finding.cause);
+    machine.spec.host.is_some()
+        && machine.status.requested.is_none()
+        && machine.status.finding.as_ref().is_some_and(is_in_use)
+}
 
 /// The failures that no later machine has made good, the latest first.
 pub(super) fn unresolved<'a>(world: &World, view: &PoolView<'a>) -> Vec<(&'a PoolMachine, &'a Finding)> {
@@ -16,6 +26,7 @@ pub(super) fn unresolved<'a>(world: &World, view: &PoolView<'a>) -> Vec<(&'a Poo
     let last_success = working.filter(|machine| !view.is_outdated(machine)).map(|machine| machine.spec.created).max();
     let counts = |machine: &&PoolMachine| {
         view.is_of_this_attempt(machine)
+            && !was_passed_over(machine)
             && machine.status.failed.is_some_and(|failed| {
                 world.now.seconds_since(failed) < WINDOW_SECONDS && last_success.is_none_or(|made| made < failed)
             })

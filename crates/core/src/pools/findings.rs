@@ -86,6 +86,14 @@ pub fn host_in_use(host: &str, node: &str) -> Finding {
     finished(finding.suggest("here", advice, format!("joinctl remove {}", quote(node))))
 }
 
+/// For one machine under two names in the list, or for two with one host name.
+pub fn name_claimed(host: &str, node: &str, other: &str) -> Finding {
+    let summary = format!("{host} cannot join: a pool is already joining another host as the Node {node}");
+    let finding = Finding::new(&identity::duplicate_name::CAUSE, Confirmed, summary)
+        .with_evidence("cluster", format!("the record of {other} names that Node"));
+    finished(finding.advise("here", "List each machine only once, and give each a host name of its own."))
+}
+
 pub fn gone(machine: &PoolMachine) -> Finding {
     let finding =
         Finding::new(&host::down::CAUSE, Confirmed, format!("{} is gone: its VM has been deleted", machine.title()));

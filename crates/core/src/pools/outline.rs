@@ -30,7 +30,7 @@ pub fn of<'a>(world: &World<'a>, pool: &'a Pool) -> Outline<'a> {
         };
     };
     let view = PoolView::new(pool, spec, world.machines);
-    let mut leaving = scaling::surplus(world, &view, None);
+    let mut leaving = scaling::surplus(world, &view);
     leaving.extend(own.filter(|machine| machine.is_leaving()));
     let staying = || view.serving().filter(|machine| leaving.iter().all(|other| other.name != machine.name));
     let outdated: Vec<_> = staying().filter(|machine| view.is_outdated(machine)).collect();

@@ -123,7 +123,7 @@ impl<'a> Pass<'a> {
 
     fn retirements(&self, view: &PoolView<'a>) -> Vec<Action> {
         let (world, workload) = (self.world, self.workload.as_ref());
-        let surplus = scaling::surplus(world, view, workload);
+        let surplus = scaling::surplus(world, view);
         let replaced = scaling::replaced(world, view);
         // Each kind counts the machines that are left, so one pass has only one kind.
         match workload {

@@ -11,6 +11,8 @@ use super::world::{Action, Check, PoolView, World};
 
 /// The scheduler tries every pending pod against a new Node well within this time.
 const LANDING_SECONDS: i64 = 30;
+/// After this, an empty machine says nothing about the pods that it was once made for.
+const JUDGING_SECONDS: i64 = 180;
 const MAX_GROUPS: usize = 200;
 
 /// The cluster's pods, sorted for the planner.
@@ -51,8 +53,11 @@ pub(super) fn unhelped(world: &World, view: &PoolView, workload: Option<&Workloa
     let is_in_vain = |machine: &&PoolMachine| {
         view.is_of_this_attempt(machine)
             && has_landed(world, machine)
+            && world.now.seconds_since(machine.status.since) < JUDGING_SECONDS
             && !world.is_broken(machine)
-            && world.node(machine).is_some_and(|found| !workload.occupied.contains(found.node.name.as_str()))
+            && world
+                .node(machine)
+                .is_some_and(|found| !found.node.unschedulable && !workload.occupied.contains(found.node.name.as_str()))
     };
     let new = view.serving().filter(is_in_vain).flat_map(|machine| machine.spec.for_pods.iter().cloned());
     let all: BTreeSet<String> = saved.into_iter().chain(new).collect();
@@ -101,8 +106,8 @@ pub(super) fn for_pending_pods<'a>(
     machines
 }
 
-/// The machines above the pool's largest size. Those that do the least go first.
-pub(super) fn surplus<'a>(world: &World, view: &PoolView<'a>, workload: Option<&Workload>) -> Vec<&'a PoolMachine> {
+/// The machines above the pool's largest size. Pods play no part, so that those which go are those that the question named.
+pub(super) fn surplus<'a>(world: &World, view: &PoolView<'a>) -> Vec<&'a PoolMachine> {
     let mut counted = view.counted();
     let extra = counted.len().saturating_sub(view.spec.size().max as usize);
     if extra == 0 {
@@ -110,18 +115,9 @@ pub(super) fn surplus<'a>(world: &World, view: &PoolView<'a>, workload: Option<&
     }
     counted.sort_by_cached_key(|machine| {
         let node = world.node(machine).map(|found| &found.node);
-        let pods = node.zip(workload).and_then(|(node, workload)| workload.by_node.get(node.name.as_str()));
-        let pods = pods.map_or(&[][..], Vec::as_slice);
-        let is_protected = node.is_some_and(forbids_scale_down) || pods.iter().any(|pod| pod.forbids_eviction);
+        let is_protected = node.is_some_and(forbids_scale_down);
         let newest_first = std::cmp::Reverse((machine.spec.created, machine.name.clone()));
-        (
-            is_protected,
-            machine.status.phase,
-            !world.is_broken(machine),
-            !view.is_outdated(machine),
-            pods.len(),
-            newest_first,
-        )
+        (is_protected, machine.status.phase, !world.is_broken(machine), !view.is_outdated(machine), newest_first)
     });
     counted.truncate(extra);
     counted

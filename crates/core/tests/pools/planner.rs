@@ -1,7 +1,7 @@
 //! Each rule of the planner, on a pool that is small enough to read.
 
 use joinctl_core::pools::retirement::{self, Leaving, Next};
-use joinctl_core::pools::{Action, Task};
+use joinctl_core::pools::{Action, Task, ending};
 use joinctl_model::facts::cluster::Pod;
 use joinctl_model::loss::Consent;
 use joinctl_model::pool::{Phase, PodNeeds, PoolState, Quota, Retirement, Server, ServerState, Time};
@@ -198,6 +198,7 @@ fn a_pod_that_cannot_be_judged_gets_one_machine_and_no_more_if_it_does_not_land(
     assert_eq!(state.made(), 1);
     state.machines.push(machine(&state.pools[0], "trial", Phase::Ready));
     state.machines[0].spec.for_pods = vec!["set".into()];
+    state.machines[0].status.since = Time(state.now - 60);
     state.nodes.insert("trial".into(), node("p", "trial", true));
     state.pods[0] = PodNeeds { node: "trial".into(), is_unschedulable: false, ..picky("a") };
     assert_eq!(state.made(), 1, "one has landed, so the next may");
@@ -206,6 +207,44 @@ fn a_pod_that_cannot_be_judged_gets_one_machine_and_no_more_if_it_does_not_land(
     state.pools[0].status = state.plan().statuses["p"].clone();
     state.machines.clear();
     assert_eq!(state.made(), 0, "not after the empty machine has gone either");
+}
+
+#[test]
+fn a_machine_that_was_drained_or_emptied_later_does_not_stop_the_autoscaling_of_its_pods() {
+    let mut state = with_ready(json!({"autoscale": {"max": 9}}), 1);
+    state.machines[0].spec.for_pods = vec!["set".into()];
+    state.pods = vec![pending("set", 100)];
+    assert_eq!(state.made(), 1);
+    state.machines[0].status.since = Time(state.now - 60);
+    assert_eq!(state.made(), 0);
+    state.nodes.get_mut("m0").unwrap().node.unschedulable = true;
+    assert_eq!(state.made(), 1);
+}
+
+#[test]
+fn a_smaller_pool_loses_its_newest_machine_whatever_pods_it_has() {
+    let mut state = with_ready(json!({"replicas": 1}), 2);
+    state.machines[0].spec.created = Time(10);
+    state.pods = vec![PodNeeds { node: "m0".into(), forbids_eviction: true, ..PodNeeds::default() }];
+    assert_eq!(state.retired(), [("m0".to_owned(), Retirement::Surplus)]);
+}
+
+#[test]
+fn a_command_waits_for_a_joining_machine_only_until_its_timeout() {
+    let pool = pool("p", json!({"replicas": 1, "joinTimeout": "10m"}));
+    let machines = [machine(&pool, "m", Phase::Joining)];
+    assert!(ending::is_joining(&pool, &machines, Time(599)));
+    assert!(!ending::is_joining(&pool, &machines, Time(600)));
+}
+
+#[test]
+fn hosts_that_are_nodes_already_do_not_pause_a_pool() {
+    let mut state = with_ready(json!({"replicas": 1, "hosts": ["a", "b", "c"]}), 0);
+    for (index, host) in ["a", "b"].into_iter().enumerate() {
+        state.add_failure(host, "identity.duplicate-machine");
+        (state.machines[index].spec.host, state.machines[index].status.requested) = (host.parse().ok(), None);
+    }
+    assert_eq!((state.made(), state.pool_state()), (1, PoolState::Changing));
 }
 
 #[test]

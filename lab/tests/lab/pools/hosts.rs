@@ -46,6 +46,21 @@ fn hosts_are_joined_scaled_and_given_back_and_a_stranger_is_left_alone() {
 }
 
 #[test]
+fn a_host_under_two_names_is_joined_once_and_one_that_was_taken_out_of_the_pool_is_named() {
+    let _alone = alone();
+    let host = Host::boot();
+    run(&apply("web", &json!({"replicas": 2, "hosts": [host.name, host.ip]})))
+        .exits(1)
+        .says("identity.duplicate-name")
+        .says("1 of 2 machines Ready");
+    host.assert_works();
+
+    host.desk("kubectl label node $N joinctl.dev/pool-");
+    run("joinctl pool delete web --yes").exits(0).says("without a reset");
+    host.assert_works();
+}
+
+#[test]
 fn watch_autoscales_fixes_and_leaves_a_silent_host_cordoned() {
     let _alone = alone();
     let [one, two] = [(); 2].map(|()| Host::boot());

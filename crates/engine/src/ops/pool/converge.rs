@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use joinctl_core::pools::ending;
-use joinctl_model::pool::{Phase, Pool, PoolMachine};
+use joinctl_model::pool::{Pool, PoolMachine};
 use joinctl_model::report::Report;
 use tokio::time::{Instant, sleep};
 
 use super::reconciler::{Reconciler, Snapshot};
+use super::session::now;
 use super::{LEASE, report};
 use crate::error::Error;
 use crate::leader::LeaderElection;
@@ -53,7 +54,7 @@ async fn work(reconciler: &mut Reconciler, leader: &LeaderElection, snapshot: &m
                 if !snapshot.is_busy && snapshot.pools.iter().all(|pool| ending::is_settled(pool, &snapshot.machines)) {
                     return None;
                 }
-                let is_joining = snapshot.machines.iter().any(|machine| machine.status.phase == Phase::Joining);
+                let is_joining = snapshot.pools.iter().any(|pool| ending::is_joining(pool, &snapshot.machines, now()));
                 if snapshot.has_changed || (is_joining && leader.is_leader()) {
                     last_progress = Instant::now();
                 }

@@ -11,6 +11,7 @@ use joinctl_model::facts::cluster::{Node, Pod};
 use joinctl_model::loss::Consent;
 use joinctl_model::pool::{MachineStatus, Phase, PoolSpec};
 use joinctl_model::report::Finding;
+use joinctl_model::shell::quote;
 use joinctl_model::spec::AddOptions;
 use joinctl_reach::Target;
 
@@ -110,10 +111,19 @@ impl Work {
         if !is_new {
             return self.save(status.enter(Phase::Ready, now())).await;
         }
-        if let Some(name) = &node
-            && self.session.api.node(name).await?.is_some()
-        {
-            return self.fail(findings::host_in_use(self.machine.title(), name)).await;
+        let session = self.session.clone();
+        let _claiming = session.claiming.lock().await;
+        if let Some(name) = &node {
+            if session.api.node(name).await?.is_some() {
+                return self.fail(findings::host_in_use(self.machine.title(), name)).await;
+            }
+            let (_, machines) = session.api.pools().await?.unwrap_or_default();
+            let mut others = machines.iter().filter(|other| other.name != self.machine.name);
+            if let Some(other) =
+                others.find(|other| other.status.phase != Phase::Failed && other.node_name() == Some(name))
+            {
+                return self.fail(findings::name_claimed(self.machine.title(), name, other.title())).await;
+            }
         }
         self.save(MachineStatus {
             requested: Some(now()),
@@ -146,8 +156,10 @@ impl Work {
         self.session
             .record_losses(&self.machine, outcome.report.losses.iter().filter(|loss| loss.lost).cloned().collect());
         match (outcome.kind, node) {
-            // With no Node of the pool's, a host that is out of reach or is another's has nothing to give back.
-            (OutcomeKind::Done, _) | (OutcomeKind::Refused | OutcomeKind::Declined, None) => {
+            (OutcomeKind::Done, _) => self.save(self.machine.status.enter(Phase::Deleting, now())).await,
+            // Someone has deleted its Node or taken it out of the pool, so the host is no longer joinctl's to reset.
+            (OutcomeKind::Refused | OutcomeKind::Declined, None) => {
+                self.report_not_reset().await;
                 self.save(self.machine.status.enter(Phase::Deleting, now())).await
             }
             (OutcomeKind::Refused | OutcomeKind::Declined, Some(node)) if !node.is_ready() => {
@@ -155,6 +167,18 @@ impl Work {
             }
             _ => self.block(RETRY_SECONDS, self.blocker(&outcome)).await,
         }
+    }
+
+    async fn report_not_reset(&self) {
+        let host = self.machine.spec.host.as_deref().unwrap_or_default();
+        let message = format!(
+            "{} has left the pool without a reset: it has no Node with the pool's label, and joinctl could not or may not \
+            reset it. It may still be, or become again, a node of this cluster. To reset it, run: joinctl remove {}",
+            self.machine.title(),
+            quote(host)
+        );
+        self.cx.progress.report(Event::Notice(&message));
+        self.session.event(&self.pool, true, "NotReset", &message).await;
     }
 
     async fn remove(&self, confirm: OwnRemoval, config: &RemoveConfig) -> Result<Outcome, Error> {

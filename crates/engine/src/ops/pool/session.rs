@@ -38,6 +38,8 @@ pub struct Session {
     pub collector: Collector,
     /// What drains have lost and nobody has taken yet, with the machine of each.
     pub losses: Mutex<Vec<(String, Loss)>>,
+    /// Held from the look at which Node names the hosts' records have until one more is saved.
+    pub claiming: tokio::sync::Mutex<()>,
     templates: Mutex<HashMap<String, Arc<Template>>>,
 }
 
@@ -77,6 +79,7 @@ impl Session {
             api,
             config,
             losses: Mutex::default(),
+            claiming: Default::default(),
             templates: Mutex::default(),
         })
     }
