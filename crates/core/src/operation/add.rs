@@ -50,7 +50,7 @@ fn planned(plan: &Plan, report: HostReport, unagreed: &[Loss]) -> Outcome {
     let report = HostReport { status, steps: plan.planned_steps(), notes: plan.notes.clone(), ..report };
     let mut report = report.with_losses(plan.losses.clone());
     report.notes.extend(drain::flags_note(unagreed));
-    Outcome::new(OutcomeKind::Planned, report)
+    Outcome { planned_node: Some(plan.node.clone()), ..Outcome::new(OutcomeKind::Planned, report) }
 }
 
 /// For a drain that would lose what nobody has agreed to lose.
@@ -94,7 +94,7 @@ impl History {
         if request.spec.is_control_plane() && report.status == Status::Broken && !report.has_step(StepKind::Join) {
             report.steps.extend(self.failed_join);
         }
-        Outcome::new(last.kind, report)
+        Outcome { report, ..last }
     }
 }
 

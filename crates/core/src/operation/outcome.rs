@@ -13,6 +13,8 @@ const MAX_QUOTED_LINES: usize = 8;
 pub struct Outcome {
     pub kind: OutcomeKind,
     pub report: HostReport,
+    /// After a dry run of `add`, the name that the Node would have. The report names only a Node that exists.
+    pub planned_node: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +51,7 @@ impl From<&StepError> for OutcomeKind {
 
 impl Outcome {
     pub fn new(kind: OutcomeKind, report: HostReport) -> Self {
-        Self { kind, report }
+        Self { kind, report, planned_node: None }
     }
 
     /// For a host with one blocker.
@@ -61,7 +63,7 @@ impl Outcome {
             findings: vec![finding],
             ..HostReport::default()
         };
-        Self { kind, report }
+        Self { kind, report, planned_node: None }
     }
 
     /// For a run that stopped with no cause to name. `steps` are those that ran, and `reason` may be a step's output.

@@ -102,7 +102,7 @@ impl Work {
             Err(Error::Interrupted) => return Ok(Duration::ZERO),
             Err(error) => return self.wait(5, error.to_string()).await,
         };
-        let node = outcome.report.node.clone();
+        let node = outcome.report.node.clone().or(outcome.planned_node.clone());
         let status =
             MachineStatus { node: node.clone().or(self.machine.status.node.clone()), ..self.machine.status.clone() };
         if outcome.is_broken() {
@@ -118,7 +118,8 @@ impl Work {
                 return self.fail(findings::host_in_use(self.machine.title(), name)).await;
             }
             let (_, machines) = session.api.pools().await?.unwrap_or_default();
-            let mut others = machines.iter().filter(|other| other.name != self.machine.name);
+            let mut others =
+                machines.iter().filter(|other| other.name != self.machine.name && other.status.requested.is_some());
             if let Some(other) =
                 others.find(|other| other.status.phase != Phase::Failed && other.node_name() == Some(name))
             {
@@ -134,13 +135,6 @@ impl Work {
     }
 
     pub async fn give_back(&mut self, node: Option<&Node>, pods: &[Pod], mut consent: Consent) -> Pause {
-        // A join that was interrupted may have made a Node that the record does not name yet.
-        if node.is_none()
-            && self.machine.status.node.is_none()
-            && let Some(name) = self.unrecorded_node().await
-        {
-            return self.save(MachineStatus { node: Some(name), ..self.machine.status.clone() }).await;
-        }
         consent.listed.extend(drain::losses(&pods.iter().filter(|pod| pod.deleting).cloned().collect::<Vec<_>>()));
         let confirm = OwnRemoval {
             node: node.map(|node| node.uid.clone()),
@@ -186,11 +180,5 @@ impl Work {
         let outcome =
             Box::pin(remove::remove(&Context { confirm: Arc::new(confirm), ..cx }, &[host], config)).await?.pop();
         outcome.filter(|_| !self.cx.cancel.is_cancelled()).ok_or(Error::Interrupted)
-    }
-
-    async fn unrecorded_node(&self) -> Option<String> {
-        let config =
-            RemoveConfig { mode: RunMode::DryRun, drain_timeout: STEP_TIMEOUT, parallel: 1, ..RemoveConfig::default() };
-        self.remove(OwnRemoval { node: None, is_declared_off: false }, &config).await.ok()?.report.node
     }
 }
