@@ -128,7 +128,8 @@ fn no_fix_drops_a_setting_of_containerd_and_no_output_shows_one() {
             .never_says("PLANTED")
             .never_says("/var/data");
     }
-    host.run(&format!("{add} -v -o json")).ready().never_says("PLANTED").never_says("/var/data");
+    // If a pod is slow to start, -v also lists the folders that joinctl looks at. So this checks for the config's line.
+    host.run(&format!("{add} -v -o json")).ready().never_says("PLANTED").never_says("root = ");
     host.sh(&format!("grep PLANTED {CONFIG}; grep PLANTED {hosts}; grep mirror.test {hosts}"));
     drill.stage("host_pod; kubectl wait --for condition=Ready pod/$N --timeout 90s");
     let running = "for pid in $(grep -lx sleep /proc/[0-9]*/comm | cut -d/ -f3); do grep -l 9999 /proc/$pid/cmdline || true; done";
